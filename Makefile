@@ -1,0 +1,45 @@
+# Every target does its own set-up, inside this folder.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+ARM_RUNTIME := build/aarch64/iree/_runtime_libs/iree-run-module
+
+.PHONY: setup demo test lint format conformance clean
+
+setup: $(INSTALLED) $(ARM_RUNTIME)
+
+demo: $(INSTALLED)
+	$(BIN)/layerfold demo
+
+test: setup lint
+	$(BIN)/pytest -n auto
+
+conformance: setup
+	$(BIN)/pytest -n auto -m conformance
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(INSTALLED)
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+clean:
+	rm -rf .venv build dist
+
+$(INSTALLED): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+# IREE's own aarch64 runtime, at the version that is installed here, for the tests under qemu.
+$(ARM_RUNTIME): $(INSTALLED)
+	rm -rf build/aarch64
+	$(BIN)/pip install --quiet --no-deps --no-compile --only-binary=:all: --target build/aarch64 \
+		--platform manylinux_2_28_aarch64 --platform manylinux_2_27_aarch64 \
+		"$$($(BIN)/pip freeze | grep -i '^iree.base.runtime==')"
+	chmod +x build/aarch64/iree/_runtime_libs/iree-*
+	touch $@

@@ -1,0 +1,67 @@
+"""A neural network compiler: Arm NN's layers as an MLIR dialect, Python rewrites, and IREE.
+
+Each name is imported on first use, so that a machine with no compiler can still open a Session.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from layerfold.errors import (
+    CompileError,
+    FileError,
+    InputError,
+    LayerfoldError,
+    NetworkError,
+    TargetError,
+    UnsupportedError,
+)
+
+if TYPE_CHECKING:
+    from layerfold.dialect import Network, Quantization, TensorType
+    from layerfold.passes import optimize
+    from layerfold.pipeline import compile, emit, export, load
+    from layerfold.reference import evaluate
+    from layerfold.runtime import Model, Session
+    from layerfold.signature import TensorSpec
+
+__all__ = [
+    "CompileError",
+    "FileError",
+    "InputError",
+    "LayerfoldError",
+    "Model",
+    "Network",
+    "NetworkError",
+    "Quantization",
+    "Session",
+    "TargetError",
+    "TensorSpec",
+    "TensorType",
+    "UnsupportedError",
+    "compile",
+    "emit",
+    "evaluate",
+    "export",
+    "load",
+    "optimize",
+]
+
+_HOMES = {
+    "dialect": ("Network", "Quantization", "TensorType"),
+    "passes": ("optimize",),
+    "pipeline": ("compile", "emit", "export", "load"),
+    "reference": ("evaluate",),
+    "runtime": ("Model", "Session"),
+    "signature": ("TensorSpec",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"layerfold.{module}"), name)
+    raise AttributeError(f"module 'layerfold' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,68 @@
+"""The `nn` dialect: its types, its ops by family, and the Network that holds them."""
+
+from layerfold.dialect.convolution import Convolution, Convolution2d, DepthwiseConvolution2d
+from layerfold.dialect.elementwise import (
+    Activation,
+    ActivationFunction,
+    BinaryOperation,
+    ElementwiseBinary,
+)
+from layerfold.dialect.matrix import FullyConnected, MultiplyAccumulate
+from layerfold.dialect.movement import (
+    Concat,
+    Pad,
+    PaddingMode,
+    Permutation,
+    Permute,
+    Reshape,
+    Transpose,
+)
+from layerfold.dialect.network import Network
+from layerfold.dialect.normalization import Softmax
+from layerfold.dialect.op import OPS, Op, Operand, Value
+from layerfold.dialect.pooling import Pooling2d, PoolingFunction
+from layerfold.dialect.quantization import Dequantize, Quantize
+from layerfold.dialect.reduction import Mean
+from layerfold.dialect.rewriting import Rule, apply_rules, rule
+from layerfold.dialect.structural import Constant, constant_value
+from layerfold.dialect.types import Quantization, TensorType, require
+from layerfold.dialect.window import Slide
+
+__all__ = [
+    "OPS",
+    "Activation",
+    "ActivationFunction",
+    "BinaryOperation",
+    "Concat",
+    "Constant",
+    "Convolution",
+    "Convolution2d",
+    "DepthwiseConvolution2d",
+    "Dequantize",
+    "ElementwiseBinary",
+    "FullyConnected",
+    "Mean",
+    "MultiplyAccumulate",
+    "Network",
+    "Op",
+    "Operand",
+    "Pad",
+    "PaddingMode",
+    "Permutation",
+    "Permute",
+    "Pooling2d",
+    "PoolingFunction",
+    "Quantization",
+    "Quantize",
+    "Reshape",
+    "Rule",
+    "Slide",
+    "Softmax",
+    "TensorType",
+    "Transpose",
+    "Value",
+    "apply_rules",
+    "constant_value",
+    "require",
+    "rule",
+]

@@ -1,0 +1,89 @@
+"""Layers that compute each element from the same element of their operands."""
+
+import math
+from enum import StrEnum, auto
+
+import numpy as np
+
+from layerfold.dialect.op import Op, Operand
+from layerfold.dialect.types import TensorType, require
+from layerfold.errors import NetworkError
+
+
+class ActivationFunction(StrEnum):
+    ABS = auto()
+    CLAMP = auto()
+    ELU = auto()
+    GELU = auto()
+    HARD_SWISH = auto()
+    LEAKY_RELU = auto()
+    LINEAR = auto()
+    RELU = auto()
+    SIGMOID = auto()
+    SOFT_RELU = auto()
+    SQRT = auto()
+    SQUARE = auto()
+    TANH = auto()
+
+
+class Activation(Op, name="activation"):
+    """A function of one number. These have parameters:
+
+    `clamp` limits `x` to `min` and `max`; `linear` is `alpha * x + offset`; `tanh` is
+    `alpha * tanh(beta * x)`; below zero, `leaky_relu` is `alpha * x` and `elu` `alpha * (e^x - 1)`.
+    """
+
+    input: Operand
+    function: ActivationFunction
+    min: float = -math.inf
+    max: float = math.inf
+    alpha: float = 1.0
+    beta: float = 1.0
+    offset: float = 0.0
+
+    @property
+    def bounds(self) -> tuple[float, float] | None:
+        """The lowest and the highest result, if all that the function does is to limit `x`."""
+        return {"relu": (0.0, math.inf), "clamp": (self.min, self.max)}.get(self.function)
+
+    def infer(self) -> TensorType:
+        require(self.min <= self.max, f"min ({self.min:g}) must not exceed max ({self.max:g})")
+        for name in self.mlir.attributes:
+            takes = name == "function" or name in _PARAMETERS.get(self.function, ())
+            require(takes, f"{self.function} has no parameter {name}")
+        return self.computed(self.input.shape, self.input)
+
+
+_PARAMETERS = {
+    "clamp": ("min", "max"),
+    "elu": ("alpha",),
+    "leaky_relu": ("alpha",),
+    "linear": ("alpha", "offset"),
+    "tanh": ("alpha", "beta"),
+}
+
+
+class BinaryOperation(StrEnum):
+    ADD = auto()
+    SUB = auto()
+    MUL = auto()
+    DIV = auto()
+    MAXIMUM = auto()
+    MINIMUM = auto()
+    POWER = auto()
+    SQUARED_DIFFERENCE = auto()
+
+
+class ElementwiseBinary(Op, name="elementwise_binary"):
+    """`left` combined with `right`, which broadcast against each other as in numpy."""
+
+    left: Operand
+    right: Operand
+    operation: BinaryOperation
+
+    def infer(self) -> TensorType:
+        try:
+            shape = np.broadcast_shapes(self.left.shape, self.right.shape)
+        except ValueError:
+            raise NetworkError(f"{self.left.type} and {self.right.type} do not broadcast") from None
+        return self.computed(shape, self.left, self.right)

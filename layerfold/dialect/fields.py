@@ -1,0 +1,67 @@
+"""What the annotations of an op's class become: descriptors that read the MLIR operation."""
+
+from dataclasses import dataclass
+from inspect import Parameter
+from typing import TYPE_CHECKING, Any
+
+from iree.compiler import ir
+
+from layerfold.dialect.encoding import Codec
+from layerfold.dialect.types import require
+from layerfold.errors import NetworkError
+
+if TYPE_CHECKING:
+    from layerfold.dialect.op import Op
+
+REQUIRED = Parameter.empty
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    default: Any
+
+    def __set__(self, op: "Op", value: object) -> None:
+        raise NetworkError(f"{op}: {self.name} is read-only; build another op and replace this one")
+
+
+@dataclass(frozen=True)
+class OperandField(Field):
+    """One operand, which is optional if it has a default; or all from `position` on."""
+
+    position: int
+    variadic: bool
+
+    def __get__(self, op: "Op | None", owner: type) -> Any:
+        if op is None:
+            return self
+        operands = op.operands[self.position :]
+        return operands if self.variadic else next(iter(operands), None)
+
+
+@dataclass(frozen=True)
+class AttributeField(Field):
+    """An attribute. One that has its default value is left out of the IR."""
+
+    codec: Codec
+
+    def __get__(self, op: "Op | None", owner: type) -> Any:
+        if op is None:
+            return self
+        attributes = op.mlir.attributes
+        if self.name in attributes:
+            return self._convert(self.codec.decode, attributes[self.name])
+        require(self.default is not REQUIRED, f"the attribute {self.name} is missing")
+        return self.default
+
+    def encode(self, value: object) -> ir.Attribute | None:
+        attribute = self._convert(self.codec.encode, value)
+        if self.default is not REQUIRED and attribute == self.codec.encode(self.default):
+            return None
+        return attribute
+
+    def _convert(self, convert: Any, value: object) -> Any:
+        try:
+            return convert(value)
+        except (AttributeError, OverflowError, RuntimeError, TypeError, ValueError):
+            raise NetworkError(f"{self.name} must be {self.codec.description}") from None

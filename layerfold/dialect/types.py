@@ -1,0 +1,162 @@
+"""Tensor types, as plain Python values."""
+
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from layerfold.errors import NetworkError
+from layerfold.signature import Array, DType, Shape, TensorSpec, describe
+
+FLOAT32, INT32, INT8, UINT8 = map(np.dtype, ("float32", "int32", "int8", "uint8"))
+DTYPES = (FLOAT32, INT32, INT8, UINT8)
+QUANTIZED_DTYPES = (INT8, UINT8)
+
+
+def require(condition: object, message: str) -> None:
+    """State a rule of the dialect. The error is given the layer's name on its way up."""
+    if not condition:
+        raise NetworkError(message)
+
+
+@dataclass(frozen=True, init=False)
+class Quantization:
+    """A code `q` means `(q - zero_point) * scale`. Scales are rounded to float32.
+
+    Per tensor: `Quantization(0.5, -3)`. Per axis: `Quantization([0.5, 0.25], axis=0)`.
+    """
+
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+    axis: int | None
+
+    def __init__(self, scale: ArrayLike, zero_point: ArrayLike = 0, axis: int | None = None):
+        scales, zero_points = np.ravel(scale), np.ravel(zero_point)
+        require(scales.dtype.kind in "fiu" and scales.size, "a scale must be a number")
+        with np.errstate(over="ignore"):
+            scales = scales.astype(np.float32)
+        require(np.all((scales > 0) & (scales < np.inf)), "a scale must be positive and finite")
+        require(zero_points.dtype.kind in "iu", "a zero point must be an integer")
+        require(zero_points.size in (1, scales.size), "give one zero point, or one for each scale")
+        require(axis is not None or scales.size == 1, "several scales need an axis")
+        zero_points = np.broadcast_to(zero_points, scales.shape)
+        vars(self).update(
+            scales=tuple(scales.tolist()), zero_points=tuple(zero_points.tolist()), axis=axis
+        )
+
+    def __str__(self) -> str:
+        if self.axis is not None:
+            return f"{len(self.scales)} scales along axis {self.axis}"
+        return f"scale {np.float32(self.scales[0])!s}, zero point {self.zero_points[0]}"
+
+
+@dataclass(frozen=True, init=False)
+class TensorType:
+    """A static shape, how each element is stored and, if it is quantized, what it means."""
+
+    shape: Shape
+    dtype: DType
+    quantization: Quantization | None
+
+    def __init__(
+        self,
+        shape: Iterable[int],
+        dtype: DTypeLike = "float32",
+        quantization: Quantization | None = None,
+    ):
+        try:
+            shape, dtype = tuple(map(operator.index, shape)), np.dtype(dtype)
+        except TypeError as error:
+            raise NetworkError(f"a type needs a shape of integers and a dtype: {error}") from None
+        vars(self).update(shape=shape, dtype=dtype, quantization=quantization)
+        require(min(shape, default=0) >= 0, f"the shape {shape} has a negative size")
+        require(math.prod(filter(None, shape)) < 2**31, f"the shape {shape} is too large")
+        if dtype not in DTYPES:
+            raise NetworkError(f"tensors hold {', '.join(map(str, DTYPES))}, not {dtype}")
+        if quantization is not None:
+            self._check(quantization)
+
+    def _check(self, quantization: Quantization) -> None:
+        require(isinstance(quantization, Quantization), "quantization must be a Quantization")
+        require(self.dtype in QUANTIZED_DTYPES, f"{self.dtype} cannot be quantized")
+        (low, high), points = self.limits, quantization.zero_points
+        require(low <= min(points) <= max(points) <= high, f"a zero point is outside {self.dtype}")
+        if (axis := quantization.axis) is not None:
+            fits = axis in range(self.rank) and self.shape[axis] == len(points)
+            require(fits, f"{quantization} do not fit the shape {self.shape}")
+
+    def __str__(self) -> str:
+        plain = describe(self.shape, self.dtype)
+        return f"{plain} ({self.quantization})" if self.quantization else plain
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The lowest and the highest code of an integer type."""
+        return int(np.iinfo(self.dtype).min), int(np.iinfo(self.dtype).max)
+
+    @property
+    def axis(self) -> int | None:
+        """The axis along which the quantization varies, if it does."""
+        return self.quantization.axis if self.quantization else None
+
+    @property
+    def scale(self) -> float:
+        """The scale of a type that is quantized per tensor, or 1."""
+        require(self.axis is None, "a type that is quantized per axis has no single scale")
+        return self.quantization.scales[0] if self.quantization else 1.0
+
+    @property
+    def zero_point(self) -> int:
+        """The code for zero, in a type that is not quantized per axis."""
+        require(self.axis is None, "a type that is quantized per axis has no single zero point")
+        return self.quantization.zero_points[0] if self.quantization else 0
+
+    @property
+    def scales(self) -> Array:
+        """The scales, as an array that broadcasts against the tensor."""
+        return self._along_axis(self.quantization.scales if self.quantization else [1], FLOAT32)
+
+    @property
+    def zero_points(self) -> Array:
+        """The zero points, as an array that broadcasts against the tensor."""
+        return self._along_axis(self.quantization.zero_points if self.quantization else [0], INT32)
+
+    def _along_axis(self, values: Sequence[float], dtype: DType) -> Array:
+        shape = [] if self.axis is None else [-1] + [1] * (self.rank - self.axis - 1)
+        return np.array(values, dtype).reshape(shape)
+
+    def normalize(self, axis: int) -> int:
+        """`axis` counted from the front; a negative one counts from the end."""
+        require(-self.rank <= axis < self.rank, f"there is no axis {axis} in {self}")
+        return axis % self.rank
+
+    def with_shape(self, shape: Iterable[int]) -> "TensorType":
+        return TensorType(shape, self.dtype, self.quantization)
+
+    def permuted(self, perm: Sequence[int]) -> "TensorType":
+        """The type whose axis `i` is axis `perm[i]` of this one."""
+        quantization = self.quantization
+        if quantization and quantization.axis is not None:
+            axis = list(perm).index(quantization.axis)
+            quantization = Quantization(quantization.scales, quantization.zero_points, axis)
+        return TensorType((self.shape[axis] for axis in perm), self.dtype, quantization)
+
+    def spec(self, name: str) -> TensorSpec:
+        """This type as a model's input or output."""
+        spec = TensorSpec(name, self.shape, self.dtype, axis=self.axis)
+        if (quantization := self.quantization) is None:
+            return spec
+        if self.axis is None:
+            return replace(spec, scale=self.scale, zero_point=self.zero_point)
+        return replace(spec, scale=quantization.scales, zero_point=quantization.zero_points)

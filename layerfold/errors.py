@@ -1,0 +1,75 @@
+"""The errors that layerfold raises, and the pieces that their messages share."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+__all__ = [
+    "CompileError",
+    "FileError",
+    "InputError",
+    "LayerfoldError",
+    "NetworkError",
+    "TargetError",
+    "UnsupportedError",
+]
+
+
+class LayerfoldError(Exception):
+    """The base of every error that layerfold raises."""
+
+
+class FileError(LayerfoldError):
+    """A file cannot be read or written, or is not what its name says."""
+
+
+class NetworkError(LayerfoldError):
+    """A network, or a change to one, breaks a rule of the dialect."""
+
+
+class UnsupportedError(LayerfoldError):
+    """A model needs things that layerfold lacks; `missing` lists them all."""
+
+    def __init__(self, message: str, missing: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.missing = tuple(missing)
+
+
+class InputError(LayerfoldError):
+    """An array or an argument does not fit the model."""
+
+
+class TargetError(LayerfoldError):
+    """A target is unknown, or this machine cannot run it."""
+
+
+class CompileError(LayerfoldError):
+    """IREE's compiler failed, or ran out of time or memory."""
+
+
+@contextmanager
+def blaming(subject: object) -> Iterator[None]:
+    """Put a file's or a layer's name before the message of any error of ours raised inside."""
+    try:
+        yield
+    except LayerfoldError as error:
+        error.args = (f"{subject}: {error}",)
+        raise
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, so that it cannot drive a terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def quoted(name: object) -> str:
+    """A user's name for something, as a message shows it."""
+    return f'"{printable(str(name))}"'
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> str:
+    """The message for a name that is not among `known`."""
+    known = list(known)
+    if close := get_close_matches(str(name), known, n=1, cutoff=0.75):
+        return f"unknown {kind} {quoted(name)}; did you mean {quoted(close[0])}?"
+    return f"unknown {kind} {quoted(name)}; choose from {printable(', '.join(known))}"

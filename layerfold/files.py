@@ -1,0 +1,45 @@
+"""Reading and writing files, with errors that name them."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from layerfold.errors import FileError, blaming
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def reading(path: PathLike) -> Iterator[BinaryIO]:
+    """Open a file that must have content. Errors raised inside carry its name."""
+    with blaming(path):
+        try:
+            with Path(path).open("rb") as file:
+                if not file.peek(1):
+                    raise FileError("the file is empty")
+                yield file
+        except OSError as error:
+            raise FileError(f"cannot read it: {error.strerror or error}") from None
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """Open a file that takes the place of `path` only once it is whole."""
+    destination = Path(path).resolve()
+    draft = destination.parent / f".layerfold-{secrets.token_hex(8)}"
+    try:
+        if destination.exists() and not destination.is_file():
+            raise FileError(f"{path}: cannot write it: not a regular file")
+        with draft.open("xb") as file:
+            try:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+                draft.replace(destination)
+            finally:
+                draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise FileError(f"{path}: cannot write it: {error.strerror or error}") from None

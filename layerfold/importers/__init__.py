@@ -1,0 +1,1 @@
+"""Other formats in, Networks out. No importer knows a target."""

@@ -1,0 +1,16 @@
+"""The TFLite importer."""
+
+from layerfold.importers.tflite import (  # noqa: F401  Each family registers its operators.
+    convolution,
+    elementwise,
+    matrix,
+    movement,
+    normalization,
+    pooling,
+    quantization,
+    reduction,
+)
+from layerfold.importers.tflite.graph import import_tflite
+from layerfold.importers.tflite.node import CONVERTERS
+
+__all__ = ["CONVERTERS", "import_tflite"]

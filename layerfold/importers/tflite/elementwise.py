@@ -1,0 +1,62 @@
+from typing import Any
+
+from layerfold.dialect import Activation, ElementwiseBinary, Value
+from layerfold.importers.tflite.node import Node, converts, supports
+
+_ACTIVATIONS: dict[str, dict[str, Any]] = {
+    "ABS": {"function": "abs"},
+    "ELU": {"function": "elu"},
+    "HARD_SWISH": {"function": "hard_swish"},
+    "LOGISTIC": {"function": "sigmoid"},
+    "RELU": {"function": "relu"},
+    "RELU6": {"function": "clamp", "min": 0, "max": 6},
+    "RELU_0_TO_1": {"function": "clamp", "min": 0, "max": 1},
+    "RELU_N1_TO_1": {"function": "clamp", "min": -1, "max": 1},
+    "SQRT": {"function": "sqrt"},
+    "SQUARE": {"function": "square"},
+    "TANH": {"function": "tanh"},
+}
+
+_BINARY = {
+    "ADD": "add",
+    "DIV": "div",
+    "MAXIMUM": "maximum",
+    "MINIMUM": "minimum",
+    "MUL": "mul",
+    "POW": "power",
+    "SQUARED_DIFFERENCE": "squared_difference",
+    "SUB": "sub",
+}
+
+
+def with_fused_activation(node: Node, value: Value) -> Value:
+    """The dialect has no fused activations: the lowering finds them for itself."""
+    name = node.member("FusedActivationFunction", "ActivationFunctionType")
+    if name == "NONE":
+        return value
+    quantization = value.type.quantization
+    supports(name.startswith("RELU") or (name == "TANH" and not quantization), f"with fused {name}")
+    return node.move(Activation, value, quantization=quantization, **_ACTIVATIONS[name])
+
+
+@converts(*_ACTIVATIONS)
+def activation(node: Node) -> Value:
+    return node.compute(Activation, node.number(0), **_ACTIVATIONS[node.operator.name])
+
+
+@converts("LEAKY_RELU")
+def leaky_relu(node: Node) -> Value:
+    return node.compute(Activation, node.number(0), "leaky_relu", alpha=node.option("Alpha"))
+
+
+@converts("GELU")
+def gelu(node: Node) -> Value:
+    supports(not node.option("Approximate"), "with the tanh approximation")
+    return node.compute(Activation, node.number(0), "gelu")
+
+
+@converts(*_BINARY)
+def binary(node: Node) -> Value:
+    operation = _BINARY[node.operator.name]
+    result = node.compute(ElementwiseBinary, node.number(0), node.number(1), operation)
+    return with_fused_activation(node, result)

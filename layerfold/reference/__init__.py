@@ -1,0 +1,16 @@
+"""What each op means, in plain numpy. It shares no code path with the compiler."""
+
+from layerfold.reference import (  # noqa: F401  Each family registers its ops.
+    convolution,
+    elementwise,
+    matrix,
+    movement,
+    normalization,
+    pooling,
+    quantization,
+    reduction,
+    structural,
+)
+from layerfold.reference.interpreter import compute, evaluate
+
+__all__ = ["compute", "evaluate"]

@@ -1,0 +1,90 @@
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from layerfold.dialect import Activation, ElementwiseBinary
+from layerfold.reference.interpreter import compute
+from layerfold.reference.numerics import (
+    FixedPoint,
+    centered,
+    from_real,
+    linear,
+    product,
+    saturate,
+    to_real,
+)
+from layerfold.signature import Array
+
+_erf = np.vectorize(math.erf, otypes=[np.float64])
+
+_ACTIVATIONS: dict[str, Callable[[Activation, Array], Array]] = {
+    "abs": lambda op, x: np.abs(x),
+    "clamp": lambda op, x: np.clip(x, op.min, op.max),
+    "elu": lambda op, x: np.where(x < 0, op.alpha * np.expm1(x), x),
+    "gelu": lambda op, x: x * (1 + _erf(x / math.sqrt(2))) / 2,
+    "hard_swish": lambda op, x: x * np.clip(x + 3, 0, 6) / 6,
+    "leaky_relu": lambda op, x: np.where(x < 0, op.alpha * x, x),
+    "linear": lambda op, x: op.alpha * x + op.offset,
+    "relu": lambda op, x: np.maximum(x, 0),
+    "sigmoid": lambda op, x: 1 / (1 + np.exp(-x)),
+    "soft_relu": lambda op, x: np.logaddexp(0, x),
+    "sqrt": lambda op, x: np.sqrt(x),
+    "square": lambda op, x: x * x,
+    "tanh": lambda op, x: op.alpha * np.tanh(op.beta * x),
+}
+
+_BINARY: dict[str, Callable[[Array, Array], Array]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+    "power": np.power,
+    "squared_difference": lambda a, b: np.square(a - b),
+}
+
+
+@compute.register
+def activation(op: Activation, x: Array) -> Array:
+    real = to_real(x, op.input.type).astype(np.float64)
+    return from_real(_ACTIVATIONS[op.function](op, real), op.result.type)
+
+
+def activation_table(op: Activation) -> Array:
+    """A quantized activation's result for each of the 256 codes, from the lowest up."""
+    low, high = op.input.type.limits
+    with np.errstate(all="ignore"):
+        return activation(op, np.arange(low, high + 1))
+
+
+def code_bounds(op: Activation) -> tuple[int, int] | None:
+    """The lowest and the highest code, if all that a quantized activation does is to limit them."""
+    table, (low, high) = activation_table(op), op.input.type.limits
+    bounds = int(table[0]), int(table[-1])
+    limits_only = np.array_equal(table, np.clip(np.arange(low, high + 1), *bounds))
+    return bounds if limits_only and op.input.type == op.result.type else None
+
+
+def sum_multipliers(op: ElementwiseBinary) -> FixedPoint:
+    """The arithmetic of a quantized `add` or `sub`."""
+    sign = -1 if op.operation == "sub" else 1
+    return linear(op.result.type, op.left.type.scale, sign * op.right.type.scale)
+
+
+@compute.register
+def elementwise_binary(op: ElementwiseBinary, left: Array, right: Array) -> Array:
+    a, b, result = op.left.type, op.right.type, op.result.type
+    combine = _BINARY[op.operation]
+    if result.quantization:
+        x, y = centered(left, a), centered(right, b)
+        match op.operation:
+            case "add" | "sub":
+                return saturate(sum_multipliers(op)(x, y), result)
+            case "mul":
+                return saturate(product(result, a.scale * b.scale)(x * y), result)
+            case "maximum" | "minimum":
+                steps = combine(linear(result, a.scale)(x), linear(result, b.scale)(y))
+                return saturate(steps, result)
+    return from_real(combine(to_real(left, a), to_real(right, b)), result)

@@ -1,0 +1,96 @@
+"""A model's inputs and outputs, and the check of a caller's arrays against them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layerfold.errors import InputError, quoted, unknown
+
+__all__ = ["TensorSpec"]
+
+Array = NDArray[Any]
+DType = np.dtype[Any]
+Shape = tuple[int, ...]
+Shapes = Mapping[str, Sequence[int]]
+Arrays = Sequence[Array] | Mapping[str, Array]
+
+
+def describe(shape: Shape, dtype: DType) -> str:
+    return f"{dtype.name}[{'x'.join(map(str, shape))}]"
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """An input or an output. If it is quantized, a code `q` means `(q - zero_point) * scale`.
+
+    Quantized along `axis`, it has tuples: a scale and a zero point for each index of that axis.
+    """
+
+    name: str
+    shape: Shape
+    dtype: DType
+    scale: float | tuple[float, ...] | None = None
+    zero_point: int | tuple[int, ...] | None = None
+    axis: int | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __str__(self) -> str:
+        return describe(self.shape, self.dtype)
+
+    def dequantize(self, array: Array) -> Array:
+        """The real numbers that `array` stands for."""
+        if self.scale is None:
+            return array
+        shape = [-1 if axis == self.axis else 1 for axis in range(array.ndim)]
+        real = (array - np.reshape(self.zero_point or 0, shape)) * np.reshape(self.scale, shape)
+        return np.asarray(real, np.float32)
+
+
+def match(specs: Sequence[TensorSpec], arrays: Arrays, role: str = "input") -> list[Array]:
+    """`arrays` in the order of `specs`, each checked against its own. Nothing is converted."""
+    if not isinstance(arrays, (list, tuple)):
+        if not isinstance(arrays, Mapping):
+            raise InputError(f"give the {role}s as a list or a dict, not {type(arrays).__name__}")
+        arrays = _in_order(specs, arrays, role)
+    if len(arrays) != len(specs):
+        names = ", ".join(quoted(spec.name) for spec in specs)
+        raise InputError(f"the model has {len(specs)} {role}(s) ({names}), but got {len(arrays)}")
+    for spec, array in zip(specs, arrays, strict=True):
+        if not isinstance(array, (np.ndarray, np.generic)):
+            found = type(array).__name__
+        elif array.shape != spec.shape or array.dtype.type is not spec.dtype.type:
+            found = describe(array.shape, array.dtype)
+        else:
+            continue
+        raise InputError(f"{role} {quoted(spec.name)} must be an array of {spec}, not {found}")
+    return list(arrays)
+
+
+def _in_order(specs: Sequence[TensorSpec], arrays: Mapping[str, Array], role: str) -> list[Array]:
+    names = [spec.name for spec in specs]
+    for name in arrays:
+        if name not in names:
+            raise InputError(unknown(role, name, names))
+    for name in names:
+        if name not in arrays:
+            raise InputError(f"{role} {quoted(name)} is missing")
+    return [arrays[name] for name in names]
+
+
+def check_shapes(inputs: Sequence[TensorSpec], shapes: Shapes) -> None:
+    """Shapes are static once a model is imported, so `shapes` can only repeat them."""
+    specs = {spec.name: spec for spec in inputs}
+    for name, shape in shapes.items():
+        if name not in specs:
+            raise InputError(unknown("input", name, specs))
+        if tuple(shape) != specs[name].shape:
+            raise InputError(
+                f"input {quoted(name)} is fixed as {specs[name]}; reshape the source model instead"
+            )
