@@ -1,0 +1,3 @@
+from layerfold.tools.main import main
+
+main()

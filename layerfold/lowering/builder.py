@@ -1,0 +1,52 @@
+"""The one place where the lowerings create MLIR operations."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from iree.compiler import ir
+
+
+def create(
+    name: str,
+    operands: Sequence[ir.Value] = (),
+    results: Sequence[ir.Type] = (),
+    regions: int = 0,
+    **attributes: Any,
+) -> ir.Operation:
+    """Append an operation at the current insertion point."""
+    encoded = {key: attribute(value) for key, value in attributes.items()}
+    created = ir.Operation.create(name, list(results), list(operands), encoded, regions=regions)
+    return created.operation
+
+
+def value(name: str, operands: Sequence[ir.Value], result: ir.Type, **attributes: Any) -> ir.Value:
+    """Append an operation with one result, and give that."""
+    return create(name, operands, [result], **attributes).result
+
+
+def attribute(value: Any) -> ir.Attribute:
+    if isinstance(value, str):
+        return ir.StringAttr.get(value)
+    if isinstance(value, int):
+        return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), value)
+    if isinstance(value, tuple):
+        return ir.DenseI64ArrayAttr.get(list(value))
+    if isinstance(value, list):
+        return ir.ArrayAttr.get([attribute(each) for each in value])
+    if isinstance(value, Mapping):
+        return ir.DictAttr.get({key: attribute(each) for key, each in value.items()})
+    return ir.TypeAttr.get(value) if isinstance(value, ir.Type) else value
+
+
+def segments(*sizes: int) -> ir.Attribute:
+    """The `operandSegmentSizes` of an operation with several groups of operands."""
+    return ir.DenseI32ArrayAttr.get(list(sizes))
+
+
+@contextmanager
+def inside(parent: ir.Operation, *arguments: ir.Type, region: int = 0) -> Iterator[list[ir.Value]]:
+    """Give `parent` a body with arguments of these types, and append to it meanwhile."""
+    block = parent.regions[region].blocks.append(*arguments)
+    with ir.InsertionPoint(block):
+        yield list(block.arguments)

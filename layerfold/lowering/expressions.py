@@ -1,0 +1,206 @@
+"""Scalars and vectors in the code being emitted, with numpy's operators and dtypes."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from iree.compiler import ir
+from numpy.typing import DTypeLike
+
+from layerfold.lowering.builder import segments, value
+from layerfold.signature import DType
+
+BOOL, INT16, INT64 = map(np.dtype, ("bool", "int16", "int64"))
+# MLIR's `index` is marked as a kind of dtype that no tensor has.
+INDEX = np.dtype("timedelta64")
+
+
+def element_type(dtype: DType) -> ir.Type:
+    """MLIR's integers have no sign: an Expr's dtype picks the signed or the unsigned operation."""
+    if dtype == INDEX:
+        return ir.IndexType.get()
+    if dtype.kind == "f":
+        return ir.F32Type.get()
+    return ir.IntegerType.get_signless(1 if dtype == BOOL else 8 * dtype.itemsize)
+
+
+def expression_type(dtype: DType, lanes: int | None) -> ir.Type:
+    element = element_type(dtype)
+    return element if lanes is None else ir.VectorType.get([lanes], element)
+
+
+def _arithmetic(
+    signed: str, unsigned: str, real: str, neutral: int | None = None
+) -> tuple[Callable[["Expr", "Number"], "Expr"], Callable[["Expr", "Number"], "Expr"]]:
+    """An operator and its reflection. Integers skip an operation with its `neutral` element."""
+
+    def forward(self: "Expr", other: "Number") -> "Expr":
+        if self.dtype.kind != "f" and not isinstance(other, Expr) and other == neutral:
+            return self
+        name = {"f": real, "u": unsigned}.get(self.dtype.kind, signed)
+        return self.apply(f"arith.{name}", other)
+
+    return forward, lambda self, other: forward(self.like(other), self)
+
+
+@dataclass(frozen=True, eq=False)
+class Expr:
+    """A scalar, or a vector of `lanes`. Python numbers take the type of the other operand."""
+
+    mlir: ir.Value
+    dtype: DType
+    lanes: int | None = None
+
+    __add__, __radd__ = _arithmetic("addi", "addi", "addf", neutral=0)
+    __sub__, __rsub__ = _arithmetic("subi", "subi", "subf", neutral=0)
+    __mul__, __rmul__ = _arithmetic("muli", "muli", "mulf", neutral=1)
+    __truediv__, __rtruediv__ = _arithmetic("", "", "divf")
+    # Only indices are divided, and none of them is negative.
+    __floordiv__, _ = _arithmetic("divui", "divui", "", neutral=1)
+    __mod__, _ = _arithmetic("remui", "remui", "")
+    __rshift__, _ = _arithmetic("shrsi", "shrui", "", neutral=0)
+    __lshift__, _ = _arithmetic("shli", "shli", "", neutral=0)
+    __or__, _ = _arithmetic("ori", "ori", "")
+    __xor__, _ = _arithmetic("xori", "xori", "", neutral=0)
+    __and__, _ = _arithmetic("andi", "andi", "")
+    # As in numpy, these give NaN if either operand is NaN.
+    maximum, _ = _arithmetic("maxsi", "maxui", "maximumf")
+    minimum, _ = _arithmetic("minsi", "minui", "minimumf")
+
+    def __neg__(self) -> "Expr":
+        return self.apply("arith.negf")
+
+    def __lt__(self, other: "Number") -> "Expr":
+        return self._compare(other, signed=2, unsigned=6, real=4)
+
+    def __gt__(self, other: "Number") -> "Expr":
+        return self._compare(other, signed=4, unsigned=8, real=2)
+
+    def equals(self, other: "Number") -> "Expr":
+        return self._compare(other, signed=0, unsigned=0, real=1)
+
+    def _compare(self, other: "Number", signed: int, unsigned: int, real: int) -> "Expr":
+        """The numbers are arith's predicates. A comparison with NaN is false."""
+        name = "arith.cmpf" if self.dtype.kind == "f" else "arith.cmpi"
+        predicate = {"f": real, "u": unsigned}.get(self.dtype.kind, signed)
+        return emit(name, [self, self.like(other)], BOOL, self.lanes, predicate=predicate)
+
+    def __bool__(self) -> bool:
+        raise TypeError("an Expr has no value until the code runs; use `where`")
+
+    def like(self, other: "Number") -> "Expr":
+        if not isinstance(other, Expr):
+            return constant(other, self.dtype, self.lanes)
+        assert (other.dtype, other.lanes) == (self.dtype, self.lanes), (self, other)
+        return other
+
+    def apply(self, name: str, *others: "Number") -> "Expr":
+        """An operation, such as `math.exp`, whose operands and result have one type."""
+        return emit(name, [self, *map(self.like, others)], self.dtype, self.lanes)
+
+    def to(self, dtype: DTypeLike) -> "Expr":
+        """The same number in another type. Narrowing keeps the low bits."""
+        source, dtype = self.dtype, np.dtype(dtype)
+        if source == dtype:
+            return self
+        if "f" in (source.kind, dtype.kind):
+            name = {"f": "fptosi", "u": "uitofp"}.get(source.kind, "sitofp")
+        elif dtype.itemsize == source.itemsize:
+            return Expr(self.mlir, dtype, self.lanes)
+        elif dtype.itemsize < source.itemsize:
+            name = "trunci"
+        else:
+            name = "extui" if source.kind == "u" else "extsi"
+        return emit(f"arith.{name}", [self], dtype, self.lanes)
+
+    def view(self, dtype: DTypeLike) -> "Expr":
+        """The same bits as another type."""
+        dtype = np.dtype(dtype)
+        if self.lanes is None:
+            return emit("arith.bitcast", [self], dtype, None)
+        lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
+        return emit("vector.bitcast", [self], dtype, lanes)
+
+    def __len__(self) -> int:
+        assert self.lanes is not None
+        return self.lanes
+
+    def __getitem__(self, lanes: slice | Sequence[int]) -> "Expr":
+        """A vector of these lanes, in this order."""
+        chosen = range(len(self))[lanes] if isinstance(lanes, slice) else lanes
+        return self if list(chosen) == list(range(len(self))) else shuffle(self, self, chosen)
+
+    def widened(self, lanes: int) -> "Expr":
+        """This vector, followed by lanes that hold anything."""
+        return self[[lane % len(self) for lane in range(lanes)]]
+
+    def splat(self, lanes: int) -> "Expr":
+        return emit("vector.broadcast", [self], self.dtype, lanes)
+
+    def sum(self) -> "Expr":
+        kind = ir.Attribute.parse("#vector.kind<add>")
+        return emit("vector.reduction", [self], self.dtype, None, kind=kind)
+
+
+Number = Expr | int | float
+Index = Expr | int
+
+
+def emit(
+    name: str, operands: Sequence[Expr], dtype: DType, lanes: int | None, **attributes: object
+) -> Expr:
+    values = [operand.mlir for operand in operands]
+    return Expr(value(name, values, expression_type(dtype, lanes), **attributes), dtype, lanes)
+
+
+def constant(number: int | float, dtype: DType, lanes: int | None = None) -> Expr:
+    if dtype.kind == "f":
+        literal = ir.FloatAttr.get(element_type(dtype), float(number))
+    else:
+        whole = operator.index(number)  # type: ignore[arg-type]
+        bits = 8 * dtype.itemsize
+        signed = whole - (1 << bits) if whole >= 1 << (bits - 1) else whole
+        literal = ir.IntegerAttr.get(element_type(dtype), signed)
+    if lanes is not None:
+        literal = ir.DenseElementsAttr.get_splat(expression_type(dtype, lanes), literal)
+    type = expression_type(dtype, lanes)
+    attributes = {"value": literal}
+    return Expr(ir.Operation.create("arith.constant", [type], [], attributes).result, dtype, lanes)
+
+
+def as_index(index: Index) -> Expr:
+    return index if isinstance(index, Expr) else constant(index, INDEX)
+
+
+def lesser(first: Index, second: Index) -> Index:
+    if isinstance(first, int) and isinstance(second, int):
+        return min(first, second)
+    return as_index(first).minimum(second)
+
+
+def where(condition: Expr, chosen: Expr, otherwise: Number) -> Expr:
+    operands = [condition, chosen, chosen.like(otherwise)]
+    return emit("arith.select", operands, chosen.dtype, chosen.lanes)
+
+
+def shuffle(first: Expr, second: Expr, lanes: Sequence[int]) -> Expr:
+    """A vector of these lanes, numbered through `first` and on into `second`."""
+    return emit("vector.shuffle", [first, second], first.dtype, len(lanes), mask=tuple(lanes))
+
+
+def concatenate(vectors: Sequence[Expr]) -> Expr:
+    if len(vectors) == 1:
+        return vectors[0]
+    middle = (len(vectors) + 1) // 2
+    first, second = concatenate(vectors[:middle]), concatenate(vectors[middle:])
+    # With operands of unequal length, MLIR would move the lanes one by one.
+    size = max(len(first), len(second))
+    lanes = [*range(len(first)), *range(size, size + len(second))]
+    return shuffle(first.widened(size), second.widened(size), lanes)
+
+
+def intrinsic(name: str, operands: Sequence[Expr], dtype: DType, lanes: int) -> Expr:
+    """A call to one of LLVM's intrinsics, which IREE passes through."""
+    groups = {"operandSegmentSizes": segments(len(operands), 0), "op_bundle_sizes": segments()}
+    return emit("llvm.call_intrinsic", operands, dtype, lanes, intrin=name, **groups)

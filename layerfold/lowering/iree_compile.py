@@ -1,0 +1,83 @@
+"""Running `iree-compile`, in a process of its own and within limits: it can eat the machine."""
+
+import os
+import resource
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+from iree.compiler import ir
+from iree.compiler.tools.binaries import find_tool
+
+from layerfold.dialect.storage import bytecode
+from layerfold.errors import CompileError, InputError, printable
+from layerfold.targets import Target
+
+_LIMITS = {"LAYERFOLD_COMPILE_SECONDS": 900, "LAYERFOLD_COMPILE_MEGABYTES": 8192}
+
+
+def compile_module(module: ir.Module, target: Target, threads: int, *flags: str) -> bytes:
+    """The contents of a `.vmfb` file."""
+    command = [
+        find_tool("iree-compile"),
+        "-",
+        "--iree-input-type=none",
+        "--iree-hal-target-device=local",
+        "--iree-hal-local-target-device-backends=llvm-cpu",
+        f"--iree-llvmcpu-target-triple={target.triple}",
+        f"--iree-llvmcpu-target-cpu={target.cpu}",
+        f"--iree-llvmcpu-target-cpu-features={','.join(f'+{name}' for name in target.features)}",
+        f"--iree-llvmcpu-number-of-threads={threads}",
+        # The default masks each vector, and x86 before AVX-512 then moves bytes one by one.
+        "--iree-llvmcpu-vector-pproc-strategy=peel",
+        "--iree-llvmcpu-debug-symbols=false",
+        "--iree-vm-bytecode-module-strip-source-map",
+        "--mlir-print-op-on-diagnostic=false",
+        *flags,
+    ]
+    return _run(command, bytecode(module))
+
+
+def assembly(module: ir.Module, target: Target, threads: int) -> str:
+    """The machine code of every dispatch, as text."""
+    with tempfile.TemporaryDirectory() as folder:
+        compile_module(
+            module, target, threads, f"--iree-hal-dump-executable-intermediates-to={folder}"
+        )
+        return "".join(path.read_text() for path in sorted(Path(folder).glob("*.s")))
+
+
+def _limit(name: str) -> int:
+    setting = os.environ.get(name, str(_LIMITS[name]))
+    if not setting.isdecimal():
+        raise InputError(f"{name} must be a whole number, not {setting!r}")
+    return int(setting)
+
+
+def _run(command: list[str], source: bytes) -> bytes:
+    seconds, megabytes = map(_limit, _LIMITS)
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe) as process:
+        try:
+            # The compiler waits for its input, so the limit is in place before it does any work.
+            inherited = resource.getrlimit(resource.RLIMIT_DATA)[1]
+            room = megabytes << 20 if inherited < 0 else min(megabytes << 20, inherited)
+            resource.prlimit(process.pid, resource.RLIMIT_DATA, (room, inherited))
+            output, complaints = process.communicate(source, timeout=seconds)
+        except subprocess.TimeoutExpired:
+            raise CompileError(
+                f"iree-compile took more than {seconds} s; LAYERFOLD_COMPILE_SECONDS sets the limit"
+            ) from None
+        finally:
+            process.kill()
+    if process.returncode == 0:
+        return output
+    lines = complaints.decode(errors="replace").splitlines()
+    cause = next((line for line in lines if "error" in line.lower()), lines[0] if lines else "")
+    if process.returncode > 0:
+        raise CompileError(f"iree-compile failed: {printable(cause[:500])}")
+    raise CompileError(
+        f"iree-compile died ({signal.strsignal(-process.returncode)}), perhaps for want of memory: "
+        f"LAYERFOLD_COMPILE_MEGABYTES allows it {megabytes} MB. {printable(cause[:500])}".strip()
+    )

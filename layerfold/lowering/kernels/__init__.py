@@ -1,0 +1,28 @@
+"""Vector kernels for CPUs, generated for each layer's exact shapes and weights."""
+
+from layerfold.lowering.kernels import depthwise, matrix  # noqa: F401  Each registers its ops.
+from layerfold.lowering.kernels.arm import NeonDotprod
+from layerfold.lowering.kernels.dispatch import Kernel
+from layerfold.lowering.kernels.fusion import Fusion, fuse
+from layerfold.lowering.kernels.instruction_set import InstructionSet
+from layerfold.lowering.kernels.registry import generate, has_kernel
+from layerfold.lowering.kernels.x86 import Avx2, Avx512Vnni
+from layerfold.targets import Target
+
+__all__ = [
+    "Fusion",
+    "InstructionSet",
+    "Kernel",
+    "fuse",
+    "generate",
+    "has_kernel",
+    "instruction_set",
+]
+
+
+def instruction_set(target: Target) -> InstructionSet:
+    """The best instruction set that `target` has."""
+    for kind in Avx512Vnni, Avx2, NeonDotprod:
+        if set(kind.features) <= set(target.features):
+            return kind()
+    return InstructionSet()

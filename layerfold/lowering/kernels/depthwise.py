@@ -1,0 +1,184 @@
+"""The kernel for depthwise convolutions.
+
+    for each row of the output:
+        for each tile of neighbouring pixels:
+            for each block of channels:
+                for each column of the input that the tile reads:
+                    load it once, and add it to every sum whose window has it
+
+No padded copy is made. A row above or below the image is read from a constant row of zeros, and
+tiles that reach past a side get code of their own. Where one instruction sums several products,
+they are the taps of a column, one above the other.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from itertools import groupby
+
+import numpy as np
+
+from layerfold.dialect import DepthwiseConvolution2d, Slide
+from layerfold.lowering.expressions import Expr, Index, as_index, constant
+from layerfold.lowering.kernels.dispatch import Buffer, Kernel
+from layerfold.lowering.kernels.epilogue import Epilogue, Sums
+from layerfold.lowering.kernels.factors import Factors, block_start, fits, in_blocks, padded
+from layerfold.lowering.kernels.fusion import Fusion
+from layerfold.lowering.kernels.loops import Run, balanced, loop
+from layerfold.lowering.kernels.registry import generate
+from layerfold.lowering.portable.convolution import repeat_channels
+from layerfold.lowering.tensors import Tensor
+from layerfold.signature import Array, DType
+
+# Multiply-adds in a tile. More would reload fewer columns, but a tile's code appears three times.
+_TILE_BUDGET, _MOST_PIXELS = 72, 8
+
+
+@generate.register
+def depthwise(
+    op: DepthwiseConvolution2d, fusion: Fusion, kernel: Kernel, inputs: Sequence[Tensor]
+) -> None:
+    inputs = [repeat_channels(inputs[0], op.multiplier), *inputs[1:]]
+    work = op.result.type.size * op.weights.shape[1] * op.weights.shape[2]
+    with kernel.body(inputs, work) as (x, *residual):
+        _Depthwise(op, fusion, kernel, residual).emit(x)
+
+
+class _Depthwise:
+    def __init__(
+        self, op: DepthwiseConvolution2d, fusion: Fusion, kernel: Kernel, residual: Sequence[Buffer]
+    ) -> None:
+        self.kernel, self.isa, self.source = kernel, kernel.isa, op.input.type
+        self.down, self.across = op.window
+        self.batch, *_, self.channels = op.result.shape
+        self.factors = Factors(op, self.isa)
+        self.product = self.factors.product
+        self.vectors = self._vectors_in_block()
+        self.width = self.vectors * self.isa.lanes
+        packed = self._pack(self.factors.weights[:, 0])
+        self.blocks, _, self.parts, self.groups, *_ = packed.shape
+        self.block_size = packed[0].size
+
+        self.epilogue = Epilogue(op, fusion, kernel, residual, self.width)
+        self.weights = kernel.constant(packed)
+        self.bias = kernel.constant(padded(self.factors.bias, self.width))
+
+    def _vectors_in_block(self) -> int:
+        most = self.isa.vectors_per_load if self.source.quantization else 1
+        needed = -(-self.channels // self.isa.lanes)
+        return min((n for n in (4, 2, 1) if n <= most), key=lambda n: -(-needed // n) * n)
+
+    def _pack(self, weights: Array) -> Array:
+        """`[channel, down, across]` as `[block, across, part, group, channel, depth]`."""
+        depth, dtype = self.product.depth, self.product.weight
+        parts = np.stack(_parts(weights, dtype), axis=1)
+        parts = padded(parts, -(-self.down.size // depth) * depth, axis=2)
+        grouped = parts.reshape(*parts.shape[:2], -1, depth, self.across.size)
+        return in_blocks(grouped, self.width).transpose(0, 5, 2, 3, 1, 4).astype(dtype)
+
+    def emit(self, x: Buffer) -> None:
+        per_pixel = self.across.size * self.parts * self.groups * self.vectors
+        pixels = min(max(_TILE_BUDGET // per_pixel, 1), _MOST_PIXELS)
+        with loop(*self.kernel.share(self.batch * self.down.outputs)) as line:
+            rows = self._rows(x, line)
+            for tiles in _tiles(self.across, pixels):
+                with tiles.loop() as first, loop(0, self.blocks) as block:
+                    self._tile(rows, tiles, line, first, block)
+
+    def _rows(self, x: Buffer, line: Index) -> list[Buffer]:
+        """Where each row of the window starts, for this row of the output."""
+        down, size = self.down, self.across.extent * self.channels
+        image = x + line // down.outputs * (down.extent * size)
+        if down.is_padded:
+            zeros = self.kernel.constant(np.full(size, self.source.zero_point, self.source.dtype))
+        rows = []
+        for tap in range(down.size):
+            top = tap * down.dilation - down.before
+            y = as_index(line % down.outputs * down.stride + top)
+            row = image + y * size
+            always_inside = top >= 0 and top + (down.outputs - 1) * down.stride < down.extent
+            rows.append(row if always_inside else row.or_else((y > -1) & (y < down.extent), zeros))
+        return rows
+
+    def _tile(
+        self, rows: list[Buffer], tiles: Run, line: Index, first: Index, block: Index
+    ) -> None:
+        across, channel = self.across, block_start(block, self.channels, self.width)
+        left = (first * across.stride - across.before) * self.channels + channel
+        rows = [row + left for row in rows]
+        weights, bias = self.weights + block * self.block_size, self.bias + channel
+
+        @cache
+        def column(index: int) -> list[Expr]:
+            if not _is_inside(across, tiles.first, index):
+                return self._padding()
+            return self._operands([row + index * self.channels for row in rows])
+
+        # A few pixels are finished at a time, so that few sums are alive at once.
+        together, start = 4 // self.vectors, line * across.outputs + first
+        for batch in range(0, tiles.size, together):
+            pixels = range(batch, min(batch + together, tiles.size))
+            finished = [Sums(start + p, self._sums(p, column, weights, bias)) for p in pixels]
+            self.epilogue.store(channel, finished)
+
+    def _sums(
+        self, pixel: int, column: Callable[[int], list[Expr]], weights: Buffer, bias: Buffer
+    ) -> list[Expr]:
+        isa, across, size = self.isa, self.across, self.isa.lanes * self.product.depth
+        sums = [(bias + vector * isa.lanes).load(isa.lanes) for vector in range(self.vectors)]
+        for tap in range(across.size):
+            operands = column(pixel * across.stride + tap * across.dilation) * self.parts
+            for index, activations in enumerate(operands):
+                packed = (weights + (tap * len(operands) + index) * size).load(size)
+                vector = index % self.vectors
+                sums[vector] = isa.multiply_add(sums[vector], activations, packed)
+        return sums
+
+    def _operands(self, cells: list[Buffer]) -> list[Expr]:
+        """A column of the input: for each group of taps, an operand for each vector of sums."""
+        loaded = [cell.load(min(self.width, self.channels)).widened(self.width) for cell in cells]
+        if not self.source.quantization:
+            return loaded
+        depth, size = self.product.depth, self.isa.lanes * self.product.depth
+        groups = (
+            self.isa.interleave(loaded[i:][:depth], depth) for i in range(0, len(cells), depth)
+        )
+        converted = map(self.factors.activations, groups)
+        return [
+            group[v * size : (v + 1) * size] for group in converted for v in range(self.vectors)
+        ]
+
+    def _padding(self) -> list[Expr]:
+        """A column of padding. Codes must be multiplied even so: the bias expects them."""
+        if not self.source.quantization:
+            return []
+        size = self.isa.lanes * self.product.depth
+        zeros = constant(self.factors.zero, self.product.activation, size)
+        return [zeros] * (self.groups * self.vectors)
+
+
+def _is_inside(across: Slide, pixel: int, column: int) -> bool:
+    return 0 <= pixel * across.stride - across.before + column < across.extent
+
+
+def _tiles(across: Slide, pixels: int) -> list[Run]:
+    """The tiles of a row. Neighbours share a run if the same columns of theirs are padding."""
+
+    def padding(size: int, first: int) -> list[bool]:
+        columns = range((size - 1) * across.stride + across.span)
+        return [_is_inside(across, first, column) for column in columns]
+
+    runs = []
+    for run in balanced(across.outputs, pixels):
+        firsts = range(run.first, run.first + run.count * run.size, run.size)
+        for _, alike in groupby(firsts, partial(padding, run.size)):
+            first, *others = alike
+            runs.append(Run(first, 1 + len(others), run.size))
+    return runs
+
+
+def _parts(weights: Array, dtype: DType) -> list[Array]:
+    """Arrays that fit `dtype` and add up to `weights`, which can need 9 bits."""
+    if fits(weights, dtype):
+        return [weights]
+    part = np.clip(weights, -128, 127)
+    return [part, *_parts(weights - part, dtype)]

@@ -1,0 +1,134 @@
+"""A kernel's frame: its executable, its buffers, its workgroups, and the call to it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+from iree.compiler import ir
+
+from layerfold.lowering.builder import create, inside, segments, value
+from layerfold.lowering.expressions import INDEX, Expr, Index, as_index, element_type, emit
+from layerfold.lowering.kernels.instruction_set import InstructionSet
+from layerfold.lowering.tensors import Tensor, tensor_type
+from layerfold.signature import Array, DType, Shape
+
+# A cache line. IREE aligns every binding to it too.
+ALIGNMENT = 64
+# Waking a worker takes some microseconds, in which one core does about this many multiply-adds.
+_LEAST_WORK_PER_GROUP = 200_000
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Flat memory, from element `offset` on. `buffer + n` starts `n` elements later."""
+
+    mlir: ir.Value
+    dtype: DType
+    offset: Index = 0
+
+    def __add__(self, elements: Index) -> "Buffer":
+        return Buffer(self.mlir, self.dtype, self.offset + elements)
+
+    def load(self, count: int) -> Expr:
+        operands = [Expr(self.mlir, self.dtype), as_index(self.offset)]
+        return emit("vector.load", operands, self.dtype, count)
+
+    def store(self, vector: Expr) -> None:
+        assert vector.dtype == self.dtype
+        create("vector.store", [vector.mlir, self.mlir, as_index(self.offset).mlir])
+
+    def or_else(self, condition: Expr, other: "Buffer") -> "Buffer":
+        """This buffer where `condition` holds, and otherwise `other`."""
+        any_size = ir.MemRefType.get([ir.ShapedType.get_dynamic_size()], element_type(self.dtype))
+        memories = [value("memref.cast", [each.mlir], any_size) for each in (self, other)]
+        offsets = [as_index(each.offset) for each in (self, other)]
+        return Buffer(
+            value("arith.select", [condition.mlir, *memories], any_size),
+            self.dtype,
+            emit("arith.select", [condition, *offsets], INDEX, None),
+        )
+
+
+class Kernel:
+    """An executable being written. Ask it for buffers inside `body`, then `call` it."""
+
+    def __init__(self, module: ir.Module, symbol: str, isa: InstructionSet, threads: int) -> None:
+        self.isa, self._symbol, self._threads = isa, symbol, threads
+        self._groups, self._binding = 1, ir.Type.parse("!stream.binding")
+        self._inputs: list[Tensor] = []
+        self._results: list[tuple[Shape, DType]] = []
+        self._constants = bytearray()
+        private = {"sym_name": symbol, "sym_visibility": "private"}
+        with ir.InsertionPoint(module.body):
+            self._executable = create("stream.executable", regions=1, **private)
+
+    @contextmanager
+    def body(self, inputs: Sequence[Tensor], work: int) -> Iterator[list[Buffer]]:
+        """Open the kernel's function, which reads `inputs` and does `work` multiply-adds."""
+        self._inputs = list(inputs)
+        self._groups = max(min(self._threads, work // _LEAST_WORK_PER_GROUP), 1)
+        with inside(self._executable):
+            self._export()
+            with inside(create("builtin.module", regions=1)):
+                function = create("func.func", regions=1, sym_name=self._symbol)
+                with inside(function, *[self._binding] * (len(inputs) + 1)) as bindings:
+                    self._entry = function.regions[0].blocks[0]
+                    self._constants_binding = bindings[-1]
+                    yield [self._view(bindings[i], x.size, x.dtype) for i, x in enumerate(inputs)]
+                    create("func.return")
+                type = ir.FunctionType.get(self._entry.arguments.types, [])
+                function.attributes["function_type"] = ir.TypeAttr.get(type)
+            create("stream.executable.end")
+
+    def _export(self) -> None:
+        names = {"sym_name": self._symbol, "function_ref": ir.FlatSymbolRefAttr.get(self._symbol)}
+        with inside(create("stream.executable.export", regions=1, **names)):
+            create("stream.return", [as_index(count).mlir for count in (self._groups, 1, 1)])
+
+    def _view(self, binding: ir.Value, size: int, dtype: DType, offset: int = 0) -> Buffer:
+        type = ir.MemRefType.get([size], element_type(dtype))
+        with ir.InsertionPoint.at_block_begin(self._entry):
+            memory = value("stream.binding.subspan", [binding, as_index(offset).mlir], type)
+        return Buffer(memory, dtype)
+
+    def constant(self, array: Array) -> Buffer:
+        """All of a kernel's constants travel in one binding."""
+        self._constants += bytes(-len(self._constants) % ALIGNMENT)
+        offset = len(self._constants)
+        self._constants += array.tobytes()
+        return self._view(self._constants_binding, array.size, array.dtype, offset)
+
+    def result(self, shape: Shape, dtype: DType) -> Buffer:
+        self._results.append((shape, dtype))
+        binding = self._entry.add_argument(self._binding, ir.Location.current)
+        return self._view(binding, math.prod(shape), dtype)
+
+    def scratch(self, size: int, dtype: DType) -> Buffer:
+        """Memory of this workgroup's own. As an unread result, IREE plans it with the tensors."""
+        size += -size % ALIGNMENT
+        return self.result((self._groups * size,), dtype) + self._group() * size
+
+    def share(self, total: int) -> tuple[Index, Index]:
+        """The start and the end of this workgroup's part of `total` items."""
+        group = self._group()
+        return group * total // self._groups, (group + 1) * total // self._groups
+
+    def _group(self) -> Index:
+        if self._groups == 1:
+            return 0
+        dimension = ir.IntegerAttr.get(element_type(INDEX), 0)
+        return emit("stream.dispatch.workgroup.id", [], INDEX, None, dimension=dimension)
+
+    def call(self) -> Tensor:
+        """Dispatch the finished kernel, and give its first result."""
+        operands = [*self._inputs, Tensor.constant(np.frombuffer(self._constants, np.int8))]
+        dispatch = create(
+            "flow.dispatch",
+            [operand.mlir for operand in operands],
+            [tensor_type(*result) for result in self._results],
+            entry_points=[ir.SymbolRefAttr.get([self._symbol, self._symbol])],
+            operandSegmentSizes=segments(0, len(operands), 0, 0),
+        )
+        return Tensor(dispatch.results[0], *self._results[0])

@@ -1,0 +1,62 @@
+"""A layer's activations, weights and bias, in the form that an instruction set multiplies."""
+
+import numpy as np
+
+from layerfold.dialect import MultiplyAccumulate, constant_value
+from layerfold.lowering.expressions import Expr, Index, lesser
+from layerfold.lowering.kernels.instruction_set import InstructionSet
+from layerfold.reference.numerics import centered
+from layerfold.signature import Array, DType
+
+
+class Factors:
+    """Activations keep their zero point, which is folded into the bias:
+
+        sum((x - zero) * w) + bias  =  sum(x * w) + (bias - zero * sum(w))
+
+    Where the instruction needs the other signedness, flipping a code's top bit moves it by 128,
+    and `zero` moves with it. That costs one operation for each vector loaded, so tensors keep the
+    types that the network gives them.
+    """
+
+    def __init__(self, op: MultiplyAccumulate, isa: InstructionSet) -> None:
+        source, weights = op.input.type, np.asarray(constant_value(op.weights))
+        self.isa = isa
+        self.product = isa.integers if source.quantization else isa.floats
+        wanted = self.product.activation
+        self._flips = wanted.itemsize == 1 and wanted != source.dtype
+        moved = int(np.iinfo(wanted).min) - source.limits[0] if self._flips else 0
+        self.zero = source.zero_point + moved
+        """The activation that means zero."""
+        self.weights = np.moveaxis(centered(weights, op.weights.type), op.channel_axis, 0)
+        """Less their zero point, with the output channels first."""
+        bias = constant_value(op.bias) if op.bias else np.zeros(len(self.weights), np.int32)
+        if source.quantization:
+            bias = bias - self.zero * self.weights.reshape(len(self.weights), -1).sum(axis=1)
+        self.bias = np.asarray(bias).astype(self.product.sum)
+
+    def activations(self, codes: Expr) -> Expr:
+        return (codes ^ 0x80 if self._flips else codes).to(self.product.activation)
+
+
+def fits(values: Array, dtype: DType) -> bool:
+    return bool(dtype.kind == "f" or (values.astype(dtype) == values).all())
+
+
+def padded(array: Array, size: int, axis: int = 0) -> Array:
+    """`array`, with zeros after it until `axis` has at least `size` items."""
+    padding = [(0, 0)] * array.ndim
+    padding[axis] = (0, max(size - array.shape[axis], 0))
+    return np.pad(array, padding)
+
+
+def block_start(block: Index, channels: int, width: int) -> Index:
+    """A block's first channel. The last overlaps the one before, so that one body serves all."""
+    start, last = block * width, max(channels - width, 0)
+    return lesser(start, last) if last % width else start
+
+
+def in_blocks(weights: Array, width: int) -> Array:
+    """`[channels, ...]` as `[block, width, ...]`."""
+    starts = [block_start(block, len(weights), width) for block in range(-(-len(weights) // width))]
+    return np.take(padded(weights, width), np.add.outer(starts, range(width)), axis=0)

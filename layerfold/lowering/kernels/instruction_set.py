@@ -1,0 +1,82 @@
+"""What a kernel needs to know about a CPU. The base class uses only plain `vector` operations."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from layerfold.dialect import TensorType
+from layerfold.dialect.types import FLOAT32, INT32
+from layerfold.lowering import numerics
+from layerfold.lowering.expressions import INT16, Expr, concatenate, shuffle
+from layerfold.signature import DType
+
+
+@dataclass(frozen=True)
+class Product:
+    """A multiply-add, which adds `depth` neighbouring products into each lane of a sum.
+
+    It needs `temporaries` registers besides those of its operands.
+    """
+
+    activation: DType
+    weight: DType
+    sum: DType
+    depth: int = 1
+    temporaries: int = 0
+
+
+class InstructionSet:
+    """For any CPU with 128-bit vectors. A subclass overrides what its CPU does better."""
+
+    features: ClassVar[tuple[str, ...]] = ()
+    lanes: ClassVar[int] = 4
+    """The 32-bit lanes of a vector."""
+    registers: ClassVar[int] = 16
+    sums_in_flight: ClassVar[int] = 8
+    """The independent sums that hide a multiply-add's latency: 4 cycles, on 2 pipes."""
+    steps_per_load: ClassVar[int] = 1
+    """Above 1, a multiply-add can take any lane of a register, so one load serves several."""
+    vectors_per_load: ClassVar[int] = 2
+    """The vectors of 32-bit sums that are best fed by one load of 8-bit channels."""
+    floats: ClassVar[Product] = Product(FLOAT32, FLOAT32, FLOAT32, temporaries=1)
+    integers: ClassVar[Product] = Product(INT16, INT16, INT32, temporaries=1)
+
+    def fma(self, sums: Expr, activations: Expr, weights: Expr) -> Expr:
+        """`vector.fma` would become a library call on a CPU without the instruction."""
+        return sums + activations * weights
+
+    def dot(self, sums: Expr, activations: Expr, weights: Expr) -> Expr:
+        """The multiply-add that `integers` describes."""
+        return sums + activations.to(INT32) * weights.to(INT32)
+
+    def round(self, x: Expr) -> Expr:
+        """The nearest int32, halves to even, for `abs(x) <= 2**30`. It may saturate at 1024."""
+        return numerics.round_steps(x)
+
+    def clamp(self, x: Expr, low: float, high: float) -> Expr:
+        return numerics.clamp(x, low, high)
+
+    def narrow(self, steps: Sequence[Expr], type: TensorType) -> Expr:
+        """Up to four int32 vectors of steps from the zero point, as one vector of codes."""
+        halves = numerics.clamp(concatenate(steps), -(2**15), 2**15 - 1).to(INT16)
+        codes = halves.apply("llvm.intr.sadd.sat", type.zero_point)
+        return numerics.clamp(codes, *type.limits).to(type.dtype)
+
+    def multiply_add(self, sums: Expr, activations: Expr, weights: Expr) -> Expr:
+        return (self.fma if sums.dtype == FLOAT32 else self.dot)(sums, activations, weights)
+
+    def broadcast(self, activations: Expr, step: int, depth: int) -> Expr:
+        """The `step`th group of `depth` activations, in every lane."""
+        if depth == 1:
+            return activations[[step] * self.lanes]
+        return activations.view(INT32)[[step] * self.lanes].view(activations.dtype)
+
+    def interleave(self, rows: Sequence[Expr], depth: int) -> Expr:
+        """Lane `i` of each row, side by side in groups of `depth`. Spare places hold anything."""
+        if depth == 1:
+            return rows[0]
+        half, count = depth // 2, len(rows[0])
+        first = self.interleave(rows[:half], half)
+        second = self.interleave(rows[half:], half) if rows[half:] else first
+        groups = [start + i * half for i in range(count) for start in (0, count * half)]
+        return shuffle(first, second, [group + place for group in groups for place in range(half)])

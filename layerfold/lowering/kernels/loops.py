@@ -1,0 +1,72 @@
+"""Loops and branches in the code being emitted."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+
+from layerfold.lowering.builder import create, inside
+from layerfold.lowering.expressions import INDEX, Expr, Index, as_index, element_type
+
+
+@contextmanager
+def loop(
+    start: Index, stop: Index, step: int = 1, carrying: list[Expr] | None = None
+) -> Iterator[Index]:
+    """Like `for index in range(start, stop, step)`. One known to run once is no loop at all.
+
+    The list `carrying` holds the loop's variables: assign to its items in the body, and it has
+    their final values afterwards.
+    """
+    if isinstance(start, int) and isinstance(stop, int) and len(range(start, stop, step)) == 1:
+        yield start
+        return
+    carried = [] if carrying is None else carrying
+    initial, types = list(carried), [each.mlir.type for each in carried]
+    operands = [each.mlir for each in (*map(as_index, (start, stop, step)), *carried)]
+    operation = create("scf.for", operands, types, regions=1)
+
+    def rebind(values: list[object]) -> None:
+        carried[:] = [Expr(v, old.dtype, old.lanes) for v, old in zip(values, initial, strict=True)]
+
+    with inside(operation, element_type(INDEX), *types) as (index, *variables):
+        rebind(variables)
+        yield Expr(index, INDEX)
+        create("scf.yield", [each.mlir for each in carried])
+    rebind(list(operation.results))
+
+
+def branch(condition: Expr, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
+    operation = create("scf.if", [condition.mlir], regions=2)
+    for region, body in enumerate((then, otherwise)):
+        with inside(operation, region=region):
+            body()
+            create("scf.yield")
+
+
+@dataclass(frozen=True)
+class Run:
+    """`count` pieces of `size` items each, from item `first` on. One loop body serves them all."""
+
+    first: int
+    count: int
+    size: int
+
+    def loop(self, carrying: list[Expr] | None = None) -> AbstractContextManager[Index]:
+        """Over the first item of each piece."""
+        return loop(self.first, self.first + self.count * self.size, self.size, carrying)
+
+
+def chunks(total: int, size: int) -> list[Run]:
+    """Pieces of `size`, then one for what remains."""
+    whole, rest = divmod(total, size)
+    return [
+        run for run in (Run(0, whole, size), Run(whole * size, 1, rest)) if run.count * run.size
+    ]
+
+
+def balanced(total: int, largest: int) -> list[Run]:
+    """As few pieces as `chunks` gives, but differing in size by at most one."""
+    count = -(-total // largest)
+    size, longer = divmod(total, count)
+    runs = Run(0, longer, size + 1), Run(longer * (size + 1), count - longer, size)
+    return [run for run in runs if run.count]

@@ -1,0 +1,35 @@
+"""Which layers have a kernel."""
+
+from collections.abc import Sequence
+from functools import singledispatch
+
+from layerfold.dialect import (
+    Convolution2d,
+    DepthwiseConvolution2d,
+    MultiplyAccumulate,
+    Op,
+    constant_value,
+)
+from layerfold.lowering.kernels.dispatch import Kernel
+from layerfold.lowering.kernels.fusion import Fusion
+from layerfold.lowering.tensors import Tensor
+
+# A depthwise kernel unrolls its window, so its code grows with the number of taps.
+_MOST_DEPTHWISE_TAPS = 128
+
+
+def has_kernel(op: Op) -> bool:
+    """Kernels pack their weights and fold their bias at compile time, so both must be known."""
+    if not isinstance(op, MultiplyAccumulate) or not op.result.type.size:
+        return False
+    if any(constant_value(operand) is None for operand in op.operands[1:]):
+        return False
+    if isinstance(op, DepthwiseConvolution2d):
+        return op.weights.shape[1] * op.weights.shape[2] <= _MOST_DEPTHWISE_TAPS
+    return not isinstance(op, Convolution2d) or op.groups == 1
+
+
+@singledispatch
+def generate(op: Op, fusion: Fusion, kernel: Kernel, inputs: Sequence[Tensor]) -> None:
+    """Emit the kernel for `op` and what is fused after it, on its input and any residual."""
+    raise NotImplementedError(op)

@@ -1,0 +1,58 @@
+"""Emitting the arithmetic of `reference.numerics`, for scalars and for vectors."""
+
+import math
+
+from layerfold.dialect import TensorType
+from layerfold.dialect.types import FLOAT32, INT32
+from layerfold.lowering.expressions import INT64, Expr, Number, where
+from layerfold.reference.numerics import FixedPoint
+
+# Adding this leaves a float32 below 2**22 with no bits after the point, and with the integer in
+# its low bits. IREE expands `math.roundeven` into many operations, and on some CPUs into calls.
+_ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
+
+
+def clamp(x: Expr, low: float, high: float) -> Expr:
+    """`x` within these limits, or NaN if it is. On x86 each step is a single instruction."""
+    if low > -math.inf:
+        x = where(x < low, x.like(low), x)
+    return where(x > high, x.like(high), x) if high < math.inf else x
+
+
+def round_steps(x: Expr) -> Expr:
+    """The nearest int32, halves to even, for any `x` that is not far outside every 8-bit type."""
+    return (clamp(x, -1024, 1024) + _ROUNDER).view(INT32) - _ROUNDER_BITS
+
+
+def centered(code: Expr, type: TensorType) -> Expr:
+    """A code less its zero point, as int32. A float stays as it is."""
+    return code.to(INT32) - type.zero_point if type.quantization else code
+
+
+def saturate(steps: Expr, type: TensorType, zero_point: Number | None = None) -> Expr:
+    """The code that lies `steps` from the zero point, which a per-axis type must be given."""
+    codes = steps + (type.zero_point if zero_point is None else zero_point)
+    return clamp(codes, *type.limits).to(type.dtype)
+
+
+def to_real(element: Expr, type: TensorType) -> Expr:
+    return centered(element, type).to(FLOAT32) * type.scale if type.quantization else element
+
+
+def nearest_steps(real: Expr, scale: Number) -> Expr:
+    return round_steps(where(real.equals(real), real, 0.0) / scale)
+
+
+def from_real(real: Expr, type: TensorType) -> Expr:
+    return saturate(nearest_steps(real, type.scale), type) if type.quantization else real
+
+
+def fits_int32(fixed: FixedPoint, largest_term: int = 255) -> bool:
+    return sum(map(abs, fixed.multipliers)) * largest_term + fixed.half < 2**31 - 256
+
+
+def weighted_sum(fixed: FixedPoint, *terms: Expr, largest_term: int = 255) -> Expr:
+    """`fixed(*terms)`, in int32 if terms of this size allow it, and otherwise in int64."""
+    dtype = INT32 if fits_int32(fixed, largest_term) else INT64
+    products = [term.to(dtype) * each for term, each in zip(terms, fixed.multipliers, strict=True)]
+    return (sum(products[1:], products[0]) + fixed.half) >> fixed.shift

@@ -1,0 +1,16 @@
+"""Every op as `linalg` and `tensor`, for any target that IREE has."""
+
+from layerfold.lowering.portable import (  # noqa: F401  Each family registers its ops.
+    convolution,
+    elementwise,
+    matrix,
+    movement,
+    normalization,
+    pooling,
+    quantization,
+    reduction,
+    structural,
+)
+from layerfold.lowering.portable.registry import lower_op
+
+__all__ = ["lower_op"]

@@ -1,0 +1,108 @@
+import math
+from collections.abc import Callable
+
+from layerfold.dialect import Activation, ElementwiseBinary
+from layerfold.dialect.types import INT32
+from layerfold.lowering.expressions import INDEX, Expr, emit, where
+from layerfold.lowering.numerics import (
+    centered,
+    clamp,
+    from_real,
+    saturate,
+    to_real,
+    weighted_sum,
+)
+from layerfold.lowering.portable.generic import element, elementwise
+from layerfold.lowering.portable.registry import lower_op
+from layerfold.lowering.tensors import Tensor
+from layerfold.reference.elementwise import activation_table, code_bounds, sum_multipliers
+from layerfold.reference.numerics import linear, product
+
+
+def _soft_relu(x: Expr) -> Expr:
+    """ln(1 + e^x), arranged so that the power cannot overflow."""
+    return clamp(x, 0, math.inf) + (-x.apply("math.absf")).apply("math.exp").apply("math.log1p")
+
+
+def _power(base: Expr, exponent: Expr) -> Expr:
+    """`math.powf` is only right for a positive, finite base, so the other cases are spelled out."""
+    size = base.apply("math.absf")
+    logarithm = size.apply("math.log")
+    magnitude = where(size.equals(1), size, (exponent * logarithm).apply("math.exp"))
+    whole = exponent.apply("math.floor").equals(exponent)
+    even = (exponent * 0.5).apply("math.floor").equals(exponent * 0.5)
+    signed = where(even, magnitude, magnitude.apply("math.copysign", base))
+    undefined = (base < 0) & (base > -math.inf)
+    result = where(whole, signed, where(undefined, base.like(math.nan), magnitude))
+    return where(exponent.equals(0), base.like(1), result)
+
+
+_ACTIVATIONS: dict[str, Callable[[Activation, Expr], Expr]] = {
+    "abs": lambda op, x: x.apply("math.absf"),
+    "clamp": lambda op, x: clamp(x, op.min, op.max),
+    "elu": lambda op, x: where(x < 0, x.apply("math.expm1") * op.alpha, x),
+    "gelu": lambda op, x: x * ((x * math.sqrt(0.5)).apply("math.erf") + 1) * 0.5,
+    "hard_swish": lambda op, x: x * clamp(x + 3, 0, 6) * (1 / 6),
+    "leaky_relu": lambda op, x: where(x < 0, x * op.alpha, x),
+    "linear": lambda op, x: x * op.alpha + op.offset,
+    "relu": lambda op, x: clamp(x, 0, math.inf),
+    "sigmoid": lambda op, x: 1 / ((-x).apply("math.exp") + 1),
+    "soft_relu": lambda op, x: _soft_relu(x),
+    "sqrt": lambda op, x: x.apply("math.sqrt"),
+    "square": lambda op, x: x * x,
+    "tanh": lambda op, x: (x * op.beta).apply("math.tanh") * op.alpha,
+}
+
+_BINARY: dict[str, Callable[[Expr, Expr], Expr]] = {
+    "add": lambda a, b: a + b,
+    "sub": lambda a, b: a - b,
+    "mul": lambda a, b: a * b,
+    "div": lambda a, b: a / b,
+    "maximum": Expr.maximum,
+    "minimum": Expr.minimum,
+    "power": _power,
+    "squared_difference": lambda a, b: (a - b) * (a - b),
+}
+
+
+@lower_op.register
+def activation(op: Activation, x: Tensor) -> Tensor:
+    source, dtype = op.input.type, op.result.type.dtype
+    if not source.quantization:
+        return elementwise(lambda real: _ACTIVATIONS[op.function](op, real), x, dtype=dtype)
+    if bounds := code_bounds(op):
+        return elementwise(lambda code: clamp(code, *bounds), x, dtype=dtype)
+    table = Tensor.constant(activation_table(op))
+
+    def look_up(code: Expr) -> Expr:
+        return element(table, emit("arith.index_cast", [code.to(INT32) - lowest], INDEX, None))
+
+    lowest = source.limits[0]
+    return elementwise(look_up, x, dtype=dtype)
+
+
+@lower_op.register
+def elementwise_binary(op: ElementwiseBinary, left: Tensor, right: Tensor) -> Tensor:
+    a, b, result = op.left.type, op.right.type, op.result.type
+    combine = _BINARY[op.operation]
+
+    def in_float(p: Expr, q: Expr) -> Expr:
+        return from_real(combine(to_real(p, a), to_real(q, b)), result)
+
+    def in_integers(p: Expr, q: Expr) -> Expr:
+        x, y = centered(p, a), centered(q, b)
+        match op.operation:
+            case "add" | "sub":
+                return saturate(weighted_sum(sum_multipliers(op), x, y), result)
+            case "mul":
+                fixed = product(result, a.scale * b.scale)
+                return saturate(weighted_sum(fixed, x * y, largest_term=255**2), result)
+            case "maximum" | "minimum":
+                return combine(
+                    saturate(weighted_sum(linear(result, a.scale), x), result),
+                    saturate(weighted_sum(linear(result, b.scale), y), result),
+                )
+        return in_float(p, q)
+
+    body = in_integers if result.quantization else in_float
+    return elementwise(body, left, right, dtype=result.dtype)

@@ -1,0 +1,99 @@
+"""`linalg.generic`, with Python functions for bodies and loop variables for subscripts."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from iree.compiler import ir
+
+from layerfold.lowering.builder import create, inside, segments
+from layerfold.lowering.expressions import INDEX, Expr, Index, as_index, element_type, emit
+from layerfold.lowering.tensors import Tensor, tensor_type
+from layerfold.signature import DType, Shape
+
+
+class Access(NamedTuple):
+    """The element of `tensor` at subscripts that are affine in the loop variables."""
+
+    tensor: Tensor
+    subscripts: Sequence[ir.AffineExpr]
+
+
+class Loops:
+    """A nest with a loop for each axis of a result, and inside them those of a reduction."""
+
+    def __init__(self, shape: Shape, reduced: Shape = ()) -> None:
+        self.shape, self.reduced = shape, reduced
+        variables = [ir.AffineDimExpr.get(each) for each in range(len(shape) + len(reduced))]
+        self.outer, self.inner = variables[: len(shape)], variables[len(shape) :]
+
+    def broadcast(self, tensor: Tensor) -> Access:
+        """`tensor` against the result, by numpy's rules."""
+        variables = self.outer[len(self.shape) - len(tensor.shape) :]
+        kept = [axis for axis, size in enumerate(tensor.shape) if size != 1]
+        if tensor.shape == self.shape:
+            return Access(tensor, variables)
+        squeezed = tensor.reshape([tensor.shape[axis] for axis in kept])
+        return Access(squeezed, [variables[axis] for axis in kept])
+
+    def map(self, body: Callable[..., Expr], *reads: Access, dtype: DType) -> Tensor:
+        """Each element is `body(*read)`."""
+        return self._emit(lambda _, *read: body(*read), reads, Tensor.empty(self.shape, dtype))
+
+    def fold(self, body: Callable[..., Expr], *reads: Access, dtype: DType, start: float) -> Tensor:
+        """Each element begins as `start`, and becomes `body(itself, *read)` at each inner step."""
+        named = [subscript for read in reads for subscript in read.subscripts]
+        if all(variable in named for variable in self.inner):
+            return self._emit(body, reads, Tensor.full(self.shape, dtype, start))
+        # linalg takes a loop's extent from an operand that it subscripts directly.
+        extents = Access(Tensor.empty(self.reduced, dtype), self.inner)
+        initial = Tensor.full(self.shape, dtype, start)
+        return self._emit(lambda *elements: body(*elements[:-1]), (*reads, extents), initial)
+
+    def _emit(self, body: Callable[..., Expr], reads: Sequence[Access], initial: Tensor) -> Tensor:
+        accesses = [*reads, Access(initial, self.outer)]
+        kinds = ["parallel"] * len(self.outer) + ["reduction"] * len(self.inner)
+        maps = [ir.AffineMap.get(len(kinds), 0, list(each.subscripts)) for each in accesses]
+        generic = create(
+            "linalg.generic",
+            [each.tensor.mlir for each in accesses],
+            [tensor_type(self.shape, initial.dtype)],
+            regions=1,
+            indexing_maps=[ir.AffineMapAttr.get(each) for each in maps],
+            iterator_types=[ir.Attribute.parse(f"#linalg.iterator_type<{kind}>") for kind in kinds],
+            operandSegmentSizes=segments(len(reads), 1),
+        )
+        dtypes = [each.tensor.dtype for each in accesses]
+        with inside(generic, *map(element_type, dtypes)) as arguments:
+            *elements, previous = map(Expr, arguments, dtypes)
+            create("linalg.yield", [body(previous, *elements).mlir])
+        return Tensor(generic.result, self.shape, initial.dtype)
+
+
+def elementwise(body: Callable[..., Expr], *tensors: Tensor, dtype: DType) -> Tensor:
+    """`body` of each element of tensors that broadcast together."""
+    loops = Loops(np.broadcast_shapes(*(tensor.shape for tensor in tensors)))
+    return loops.map(body, *map(loops.broadcast, tensors), dtype=dtype)
+
+
+def fold_axes(
+    body: Callable[[Expr, Expr], Expr], x: Tensor, axes: Sequence[int], dtype: DType, start: float
+) -> Tensor:
+    """Reduce the sorted `axes` of `x`, which stay with size 1."""
+    kept = [axis for axis in range(len(x.shape)) if axis not in axes]
+    loops = Loops(tuple(x.shape[axis] for axis in kept), tuple(x.shape[axis] for axis in axes))
+    variables = dict(zip([*kept, *axes], loops.outer + loops.inner, strict=True))
+    read = Access(x, [variables[axis] for axis in range(len(x.shape))])
+    folded = loops.fold(body, read, dtype=dtype, start=start)
+    return folded.reshape([size if axis in kept else 1 for axis, size in enumerate(x.shape)])
+
+
+def position(axis: int) -> Expr:
+    """In a body, the variable of the loop over `axis`."""
+    return emit("linalg.index", [], INDEX, None, dim=axis)
+
+
+def element(tensor: Tensor, *indices: Index) -> Expr:
+    """In a body, an element at subscripts that are computed there. They must be in bounds."""
+    operands = [Expr(tensor.mlir, tensor.dtype), *map(as_index, indices)]
+    return emit("tensor.extract", operands, tensor.dtype, None)

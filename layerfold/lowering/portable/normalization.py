@@ -1,0 +1,24 @@
+import math
+
+from layerfold.dialect import Softmax
+from layerfold.dialect.types import FLOAT32
+from layerfold.lowering.expressions import Expr
+from layerfold.lowering.numerics import from_real, to_real
+from layerfold.lowering.portable.generic import elementwise, fold_axes
+from layerfold.lowering.portable.registry import lower_op
+from layerfold.lowering.tensors import Tensor
+
+
+@lower_op.register
+def softmax(op: Softmax, x: Tensor) -> Tensor:
+    source, result = op.input.type, op.result.type
+    axes = [source.normalize(op.axis)]
+    real = elementwise(lambda element: to_real(element, source), x, dtype=FLOAT32)
+    peaks = fold_axes(Expr.maximum, real, axes, FLOAT32, -math.inf)
+    powers = elementwise(
+        lambda each, peak: ((each - peak) * op.beta).apply("math.exp"), real, peaks, dtype=FLOAT32
+    )
+    sums = fold_axes(Expr.__add__, powers, axes, FLOAT32, 0)
+    return elementwise(
+        lambda power, total: from_real(power / total, result), powers, sums, dtype=result.dtype
+    )

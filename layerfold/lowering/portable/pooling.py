@@ -1,0 +1,84 @@
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from layerfold.dialect import Pooling2d
+from layerfold.dialect.types import FLOAT32
+from layerfold.lowering.expressions import INT64, Expr, where
+from layerfold.lowering.numerics import centered, from_real, saturate, to_real, weighted_sum
+from layerfold.lowering.portable.generic import Access, Loops, elementwise
+from layerfold.lowering.portable.reduction import sum_dtype
+from layerfold.lowering.portable.registry import lower_op
+from layerfold.lowering.portable.window import cells, covered
+from layerfold.lowering.tensors import Tensor
+from layerfold.reference.numerics import linear
+from layerfold.reference.pooling import average_multipliers, cell_counts, divisors
+from layerfold.signature import Array, DType
+
+
+@lower_op.register
+def pooling2d(op: Pooling2d, x: Tensor) -> Tensor:
+    return {"max": _maximum, "average": _average, "l2": _l2}[op.function](op, x)
+
+
+def _fold(
+    op: Pooling2d, body: Callable[..., Expr], x: Tensor, fill: float, dtype: DType, start: float
+) -> Tensor:
+    loops = Loops(op.result.shape, op.size)
+    n, *pixel, c = loops.outer
+    seen = Access(covered(x, op.window, fill), (n, *cells(op.window, pixel, loops.inner), c))
+    return loops.fold(body, seen, dtype=dtype, start=start)
+
+
+def _by_window(table: Array) -> Tensor:
+    """A number for each window, or just one if they are all the same."""
+    return Tensor.constant(table.flat[0] if (table == table.flat[0]).all() else table)
+
+
+def _maximum(op: Pooling2d, x: Tensor) -> Tensor:
+    source, result = op.input.type, op.result.type
+    lowest = source.limits[0] if source.quantization else -math.inf
+    peaks = _fold(op, Expr.maximum, x, lowest, x.dtype, lowest)
+
+    def finish(peak: Expr, count: Expr) -> Expr:
+        peak = where(count > 0, centered(peak, source), 0)
+        if not result.quantization:
+            return peak
+        return saturate(weighted_sum(linear(result, source.scale), peak), result)
+
+    counts = _by_window(cell_counts(op, with_padding=False).astype(np.int32))
+    return elementwise(finish, peaks, counts, dtype=result.dtype)
+
+
+def _average(op: Pooling2d, x: Tensor) -> Tensor:
+    source, result = op.input.type, op.result.type
+    dtype = sum_dtype(source, math.prod(op.size))
+    sums = _fold(
+        op, lambda total, q: total + centered(q, source).to(dtype), x, source.zero_point, dtype, 0
+    )
+    if not result.quantization:
+        counts = _by_window(divisors(op).astype(np.float32))
+        return elementwise(lambda total, count: total / count, sums, counts, dtype=FLOAT32)
+
+    def finish(total: Expr, multiplier: Expr, shift: Expr, half: Expr) -> Expr:
+        return saturate((total.to(INT64) * multiplier + half) >> shift, result)
+
+    multipliers, shifts = average_multipliers(op)
+    tables = map(_by_window, (multipliers, shifts, 1 << (shifts - 1)))
+    return elementwise(finish, sums, *tables, dtype=result.dtype)
+
+
+def _l2(op: Pooling2d, x: Tensor) -> Tensor:
+    source, result = op.input.type, op.result.type
+
+    def add_square(total: Expr, element: Expr) -> Expr:
+        real = to_real(element, source)
+        return total + real * real
+
+    def finish(total: Expr, count: Expr) -> Expr:
+        return from_real((total / count).apply("math.sqrt"), result)
+
+    sums = _fold(op, add_square, x, source.zero_point, FLOAT32, 0)
+    counts = _by_window(divisors(op).astype(np.float32))
+    return elementwise(finish, sums, counts, dtype=result.dtype)

@@ -1,0 +1,116 @@
+"""Tensors in the code being emitted. They hold bare numbers: quantization has been lowered away."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from iree.compiler import ir
+from numpy.typing import ArrayLike
+
+from layerfold.lowering.builder import create, inside, segments, value
+from layerfold.lowering.expressions import constant, element_type
+from layerfold.signature import DType, Shape
+
+
+def tensor_type(shape: Sequence[int], dtype: DType) -> ir.Type:
+    return ir.RankedTensorType.get(list(shape), element_type(dtype))
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    mlir: ir.Value
+    shape: Shape
+    dtype: DType
+
+    @classmethod
+    def emit(
+        cls, name: str, operands: Sequence["Tensor"], shape: Shape, dtype: DType, **fields: object
+    ) -> "Tensor":
+        values = [operand.mlir for operand in operands]
+        return cls(value(name, values, tensor_type(shape, dtype), **fields), shape, dtype)
+
+    @classmethod
+    def constant(cls, data: ArrayLike) -> "Tensor":
+        array = np.asarray(data)
+        type = tensor_type(array.shape, array.dtype)
+        literal = ir.DenseElementsAttr.get(np.ascontiguousarray(array), type=type)
+        operation = ir.Operation.create("arith.constant", [type], [], {"value": literal})
+        return cls(operation.result, array.shape, array.dtype)
+
+    @classmethod
+    def empty(cls, shape: Shape, dtype: DType) -> "Tensor":
+        return cls.emit("tensor.empty", [], shape, dtype)
+
+    @classmethod
+    def full(cls, shape: Shape, dtype: DType, number: float) -> "Tensor":
+        operands = [constant(number, dtype).mlir, cls.empty(shape, dtype).mlir]
+        results = [tensor_type(shape, dtype)]
+        fill = create("linalg.fill", operands, results, 1, operandSegmentSizes=segments(1, 1))
+        with inside(fill, *[element_type(dtype)] * 2) as (element, _):
+            create("linalg.yield", [element])
+        return cls(fill.result, shape, dtype)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def reshape(self, shape: Sequence[int]) -> "Tensor":
+        """A view, which goes through the flat shape so that any two shapes will do."""
+        shape, flat = tuple(shape), self
+        if shape == self.shape:
+            return self
+        middle = (self.size,) if self.size > 1 else ()
+
+        def groups(rank: int) -> list[list[int]]:
+            return [list(range(rank))] if middle else []
+
+        if self.shape != middle:
+            fields = {"reassociation": groups(len(self.shape))}
+            flat = Tensor.emit("tensor.collapse_shape", [self], middle, self.dtype, **fields)
+        if shape == middle:
+            return flat
+        return Tensor.emit(
+            "tensor.expand_shape",
+            [flat],
+            shape,
+            self.dtype,
+            reassociation=groups(len(shape)),
+            static_output_shape=shape,
+        )
+
+    def slice(self, starts: Shape, shape: Shape) -> "Tensor":
+        if shape == self.shape:
+            return self
+        return Tensor.emit(
+            "tensor.extract_slice",
+            [self],
+            shape,
+            self.dtype,
+            operandSegmentSizes=segments(1, 0, 0, 0),
+            **_box(starts, shape),
+        )
+
+    def with_part(self, starts: Shape, part: "Tensor") -> "Tensor":
+        """This tensor, with `part` written into it."""
+        if not part.size:
+            return self
+        return Tensor.emit(
+            "tensor.insert_slice",
+            [part, self],
+            self.shape,
+            self.dtype,
+            operandSegmentSizes=segments(1, 1, 0, 0, 0),
+            **_box(starts, part.shape),
+        )
+
+    def pad(self, padding: Sequence[tuple[int, int]], number: float) -> "Tensor":
+        shape = tuple(size + sum(pair) for size, pair in zip(self.shape, padding, strict=True))
+        if shape == self.shape:
+            return self
+        starts = tuple(before for before, _ in padding)
+        return Tensor.full(shape, self.dtype, number).with_part(starts, self)
+
+
+def _box(starts: Shape, shape: Shape) -> dict[str, Shape]:
+    return {"static_offsets": starts, "static_sizes": shape, "static_strides": (1,) * len(shape)}

@@ -1,0 +1,25 @@
+"""IREE's devices."""
+
+import threading
+from functools import cache
+
+import iree.runtime as rt
+
+# Without it, each call would allocate and clear the memory for its intermediate tensors.
+_ALLOCATORS = ["caching"]
+_FLAGS_LOCK = threading.Lock()
+
+
+@cache
+def instance() -> rt.VmInstance:
+    return rt.VmInstance()
+
+
+def cpu(threads: int) -> rt.HalDevice:
+    """One thread is the caller's own; more are a pool of workers, which takes longer to wake."""
+    if threads == 1:
+        return rt.get_driver("local-sync").create_default_device(_ALLOCATORS)
+    # The size of a pool can only be given as a flag of the process, which a new driver reads.
+    with _FLAGS_LOCK:
+        rt.flags.parse_flags(f"--task_topology_group_count={threads}")
+        return rt._binding.create_hal_driver("local-task").create_default_device(_ALLOCATORS)

@@ -1,0 +1,1 @@
+"""The `layerfold` command, a file for each subcommand."""

@@ -1,0 +1,63 @@
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from layerfold.tools import options
+from layerfold.tools.arrays import random_inputs, read_inputs
+from layerfold.tools.images import Normalization
+from layerfold.tools.terminal import report
+
+_WARM_UP, _FEWEST_CALLS = 3, 5
+
+
+@dataclass(frozen=True)
+class Timing:
+    calls: int
+    median_ms: float
+    fastest_ms: float
+    slowest_ms: float
+
+    def __str__(self) -> str:
+        spread = f"from {self.fastest_ms:.3f} to {self.slowest_ms:.3f}"
+        return f"{self.median_ms:.3f} ms a call (the median of {self.calls}, {spread})"
+
+
+def time_calls(call: Callable[[], object], seconds: float) -> Timing:
+    for _ in range(_WARM_UP):
+        call()
+    times: list[float] = []
+    end = time.perf_counter() + seconds
+    while (start := time.perf_counter()) < end or len(times) < _FEWEST_CALLS:
+        call()
+        times.append((time.perf_counter() - start) * 1e3)
+    return Timing(len(times), statistics.median(times), min(times), max(times))
+
+
+def bench(
+    model: options.ModelFile,
+    inputs: Annotated[
+        list[Path] | None,
+        typer.Option("--input", "-i", metavar="FILE", help="As for run; random by default."),
+    ] = None,
+    seconds: Annotated[float, typer.Option(min=0, max=3600, help="How long to measure.")] = 2.0,
+    target: options.TargetName = None,
+    threads: options.Threads = 1,
+    shape: options.Shapes = None,
+    kernels: options.Kernels = True,
+    json: options.Json = False,
+) -> None:
+    """Time a model, from arrays in to arrays out.
+
+    Example: layerfold bench mobilenet.tflite --threads 2
+    """
+    session = options.open_session(model, target, threads, shape, kernels)
+    specs = session.inputs
+    arrays = read_inputs(inputs, specs, Normalization()) if inputs else random_inputs(specs)
+    timing = time_calls(lambda: session.run(arrays), seconds)
+    facts = {"target": session.target.name, "threads": threads} | asdict(timing)
+    report(f"{timing}, on {session.target.name} with {threads} thread(s)", facts, json)

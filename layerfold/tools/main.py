@@ -1,0 +1,27 @@
+"""The command's entry point. It exits with 0, with 1 for a fault in the input, or 2 for usage."""
+
+import sys
+
+import typer
+
+from layerfold.errors import LayerfoldError
+from layerfold.tools import bench, compile, demo, opt, run
+from layerfold.tools.terminal import note
+
+app = typer.Typer(
+    help="Compile and run neural networks, through MLIR and IREE.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in run.run, compile.compile, opt.opt, bench.bench, demo.demo:
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="layerfold")
+    except LayerfoldError as error:
+        note(f"error: {error}")
+        sys.exit(1)

@@ -1,0 +1,38 @@
+"""Results go to stdout and remarks to stderr. Users' text cannot drive the terminal."""
+
+import json
+import sys
+from pathlib import Path
+
+from layerfold.errors import printable
+from layerfold.files import replacing
+
+
+def _safe(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def note(text: str) -> None:
+    print(_safe(text), file=sys.stderr)
+
+
+def report(text: str, facts: object, as_json: bool) -> None:
+    """A command's result, for people or for scripts."""
+    print(json.dumps(facts, indent=2) if as_json else _safe(text))
+
+
+def elides(output: Path | None, as_json: bool) -> bool:
+    """Weights would flood a terminal. A file or a pipe gets them, so that it can be read back."""
+    return output is None and not as_json and sys.stdout.isatty()
+
+
+def deliver(program: str, output: Path | None, facts: dict[str, object], as_json: bool) -> None:
+    """Write a program's text to `output`, or print it."""
+    if output is not None:
+        with replacing(output) as file:
+            file.write(program.encode())
+        report(f"wrote {output}", facts | {"output": str(output)}, as_json)
+    elif as_json:
+        report("", facts | {"text": program}, as_json)
+    else:
+        print(program, end="")

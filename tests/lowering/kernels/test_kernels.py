@@ -1,0 +1,139 @@
+"""Every instruction set gives the reference's bits, on seeded random layers."""
+
+import re
+
+import numpy as np
+import pytest
+
+import layerfold as lf
+from layerfold.dialect.types import INT32
+from layerfold.lowering import kernels
+from layerfold.lowering.kernels import InstructionSet
+from layerfold.lowering.kernels.x86 import Avx512Vnni
+from tests.support import layers
+from tests.support.machine import needs_cpu, run_on_arm
+from tests.support.networks import DTYPES, Cases, small_classifier
+
+QUICK_THEN_SWEEP = [0, *(pytest.param(n, marks=pytest.mark.conformance) for n in range(1, 9))]
+seeds = pytest.mark.parametrize("seed", QUICK_THEN_SWEEP)
+dtypes = pytest.mark.parametrize("dtype", DTYPES)
+
+
+def random_layers(seed, dtype, salt, count=4):
+    """`salt` gives each test layers of its own."""
+    return layers.add_layers(Cases([seed, DTYPES.index(dtype), *salt.encode()], dtype), count)
+
+
+class ModelledAvx512(Avx512Vnni):
+    """Its two intrinsics in plain operations, so that any CPU can check all the rest."""
+
+    round = InstructionSet.round
+    fma = InstructionSet.fma
+
+    def dot(self, sums, activations, weights):
+        assert (activations.dtype, weights.dtype) == (np.uint8, np.int8)
+        products = activations.to(INT32) * weights.to(INT32)
+        return sum((products[place::4] for place in range(4)), sums)
+
+
+@seeds
+@dtypes
+@pytest.mark.parametrize("target", ["x86-64-v3", "cascadelake"])
+def test_x86(seed, dtype, target):
+    needs_cpu(target)
+    cases = random_layers(seed, dtype, target)
+    cases.check(cases.compiled(target))
+
+
+@seeds
+@dtypes
+@pytest.mark.parametrize("isa", [InstructionSet, ModelledAvx512])
+def test_plain_vector_operations(seed, dtype, isa, monkeypatch):
+    monkeypatch.setattr(kernels, "instruction_set", lambda target: isa())
+    random_layers(seed, dtype, isa.__name__, count=2).check()
+
+
+@seeds
+@dtypes
+def test_neon_dotprod_under_qemu(seed, dtype, tmp_path):
+    cases = random_layers(seed, dtype, "arm")
+    cases.check(run_on_arm(cases.network, cases.inputs, "cortex-a76", tmp_path))
+
+
+@seeds
+@dtypes
+def test_kernels_and_portable_lowering_on_the_same_layers(seed, dtype):
+    cases = random_layers(seed, dtype, "both", count=3)
+    cases.check(cases.compiled(kernels=False))
+    cases.check(cases.compiled(kernels=True))
+
+
+@seeds
+@dtypes
+def test_work_split_over_threads(seed, dtype, monkeypatch):
+    monkeypatch.setattr(kernels.dispatch, "_LEAST_WORK_PER_GROUP", 1)
+    cases = random_layers(seed, dtype, "threads", count=2)
+    model = lf.compile(cases.network, threads=3, cache=False)
+    for threads in 1, 2:
+        cases.check(lf.Session(model, threads).run(cases.inputs))
+
+
+@pytest.mark.parametrize("cpu", ["cortex-a76", "cortex-a53"])
+def test_a_small_network_gives_the_hosts_bits_under_qemu(cpu, tmp_path):
+    cases = small_classifier()
+    (emulated,) = run_on_arm(cases.network, cases.inputs, cpu, tmp_path)
+    assert len(np.unique(emulated)) > 5
+    np.testing.assert_array_equal(emulated, cases.compiled()[0])
+    cases.check([emulated])
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "instruction"),
+    [
+        ("cortex-a76", "int8", r"sdot\s+v\d+\.4s, v\d+\.16b, v\d+\.4b\[\d\]"),
+        ("cortex-a76", "float32", r"fmla\s+v\d+\.4s, v\d+\.4s, v\d+\.s\[\d\]"),
+        ("x86-64-v3", "int8", r"vpmaddwd.*ymm"),
+        ("cascadelake", "uint8", r"vpdpbusd.*zmm"),
+    ],
+)
+def test_the_assembly_has_the_targets_instruction(target, dtype, instruction):
+    assert re.search(instruction, lf.emit(small_classifier(dtype=dtype).network, "asm", target))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize("use_kernels", [True, False])
+def test_extreme_codes_and_scales_neither_saturate_nor_wrap(dtype, use_kernels):
+    cases = Cases(0, dtype)
+    network, (low, high) = cases.network, lf.TensorType((), dtype).limits
+    codes = np.array([low, high], dtype)
+    for scale in 1e-12, 1e-4, 0.9, 1e12:
+        for zero_point in low, high:
+            quantization = lf.Quantization(1, zero_point)
+            x = cases.feed(np.tile(codes[:, None, None, None], (1, 3, 3, 16)), quantization)
+            result = {"quantization": lf.Quantization(1 / scale, low + 100)}
+            dense = network.constant(cases.inputs[-1], quantization=lf.Quantization(1, low))
+            cases.output(network.convolution2d(x, dense, **result))
+            single = network.constant(np.resize(codes, (1, 3, 3, 16)), quantization=quantization)
+            cases.output(network.depthwise_convolution2d(x, single, **result))
+    cases.check(cases.compiled(kernels=use_kernels))
+
+
+def test_nan_and_infinity_stay_within_their_windows():
+    cases = Cases(0)
+    network, image = cases.network, cases.data((1, 9, 9, 5))
+    image[0, 0, 0, 0], image[0, 8, 8, 4] = np.nan, np.inf
+    x, same = cases.feed(image), ((1, 1), (1, 1))
+    for y in (
+        network.convolution2d(x, cases.weights((3, 3, 3, 5), 0), padding=same),
+        network.depthwise_convolution2d(x, cases.weights((1, 3, 3, 5), 3), padding=same),
+    ):
+        cases.output(network.activation(y, "relu"))
+    cases.check()
+
+
+def test_large_layers_cross_bands_and_blocks():
+    cases = Cases(0, "int8")
+    for image, shape in ((1, 9, 9, 700), (600, 1, 1, 700)), ((2, 40, 70, 6), (20, 3, 3, 6)):
+        x, weights = cases.input(image), cases.weights(shape, 0)
+        cases.output(cases.network.convolution2d(x, weights, quantization=cases.quantization()))
+    cases.check(cases.compiled(threads=2))

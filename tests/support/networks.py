@@ -1,0 +1,137 @@
+"""Seeded random networks, and the comparison of their results with the reference."""
+
+import math
+
+import numpy as np
+
+import layerfold as lf
+
+DTYPES = ["float32", "uint8", "int8"]
+
+
+class Cases:
+    """Unrelated layers side by side in one network, so that one compilation tests them all."""
+
+    def __init__(self, seed, dtype="float32"):
+        self.network, self.random = lf.Network(), np.random.default_rng(seed)
+        self.dtype, self.inputs = np.dtype(dtype), []
+        self.quantized = self.dtype.kind != "f"
+
+    def pick(self, *choices):
+        return choices[self.random.integers(len(choices))]
+
+    def integer(self, low, high):
+        return int(self.random.integers(low, high + 1))
+
+    def shape(self, rank=None, largest=6):
+        rank = self.integer(0, 5) if rank is None else rank
+        return tuple(self.integer(1, largest) for _ in range(rank))
+
+    def data(self, shape, dtype=None):
+        dtype = np.dtype(dtype or self.dtype)
+        if dtype.kind == "f":
+            return np.asarray(self.random.standard_normal(shape), dtype)
+        return np.asarray(self.random.integers(0, 256, shape)).astype(dtype)
+
+    def zero_point(self, dtype=None):
+        low, high = np.iinfo(dtype or self.dtype).min, np.iinfo(dtype or self.dtype).max
+        return self.pick(low, high, self.integer(low, high), self.integer(low + 96, high - 96))
+
+    def quantization(self, scale=0.02):
+        """None, if the cases are in float."""
+        if not self.quantized:
+            return None
+        return lf.Quantization(scale * self.random.uniform(0.5, 2), self.zero_point())
+
+    def input(self, shape, quantization=None):
+        return self.feed(self.data(shape), quantization or self.quantization())
+
+    def feed(self, array, quantization=None):
+        self.inputs.append(array)
+        type = lf.TensorType(array.shape, array.dtype, quantization)
+        return self.network.input(f"x{len(self.inputs)}", type)
+
+    def output(self, value):
+        self.network.output(f"y{len(self.network.outputs)}", value)
+
+    def weights(self, shape, axis):
+        """In every form: either signedness, symmetric or not, per tensor or per channel."""
+        if not self.quantized:
+            return self.network.constant(
+                self.data(shape) / math.sqrt(math.prod(shape) / shape[axis])
+            )
+        dtype, count = self.pick("int8", "int8", "uint8"), self.pick(1, shape[axis])
+        symmetric = dtype == "int8" and self.pick(True, True, False)
+        points = [0 if symmetric else self.zero_point(dtype) for _ in range(count)]
+        scales = self.random.uniform(0.005, 0.01, count) / math.sqrt(math.prod(shape) / shape[axis])
+        quantization = lf.Quantization(scales, points, axis if count > 1 else None)
+        return self.network.constant(self.data(shape, dtype), quantization=quantization)
+
+    def bias(self, channels):
+        if self.pick(False, False, False, True):
+            return None
+        codes = self.random.integers(-9000, 9000, channels, np.int32)
+        return self.network.constant(codes if self.quantized else self.data(channels))
+
+    def compiled(self, target="host", threads=1, **options):
+        model = lf.compile(self.network, target, threads, cache=False, **options)
+        return lf.Session(model, threads).run(self.inputs)
+
+    def check(self, results=None, steps=0):
+        """The network, compiled unless `results` are given, agrees with the reference."""
+        expected = lf.evaluate(self.network, self.inputs)
+        results = self.compiled() if results is None else results
+        outputs = self.network.outputs.values()
+        for value, ours, theirs in zip(outputs, results, expected, strict=True):
+            assert_close(ours, theirs, steps, describe(value))
+
+
+def describe(value, depth=3):
+    """How a value was made, for a failure's message."""
+    op = value.producer
+    if op is None or op.mnemonic == "constant" or not depth:
+        return str(value.type)
+    operands = ", ".join(describe(operand, depth - 1) for operand in op.operands)
+    return f"{op.mnemonic}({operands}, {op.attributes}) -> {value.type}"
+
+
+def assert_close(ours, theirs, steps=0, message=""):
+    """Integers are within `steps`, and floats within rounding."""
+    assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), message
+    if ours.dtype.kind == "f":
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=2e-5, err_msg=message)
+    else:
+        wide = ours.astype(np.int64), theirs.astype(np.int64)
+        np.testing.assert_allclose(*wide, rtol=0, atol=steps, err_msg=message)
+
+
+def evaluate(build, *arrays, quantization=None):
+    """The reference's result for `build(network, *inputs)`, as a list."""
+    cases = Cases(0)
+    inputs = [cases.feed(np.asarray(array), quantization) for array in arrays]
+    cases.output(build(cases.network, *inputs))
+    return lf.evaluate(cases.network, cases.inputs)[0].tolist()
+
+
+def small_classifier(seed=0, dtype="int8"):
+    """A convolution, a residual block, a mean and a fully connected layer."""
+    cases = Cases(seed, dtype)
+    network, same = cases.network, ((1, 1), (1, 1))
+
+    def centred():
+        middle = 128 if dtype == "uint8" else 0
+        return lf.Quantization(0.02, middle + cases.integer(-20, 20)) if cases.quantized else None
+
+    def layer(kind, x, shape, axis, **fields):
+        weights, bias = cases.weights(shape, axis), cases.bias(shape[axis])
+        return kind(x, weights, bias, quantization=centred(), **fields)
+
+    x = cases.input((1, 17, 15, 3), centred())
+    x = layer(network.convolution2d, x, (12, 3, 3, 3), 0, stride=(2, 2), padding=same)
+    x = network.activation(x, "relu", quantization=x.type.quantization)
+    y = layer(network.depthwise_convolution2d, x, (1, 3, 3, 12), 3, padding=same)
+    y = layer(network.convolution2d, y, (12, 1, 1, 12), 0)
+    x = network.elementwise_binary(x, y, "add", quantization=centred())
+    x = network.mean(x, (1, 2), quantization=centred())
+    cases.output(layer(network.fully_connected, x, (10, 12), 0))
+    return cases
