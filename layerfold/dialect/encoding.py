@@ -90,7 +90,7 @@ def _encode_array(array: Array) -> ir.Attribute:
 
 
 def _decode_array(attribute: ir.Attribute) -> Array:
-    elided = isinstance(attribute, ir.DenseResourceElementsAttr)
+    elided = not isinstance(attribute, ir.DenseElementsAttr) and "__elided__" in str(attribute)
     require(not elided, "its data was elided when the network was printed; print it whole")
     dense = ir.DenseElementsAttr(attribute)
     type = decode_type(dense.type)

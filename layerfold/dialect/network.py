@@ -18,6 +18,9 @@ from layerfold.files import PathLike, replacing
 
 SomeOp = TypeVar("SomeOp", bound=Op)
 
+# What every builder method takes besides its op's fields.
+_SHARED = ("name", "dtype", "quantization")
+
 
 class Network:
     """A graph of layers, with named inputs and outputs.
@@ -34,8 +37,9 @@ class Network:
         self.module = storage.empty_module() if module is None else module
         self._function = self.module.body.operations[0]
         self.body = self._function.regions[0].blocks[0]
-        # One view for each operation, so that erasing it can disarm every handle to it.
-        self._views: dict[ir.Operation, Op] = {}
+        # One view for each operation, so that erasing it can disarm every handle to it. The key is
+        # its first result: an operation's own hash changes when its operands do.
+        self._views: dict[ir.Value, Op] = {}
         self._types: dict[ir.Type, TensorType] = {}
         self._anchor: Op | None = None
 
@@ -62,13 +66,14 @@ class Network:
         return next(iter(reversed(self.body.operations))).operation
 
     def view(self, operation: ir.Operation) -> Op:
-        if (op := self._views.get(operation)) is None:
+        if len(results := operation.results) and (op := self._views.get(results[0])):
+            return op
+        with blaming(f"layer {quoted(location_name(operation.location))}"):
             dialect, _, mnemonic = operation.name.partition(".")
             if dialect != "nn" or mnemonic not in OPS:
-                fault = unknown("op", operation.name, (f"nn.{name}" for name in OPS))
-                raise NetworkError(f"layer {quoted(location_name(operation.location))}: {fault}")
-            op = self._views[operation] = OPS[mnemonic](self, operation)
-        return op
+                raise NetworkError(unknown("op", operation.name, (f"nn.{name}" for name in OPS)))
+            require(len(results), "it has no result")
+        return self._views.setdefault(results[0], OPS[mnemonic](self, operation))
 
     def value(self, value: ir.Value) -> Value:
         if isinstance(value, ir.BlockArgument):
@@ -133,7 +138,7 @@ class Network:
             point = ir.InsertionPoint(self._anchor.mlir if self._anchor else self._return)
             results = [self._encode_type(type) for type in types]
             operation = ir.Operation.create(f"nn.{kind.mnemonic}", results, ip=point, **parts)
-        op = self._views[operation.operation] = kind(self, operation.operation)
+        op = self._views[operation.results[0]] = kind(self, operation.operation)
         return op
 
     def __getattr__(self, mnemonic: str) -> Callable[..., Value]:
@@ -181,6 +186,8 @@ class Network:
     def _own(self, value: Value) -> ir.Value:
         require(isinstance(value, Value), f"expected a value, but got {type(value).__name__}")
         require(value.network is self, "that value belongs to another network")
+        if self._anchor and not _precedes(value, self._anchor):
+            raise NetworkError(f"{value} is computed after the place where this layer would go")
         return value.mlir
 
     @contextmanager
@@ -194,6 +201,7 @@ class Network:
     @contextmanager
     def before(self, op: Op) -> Iterator[None]:
         """Build layers just before `op`, and under its name unless they are given another."""
+        require(op.network is self, "that layer belongs to another network")
         previous, self._anchor = self._anchor, op
         try:
             yield
@@ -202,13 +210,12 @@ class Network:
 
     def check_replacement(self, op: Op, values: Sequence[Value]) -> list[ir.Value]:
         """MLIR checks none of this, and a slip would corrupt the module."""
+        require(op.network is self, "it belongs to another network")
         require(len(values) == len(op.results), f"it has {len(op.results)} result(s) to replace")
         for old, new in zip(op.results, values, strict=True):
             if self._own(new).type != old.mlir.type:
                 raise NetworkError(f"its result is {old.type}, but the replacement is {new.type}")
-            source = new.producer
-            earlier = source is None or source.mlir.is_before_in_block(op.mlir)
-            require(earlier, "its replacement must be computed before it")
+            require(_precedes(new, op), "its replacement must be computed before it")
         return [value.mlir for value in values]
 
     def replace(self, op: Op, values: Sequence[Value]) -> None:
@@ -228,7 +235,7 @@ class Network:
         """Disarm the view of an operation that is about to be freed."""
         require(op.network is self, "that layer belongs to another network")
         operation = op.mlir
-        del self._views[operation]
+        del self._views[operation.results[0]]
         op.forget()
         return operation
 
@@ -250,7 +257,6 @@ class Network:
             with blaming(op):
                 require(not op.mlir.regions, "it cannot have a region")
                 written = tuple(result.type for result in op.results)
-                require(written, "it has no result")
                 inferred = op.result_types(Declared(written[0].dtype, written[0].quantization))
                 if inferred != written:
                     ours, theirs = (", ".join(map(str, types)) for types in (inferred, written))
@@ -284,4 +290,5 @@ class Network:
         return f"<Network {list(self.inputs)} -> {list(self.outputs)}, {len(self.ops)} layers>"
 
 
-_SHARED = ("name", "dtype", "quantization")
+def _precedes(value: Value, op: Op) -> bool:
+    return value.producer is None or value.producer.mlir.is_before_in_block(op.mlir)

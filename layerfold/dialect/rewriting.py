@@ -12,6 +12,8 @@ from layerfold.dialect.op import OPS, Op, Value
 from layerfold.dialect.types import require
 from layerfold.errors import NetworkError, blaming
 
+Replacement = Value | list[Value] | tuple[Value, ...] | None
+
 # Rules that settle rewrite each op a few times. Past this, they are taken to be in a cycle.
 _REWRITES_PER_OP = 100
 
@@ -22,10 +24,10 @@ class Rule:
 
     name: str
     matches: type[Op]
-    function: Callable[[Any], Value | Sequence[Value] | None]
+    function: Callable[[Any], Replacement]
 
 
-def rule(function: Callable[[Any], Value | Sequence[Value] | None]) -> Rule:
+def rule(function: Callable[[Any], Replacement]) -> Rule:
     """Make a rule for the op, or the trait, that the function's argument is annotated with."""
     matches = next(iter(get_type_hints(function).values()), None)
     if not (isinstance(matches, type) and issubclass(matches, Op)):
@@ -65,7 +67,7 @@ def apply_rules(network: Network, rules: Sequence[Rule]) -> int:
             patterns.add(f"nn.{mnemonic}", partial(visit, candidates))
         config = rewrite.GreedyRewriteConfig()
         config.use_top_down_traversal = True
-        config.max_iterations = budget
+        config.max_iterations = 2 * budget  # Ours is spent first, and names the rule.
         rewrite.apply_patterns_and_fold_greedily(network.module, patterns.freeze(), config)
     return fired
 
@@ -73,4 +75,4 @@ def apply_rules(network: Network, rules: Sequence[Rule]) -> int:
 def _replacement(rule: Rule, op: Op) -> Sequence[Value] | None:
     with op.network.before(op):
         values = rule.function(op)
-    return values if values is None or isinstance(values, list | tuple) else [values]  # type: ignore[list-item]
+    return values if values is None or isinstance(values, list | tuple) else [values]

@@ -107,8 +107,8 @@ def parse(source: str | bytes) -> ir.Module:
 
 def _first_diagnostic(error: ir.MLIRError) -> str:
     first = error.error_diagnostics[0]
-    line = first.location.start_line if isinstance(first.location, ir.FileLineColLoc) else 0
-    return printable(f"line {line}: " * bool(line) + first.message[:200])
+    line = re.search(r'":([1-9]\d*):\d+', str(first.location))
+    return printable((f"line {line[1]}: " if line else "") + first.message[:200])
 
 
 def _check_version(module: ir.Module) -> None:

@@ -135,3 +135,12 @@ def small_classifier(seed=0, dtype="int8"):
     x = network.mean(x, (1, 2), quantization=centred())
     cases.output(layer(network.fully_connected, x, (10, 12), 0))
     return cases
+
+
+def assert_same_values(before, after):
+    """A rewritten network is valid, and has the signature and the results of the original."""
+    after.verify()
+    assert [*after.inputs, *after.outputs] == [*before.inputs, *before.outputs]
+    inputs = [Cases(0).data(x.shape, x.type.dtype) for x in before.inputs.values()]
+    for ours, theirs in zip(lf.evaluate(after, inputs), lf.evaluate(before, inputs), strict=True):
+        assert_close(ours, theirs)

@@ -1,0 +1,137 @@
+"""Result types, and the rules that each op's `infer` enforces."""
+
+import inspect
+
+import numpy as np
+import pytest
+
+import layerfold as lf
+from layerfold.dialect import OPS, Op, Operand
+from layerfold.lowering.portable import lower_op
+from layerfold.reference import compute
+
+Q = lf.Quantization(0.5, 1)
+
+
+class Builder:
+    def __init__(self):
+        self.network = lf.Network()
+
+    def __getattr__(self, name):
+        return getattr(self.network, name)
+
+    def f(self, *shape, dtype="float32", quantization=None):
+        type = lf.TensorType(shape, dtype, quantization)
+        return self.network.input(f"x{len(self.network.inputs)}", type)
+
+    def q(self, *shape, quantization=Q):
+        return self.f(*shape, dtype="int8", quantization=quantization)
+
+
+@pytest.mark.parametrize(
+    ("build", "shape"),
+    [
+        (lambda n: n.convolution2d(n.f(1, 9, 9, 3), n.f(4, 3, 3, 3), stride=(2, 1)), (1, 4, 7, 4)),
+        (lambda n: n.convolution2d(n.f(1, 9, 9, 4), n.f(6, 1, 1, 2), groups=2), (1, 9, 9, 6)),
+        (
+            lambda n: n.depthwise_convolution2d(n.f(1, 9, 9, 3), n.f(1, 3, 3, 6), dilation=(2, 4)),
+            (1, 5, 1, 6),
+        ),
+        (lambda n: n.fully_connected(n.f(2, 5, 3), n.f(4, 3), n.f(4)), (2, 5, 4)),
+        (lambda n: n.pooling2d(n.f(1, 5, 4, 2), "max", (2, 1), (2, 2), ceil=True), (1, 3, 2, 2)),
+        (lambda n: n.elementwise_binary(n.f(3, 1), n.f(2, 1, 4), "sub"), (2, 3, 4)),
+        (lambda n: n.mean(n.f(2, 3, 4), (-1, 0, 2)), (3,)),
+        (lambda n: n.mean(n.f(2, 3), (0, 1)), ()),
+        (lambda n: n.concat([n.f(2, 3), n.f(2, 1)], -1), (2, 4)),
+        (lambda n: n.pad(n.f(2, 3), [(1, 0), (2, 2)]), (3, 7)),
+        (lambda n: n.transpose(n.f(2, 3, 4), (1, 2, 0)), (3, 4, 2)),
+        (lambda n: n.permute(n.f(2, 3, 4), (1, 2, 0)), (4, 2, 3)),
+    ],
+)
+def test_result_shapes(build, shape):
+    builder = Builder()
+    assert build(builder).shape == shape
+    builder.network.verify()
+
+
+def conv(n, x, weights, bias=None, **fields):
+    return n.convolution2d(x, weights, bias, **fields)
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda n: conv(n, n.f(1, 4, 4, 3), n.f(2, 1, 1, 5)), "read 5 channels.*has 3"),
+        (lambda n: conv(n, n.f(4, 4, 3), n.f(2, 1, 1, 3)), "must be NHWC"),
+        (lambda n: conv(n, n.f(1, 2, 2, 3), n.f(2, 3, 3, 3)), "does not fit"),
+        (lambda n: conv(n, n.f(1, 4, 4, 3), n.f(2, 1, 1, 3), stride=(0, 1)), "must be positive"),
+        (lambda n: conv(n, n.f(1, 4, 4, 3), n.f(2, 1, 1, 3), stride=2), "array of integers"),
+        (lambda n: conv(n, n.f(1, 4, 4, 3), n.f(2, 1, 1, 3), padding=[(1, 1, 1)]), "pairs"),
+        (lambda n: conv(n, n.f(1, 4, 4, 3), n.f(2, 1, 1, 3), n.f(3)), r"bias must be float32\[2\]"),
+        (lambda n: conv(n, n.f(1, 4, 4, 3), n.q(2, 1, 1, 3)), "needs float32 weights"),
+        (lambda n: conv(n, n.q(1, 4, 4, 3), n.q(2, 1, 1, 3)), "give its quantization"),
+        (lambda n: conv(n, n.q(1, 4, 4, 3), n.f(2, 1, 1, 3), quantization=Q), "quantized weights"),
+        (lambda n: n.depthwise_convolution2d(n.f(1, 4, 4, 3), n.f(1, 1, 1, 4)), r"3 \* M"),
+        (lambda n: n.fully_connected(n.f(2, 3), n.f(3, 4)), r"\[\.\.\., 4\]"),
+        (lambda n: n.activation(n.f(2), "swish"), "must be one of abs, clamp"),
+        (lambda n: n.activation(n.f(2), "clamp", min=2, max=1), "must not exceed"),
+        (lambda n: n.activation(n.f(2), "relu", max=6), "relu has no parameter max"),
+        (lambda n: n.activation(n.f(2), "relu", quantization=Q), r"its result is float32\[2\]"),
+        (lambda n: n.activation(n.f(2, dtype="int8"), "relu"), "computes in float32, or"),
+        (lambda n: n.elementwise_binary(n.f(2), n.f(3), "add"), "do not broadcast"),
+        (lambda n: n.elementwise_binary(n.f(2), n.q(2), "add"), "computes in float32, or"),
+        (lambda n: n.mean(n.f(2), (1,)), "no axis 1"),
+        (lambda n: n.softmax(n.f(2), -2), "no axis -2"),
+        (lambda n: n.dequantize(n.f(2)), "not quantized"),
+        (lambda n: n.reshape(n.f(2, 3), (5,)), "cannot become"),
+        (lambda n: n.reshape(n.f(2, 3), (-2, -3)), "negative size"),
+        (lambda n: n.transpose(n.f(2, 3), (0, 0)), "must permute"),
+        (lambda n: n.permute(n.f(2, 3), (0, 2)), "must permute"),
+        (lambda n: n.concat([n.f(2, 3), n.f(3, 3)], 1), "differ only"),
+        (lambda n: n.concat([n.q(2), n.q(2, quantization=lf.Quantization(1))], 0), "differ only"),
+        (lambda n: n.concat([], 0), "needs 1 operand"),
+        (lambda n: n.pad(n.f(2), [(2, 0)], mode="reflect"), "too short"),
+        (lambda n: n.constant(np.zeros(2)), "not float64"),
+        (lambda n: n.softmax(np.zeros(2)), "expected a value"),
+        (lambda n: n.softmax(Builder().f(2)), "another network"),
+        (lambda n: n.softmax(n.f(2), axes=1), "unexpected keyword"),
+    ],
+)
+def test_an_ill_typed_layer_is_named_and_not_added(build, message):
+    builder = Builder()
+    with pytest.raises(lf.NetworkError, match=rf'^layer "\w+_0" \(nn\.\w+\): .*{message}'):
+        build(builder)
+    assert builder.network.ops == []
+
+
+@pytest.mark.parametrize("kind", OPS.values())
+def test_each_op_has_a_description_a_reference_and_a_lowering(kind):
+    assert kind.__doc__
+    for table in compute, lower_op:
+        assert table.dispatch(kind) is not table.dispatch(Op)
+
+
+@pytest.fixture
+def scale_op():
+    class Scale(Op, name="scale"):
+        """`input` times `factor`."""
+
+        input: Operand
+        factor: float = 2.0
+
+        def infer(self):
+            return self.computed(self.input.shape, self.input)
+
+    yield Scale
+    del OPS["scale"]
+
+
+def test_one_class_gives_a_builder_method_and_a_verifier(scale_op):
+    builder = Builder()
+    assert list(inspect.signature(builder.scale).parameters)[:3] == ["input", "factor", "name"]
+    builder.output("y", builder.scale(builder.f(3), 0.5, name="half"))
+    (op,) = lf.Network.parse(builder.text()).ops
+    assert (type(op), op.name, op.factor) == (scale_op, "half", 0.5)
+    for stage in lambda n: lf.evaluate(n, [np.zeros(3, "f")]), lf.compile:
+        with pytest.raises(lf.UnsupportedError, match=r'layer "half" \(nn.scale\) has no'):
+            stage(builder.network)

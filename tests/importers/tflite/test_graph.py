@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import layerfold as lf
+from tests.support.tflite import Graph
+
+
+def convolution(graph, x, weights):
+    return graph.operator("CONV_2D", [x, weights], graph.tensor([]), "Conv2D", strideH=1, strideW=1)
+
+
+def image_model(path, signature=None):
+    graph = Graph()
+    x = graph.input((1, 4, 4, 3), name="image", shapeSignature=signature)
+    x = convolution(graph, x, graph.constant(np.ones((2, 1, 1, 3), "f")))
+    graph.operator("MEAN", [x, graph.integers([1])], graph.tensor([], name="scores"), "Reducer")
+    return graph.save(path / "model.tflite")
+
+
+def test_everything_that_is_missing_is_listed_at_once(tmp_path):
+    graph = Graph()
+    x = graph.input((1, 2, 2, 3))
+    for name in "FLOOR", "RELU", "FLOOR", "My\x1bOp":
+        x = graph.operator(name, [x], graph.tensor((1, 2, 2, 3)))
+    graph.operator("TRANSPOSE", [x, graph.input((4,), "int32")], graph.tensor([]))
+    graph.operator("RELU", [graph.constant(np.ones(2, np.int16))], graph.tensor([], "int16"))
+    convolution(graph, x, graph.constant(np.ones((1, 1, 1, 3), np.int8), 0.5))
+    with pytest.raises(
+        lf.UnsupportedError, match=r'(?s)model\.tflite.*FLOOR: "t1" and 1 more'
+    ) as caught:
+        lf.load(graph.save(tmp_path / "model.tflite"))
+    assert caught.value.missing == (
+        "CONV_2D with dynamic-range weights",
+        "FLOOR",
+        "RELU with int16 tensors",
+        "TRANSPOSE with its permutation computed at run time",
+        r'custom operator "My\x1bOp"',
+    )
+
+
+def test_names_and_an_open_batch(tmp_path):
+    path = image_model(tmp_path, [-1, 4, 4, 3])
+    assert lf.load(path).outputs["scores"].shape == (1, 4, 2)
+    assert lf.load(path, {"image": (5, 4, 6, 3)}).outputs["scores"].shape == (5, 6, 2)
+    assert lf.load(path).ops[-1].name == "scores"
+
+
+@pytest.mark.parametrize(
+    ("shapes", "message"),
+    [
+        (None, r'input "image" has open dimensions \(1x\?x\?x3\); give them with --shape'),
+        ({"imagee": (1, 4, 4, 3)}, 'unknown input "imagee"; did you mean "image"'),
+        ({"image": (4, 4, 3)}, "cannot have the shape"),
+        ({"image": (1, 4, 4, 5)}, r'layer "t2" \(nn.convolution2d\): .*the input has 5'),
+        ({"image": (1, -4, 4, 3)}, "negative size"),
+    ],
+)
+def test_shapes_that_are_missing_or_wrong(shapes, message, tmp_path):
+    with pytest.raises(lf.LayerfoldError, match=message):
+        lf.load(image_model(tmp_path, [1, -1, -1, 3]), shapes)
+
+
+def test_weights_stored_in_less_space_become_constants(tmp_path):
+    for stored in (np.float16([1, 2, 3]),), (np.int8([3, 5, 7]), 0.5, 1):
+        graph = Graph()
+        packed = graph.constant(stored[0].reshape(1, 1, 1, 3), *stored[1:])
+        weights = graph.operator("DEQUANTIZE", [packed], graph.tensor([]))
+        convolution(graph, graph.input((1, 1, 1, 3)), weights)
+        network = lf.optimize(lf.load(graph.save(tmp_path / "model.tflite")))
+        assert [op.mnemonic for op in network.ops] == ["constant", "convolution2d"]
+        assert lf.evaluate(network, [np.ones((1, 1, 1, 3), "f")])[0].item() == 6
+
+
+def test_a_pruned_channel_with_the_scale_zero_gives_the_zero_point(tmp_path):
+    graph = Graph()
+    inputs = [graph.input((1, 2), "int8", 1), graph.constant(np.ones((2, 2), np.int8), [0, 1])]
+    graph.operator("FULLY_CONNECTED", inputs, graph.tensor([], "int8", 1, 7), "FullyConnected")
+    network = lf.load(graph.save(tmp_path / "model.tflite"))
+    assert lf.evaluate(network, [np.int8([[1, 2]])])[0].tolist() == [[7, 10]]
+
+
+def test_every_truncation_is_refused_or_harmless(tmp_path):
+    path = image_model(tmp_path)
+    whole, expected = path.read_bytes(), str(lf.load(path))
+    for length in range(len(whole)):
+        path.write_bytes(whole[:length])
+        try:
+            outcome = str(lf.load(path))
+        except lf.FileError as error:
+            outcome = str(error).partition(": ")[0]
+        assert outcome in (str(path), expected)
+
+
+@settings(max_examples=400, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.data())
+def test_a_damaged_model_is_refused_or_valid(tmp_path, data):
+    content = bytearray((path := image_model(tmp_path)).read_bytes())
+    for _ in range(data.draw(st.integers(1, 3))):
+        content[data.draw(st.sampled_from(range(len(content))))] = data.draw(st.integers(0, 255))
+    path.write_bytes(content)
+    try:
+        outcome = lf.Network.parse(lf.load(path).bytecode())
+    except lf.LayerfoldError as error:
+        outcome = str(error)
+    assert isinstance(outcome, lf.Network) or outcome.startswith(str(path))

@@ -1,0 +1,85 @@
+"""The .lfm file."""
+
+import dataclasses
+import json
+import zipfile
+
+import pytest
+
+import layerfold as lf
+from layerfold import targets
+from tests.support.networks import small_classifier
+
+
+@pytest.fixture
+def path(tmp_path):
+    lf.compile(small_classifier().network).save(tmp_path / "model.lfm")
+    return tmp_path / "model.lfm"
+
+
+def edit_manifest(path, **changes):
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    members["manifest.json"] = json.dumps(json.loads(members["manifest.json"]) | changes)
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+
+
+def test_a_saved_model_runs_and_holds_its_source(path):
+    cases = small_classifier()
+    cases.check(lf.Session(path).run(cases.inputs))
+    assert str(lf.load(path)) == str(cases.network)
+    with zipfile.ZipFile(path) as archive:
+        assert {each.compress_type for each in archive.infolist()} == {zipfile.ZIP_STORED}
+
+
+def test_a_per_axis_signature_survives(tmp_path):
+    network = lf.Network()
+    type = lf.TensorType((2, 1), "int8", lf.Quantization([0.5, 2], [1, -1], axis=0))
+    network.output("y", network.dequantize(network.input("x", type)))
+    lf.compile(network).save(tmp_path / "model.lfm")
+    (spec,) = lf.Session(tmp_path / "model.lfm").inputs
+    assert (spec.scale, spec.zero_point, spec.axis) == ((0.5, 2), (1, -1), 0)
+
+
+def test_truncation_or_a_flipped_bit_is_refused(path):
+    whole = path.read_bytes()
+    flipped = bytearray(whole)
+    flipped[len(whole) // 2] ^= 1
+    for content in b"", whole[:10], whole[:-30], flipped:
+        path.write_bytes(content)
+        with pytest.raises(lf.FileError, match=r"model\.lfm: .*(empty|damaged)"):
+            lf.Session(path)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [({"format": 2}, "newer layerfold"), ({"inputs": [{}]}, "damaged"), ({"parts": 1}, "damaged")],
+)
+def test_a_foreign_manifest_is_refused(path, changes, message):
+    edit_manifest(path, **changes)
+    with pytest.raises(lf.FileError, match=rf"model\.lfm: .*{message}"):
+        lf.Session(path)
+
+
+def test_a_model_from_another_iree_is_refused_but_can_be_rebuilt(path):
+    edit_manifest(path, iree="3.11.0")
+    with pytest.raises(lf.FileError, match=r"IREE 3\.11\.0.*layerfold compile"):
+        lf.Session(path)
+    cases = small_classifier()
+    cases.check(lf.Session(lf.compile(path)).run(cases.inputs))
+
+
+def test_the_cpu_is_checked_before_any_code_is_loaded(path):
+    model = lf.Model.load(path)
+    model.module[:] = 0
+    other = "x86-64" if model.target.architecture == "aarch64" else "cortex-a53"
+    for target, message in (
+        (dataclasses.replace(model.target, features=("warp",)), "this CPU lacks warp"),
+        (targets.TARGETS[other], f"compiled for {other}: it is .* code"),
+    ):
+        with pytest.raises(lf.TargetError, match=message):
+            lf.Session(dataclasses.replace(model, target=target))
+    with pytest.raises(lf.FileError, match="IREE cannot load"):
+        lf.Session(model)

@@ -1,0 +1,82 @@
+"""Writing small TFLite models, and running any with LiteRT."""
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+
+class Graph:
+    """Tensors are indices. One that nothing computes is an input; the last result is the output."""
+
+    def __init__(self):
+        self.model, self.graph = schema.ModelT(), schema.SubGraphT()
+        self.model.version, self.model.subgraphs = 3, [self.graph]
+        self.model.buffers, self.model.operatorCodes = [schema.BufferT()], []
+        self.graph.tensors, self.graph.operators, self.graph.inputs = [], [], []
+
+    def tensor(self, shape, dtype="float32", scale=None, zero_point=0, axis=0, **fields):
+        tensor = schema.TensorT()
+        tensor.name, tensor.shape = f"t{len(self.graph.tensors)}", list(shape)
+        tensor.type = getattr(schema.TensorType, np.dtype(dtype).name.upper())
+        if scale is not None:
+            tensor.quantization = quantization = schema.QuantizationParametersT()
+            quantization.scale, quantization.quantizedDimension = np.ravel(scale).tolist(), axis
+            quantization.zeroPoint = [zero_point] * np.size(scale)
+        vars(tensor).update(fields)
+        self.graph.tensors.append(tensor)
+        return len(self.graph.tensors) - 1
+
+    def input(self, *arguments, **fields):
+        self.graph.inputs.append(self.tensor(*arguments, **fields))
+        return self.graph.inputs[-1]
+
+    def constant(self, array, *quantization):
+        buffer = schema.BufferT()
+        buffer.data = np.frombuffer(array.tobytes(), np.uint8)
+        self.model.buffers.append(buffer)
+        index = len(self.model.buffers) - 1
+        return self.tensor(array.shape, array.dtype, *quantization, buffer=index)
+
+    def integers(self, values):
+        return self.constant(np.array(values, np.int32))
+
+    def operator(self, name, inputs, output, options=None, **fields):
+        code, operator = schema.OperatorCodeT(), schema.OperatorT()
+        code.builtinCode = getattr(schema.BuiltinOperator, name, schema.BuiltinOperator.CUSTOM)
+        code.deprecatedBuiltinCode, code.customCode = min(code.builtinCode, 127), name
+        operator.opcodeIndex = len(self.model.operatorCodes)
+        operator.inputs, operator.outputs = inputs, [output]
+        if options:
+            operator.builtinOptionsType = getattr(schema.BuiltinOptions, f"{options}Options")
+            operator.builtinOptions = getattr(schema, f"{options}OptionsT")()
+            assert set(fields) <= set(vars(operator.builtinOptions))
+            vars(operator.builtinOptions).update(fields)
+        self.model.operatorCodes.append(code)
+        self.graph.operators.append(operator)
+        self.graph.outputs = [output]
+        return output
+
+    def save(self, path):
+        builder = flatbuffers.Builder()
+        builder.Finish(self.model.Pack(builder), b"TFL3")
+        path.write_bytes(builder.Output())
+        return path
+
+
+def litert(path, inputs):
+    """LiteRT after one call, on its builtin kernels, which keep every intermediate tensor."""
+    interpreter = Interpreter(
+        str(path),
+        experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+        experimental_preserve_all_tensors=True,
+    )
+    interpreter.allocate_tensors()
+    for detail, array in zip(interpreter.get_input_details(), inputs, strict=True):
+        interpreter.set_tensor(detail["index"], array)
+    interpreter.invoke()
+    return interpreter
+
+
+def outputs(interpreter):
+    return [interpreter.get_tensor(each["index"]) for each in interpreter.get_output_details()]

@@ -1,0 +1,49 @@
+"""What users wrote or stored with a release keeps working. Fixtures are never regenerated."""
+
+import inspect
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import layerfold as lf
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+# A later release may add parameters after these, and names beside them.
+PUBLIC = {
+    "load": "path shapes",
+    "optimize": "network passes",
+    "compile": "network target threads shapes kernels cache",
+    "export": "network path target threads shapes kernels",
+    "emit": "network stage target threads shapes kernels elide",
+    "evaluate": "network inputs",
+    "Session": "model threads",
+    "Quantization": "scale zero_point axis",
+    "TensorType": "shape dtype quantization",
+    "TensorSpec": "name shape dtype scale zero_point axis",
+}
+
+
+@pytest.mark.parametrize(("name", "parameters"), PUBLIC.items())
+def test_public_signatures(name, parameters):
+    assert name in lf.__all__
+    assert " ".join(inspect.signature(getattr(lf, name)).parameters).startswith(parameters)
+
+
+def test_every_public_name_exists_and_is_no_module():
+    assert all(callable(getattr(lf, name)) for name in lf.__all__)
+
+
+@pytest.mark.parametrize("name", ["version1.mlir", "version1.mlirbc", "version1.lfm"])
+def test_a_stored_file_gives_the_answers_that_it_gave_then(name):
+    stored = np.load(FIXTURES / "version1.npz")
+    session = lf.Session(lf.compile(FIXTURES / name))
+    results = session.run({spec.name: stored[spec.name] for spec in session.inputs})
+    for spec, result in zip(session.outputs, results, strict=True):
+        np.testing.assert_allclose(result, stored[spec.name], atol=1e-5)
+
+
+def test_a_stored_model_has_its_manifest_read():
+    model = lf.Model.load(FIXTURES / "version1.lfm")
+    assert (model.target.name, model.inputs[0].dtype) == ("cortex-a53", np.int8)

@@ -1,0 +1,54 @@
+import re
+import subprocess
+
+import pytest
+
+import layerfold as lf
+from layerfold import targets
+from layerfold.lowering import compile_module, lower
+from tests.support.machine import emulated
+from tests.support.networks import Cases
+
+
+def test_the_first_choice_wins_and_each_is_checked():
+    assert targets.resolve(["cortex-a76", "host"]).name == "cortex-a76"
+    with pytest.raises(
+        lf.TargetError, match='unknown target "cortex-a760"; did you mean "cortex-a76"'
+    ):
+        targets.resolve(["host", "cortex-a760"])
+    with pytest.raises(lf.TargetError, match="empty"):
+        targets.resolve([])
+
+
+@pytest.mark.parametrize(
+    ("machine", "like", "kernels"),
+    [
+        ("aarch64", "neoverse-v1", "NeonDotprod"),
+        ("aarch64", "cortex-a53", "InstructionSet"),
+        ("x86_64", "cascadelake", "Avx512Vnni"),
+        ("x86_64", "x86-64-v4", "Avx2"),
+        ("x86_64", "x86-64-v2", "InstructionSet"),
+    ],
+)
+def test_host_gets_the_best_kernels_that_it_can_run(machine, like, kernels, monkeypatch):
+    monkeypatch.setattr(targets, "_architecture", lambda: machine)
+    monkeypatch.setattr(targets, "host_features", lambda: frozenset(targets.TARGETS[like].features))
+    targets.host().require_runnable()
+    assert type(lf.lowering.kernels.instruction_set(targets.host())).__name__ == kernels
+
+
+def test_arm_features_are_spelled_as_iree_reports_them():
+    report = subprocess.check_output(emulated("cortex-a76", "iree-cpuinfo"), text=True)
+    present = {name for name, flag in map(str.split, report.splitlines()) if flag == "1"}
+    assert set(targets.TARGETS["cortex-a76"].features) <= present
+
+
+@pytest.mark.parametrize("target", targets.TARGETS.values(), ids=list(targets.TARGETS))
+def test_a_target_lists_the_vector_features_that_llvm_gives_its_cpu(target):
+    cases = Cases(0)
+    cases.output(cases.network.activation(cases.input((4,)), "abs"))
+    bare = targets.Target(target.name, target.architecture, target.cpu)
+    text = compile_module(lower(cases.network, None), bare, 1, "--compile-to=flow").decode()
+    enabled = set(re.findall(r"\+([\w.-]+)", re.search(r'cpu_features = "(.*?)"', text)[1]))
+    listed = {name for each in targets.TARGETS.values() for name in each.features}
+    assert enabled & listed == set(target.features)

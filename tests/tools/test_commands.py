@@ -1,0 +1,76 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import layerfold as lf
+from tests.support.machine import installed, run_module
+from tests.support.networks import small_classifier
+
+
+@pytest.fixture
+def cases(layerfold):
+    cases = small_classifier(dtype="uint8")
+    cases.network.save("net.mlir")
+    return cases
+
+
+def test_compile_then_bench(layerfold, cases):
+    layerfold("compile", "net.mlir", "-o", "net.lfm")
+    cases.check(lf.Session("net.lfm").run(cases.inputs))
+    timing = json.loads(layerfold("bench", "net.lfm", "--seconds", 0, "--json").out)
+    assert timing["calls"] == 5
+    assert 0 < timing["fastest_ms"] <= timing["median_ms"] <= timing["slowest_ms"]
+
+
+def test_a_bare_module_runs_under_irees_own_tool(layerfold, cases, tmp_path):
+    layerfold("compile", "net.mlir", "-o", "net.vmfb")
+    cases.check(run_module([installed("iree-run-module")], "net.vmfb", cases.inputs, 1, tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("stage", "sign"),
+    [
+        ("nn", "nn.mean"),
+        ("optimized", "nn.mean"),
+        ("lowered", "stream.executable"),
+        ("asm", "sdot"),
+    ],
+)
+def test_emit_prints_or_writes_text(layerfold, cases, stage, sign):
+    command = "compile", "net.mlir", "--emit", stage, "--target", "cortex-a76"
+    printed = layerfold(*command).out
+    layerfold(*command, "-o", "out.txt")
+    assert sign in printed
+    assert Path("out.txt").read_text() == printed
+
+
+@pytest.mark.parametrize("flags", ["", "-o net.txt", "--emit nn -o net.lfm", "--emit llvm"])
+def test_compile_misuse(layerfold, cases, flags):
+    assert "Usage" in layerfold("compile", "net.mlir", *flags.split(), code=2).err
+
+
+def test_opt_prints_what_can_be_read_back(layerfold):
+    network = lf.Network()
+    x = network.transpose(network.input("x", lf.TensorType((1, 3))), (1, 0))
+    network.output("y", network.reshape(x, (1, 3)))
+    network.save("net.mlir")
+    assert lf.Network.parse(layerfold("opt", "net.mlir").out).ops == []
+    layerfold("opt", "net.mlir", "-p", "fold-transposes", "-o", "out.mlirbc")
+    assert [op.mnemonic for op in lf.load("out.mlirbc").ops] == ["reshape", "reshape"]
+    assert 'unknown pass "x"' in layerfold("opt", "net.mlir", "-p", "x", code=1).err
+
+
+def test_demo(layerfold):
+    text = layerfold("demo").out
+    for claim in "weights are random", "25 transposes folded to 1", "scores are equal", "ms a call":
+        assert claim in text
+
+
+def test_help_does_not_import_the_compiler():
+    command = [sys.executable, "-X", "importtime", "-m", "layerfold", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "Usage" in done.stdout
+    assert "iree.compiler" not in done.stderr

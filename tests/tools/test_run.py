@@ -1,0 +1,121 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import layerfold as lf
+from tests.support.machine import corpus
+
+
+def identity(*types):
+    """A model whose outputs show exactly what it was fed."""
+    network = lf.Network()
+    for name, type in zip("ab", types, strict=False):
+        network.output(f"out/{name}", network.input(name, type))
+    network.save("model.mlir")
+
+
+def fed(layerfold, *arguments):
+    outputs = json.loads(layerfold("run", "model.mlir", "--json", *arguments).out)["outputs"]
+    return [output["values"] for output in outputs]
+
+
+def test_the_main_job(layerfold):
+    photo, labels = corpus("inputs/grace_hopper.bmp"), corpus("inputs/imagenet_labels.txt")
+    model = corpus("tflite/mobilenet_v2_1.0_224_int8.tflite")
+    assert layerfold("run", model, "-i", photo, "--labels", labels).out.startswith(
+        "military uniform"
+    )
+
+
+@pytest.mark.parametrize(
+    ("type", "flags", "expected"),
+    [
+        (((1, 1, 1, 3), "uint8"), [], [255, 0, 51]),
+        (((1, 1, 1, 3), "int8", lf.Quantization(0.1, 3)), [], [127, -128, -77]),
+        (((1, 1, 1, 3), "int8", lf.Quantization(0.1, 3)), ["--scale", 255], [13, 3, 5]),
+        (((1, 1, 1, 3),), [], [1, -1, -0.6]),
+        (((1, 1, 1, 3),), ["--mean", "5,0,1", "--scale", 10], [25, 0, 5]),
+        (((1, 3, 1, 2), "uint8"), [], [255, 255, 0, 0, 51, 51]),
+        (((1, 1, 1, 1), "uint8"), [], [82]),
+    ],
+)
+def test_an_image_is_prepared_for_the_input(layerfold, type, flags, expected):
+    identity(lf.TensorType(*type))
+    Image.new("RGBA", (7, 5), (255, 0, 51, 255)).save("photo.png")
+    assert np.ravel(fed(layerfold, "-i", "photo.png", *flags)).tolist() == pytest.approx(expected)
+
+
+def test_exif_rotation_and_sixteen_bit_grey(layerfold):
+    identity(lf.TensorType((1, 2, 1, 1), "uint8"))
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.uint16([[10 * 257, 200 * 257]])).save("photo.png", exif=exif)
+    assert np.ravel(fed(layerfold, "-i", "photo.png")).tolist() == [10, 200]
+
+
+def test_numpy_files_in_and_out(layerfold):
+    identity(lf.TensorType((2,)), lf.TensorType((2,)))
+    a, b = np.float32([1, 2]), np.float32([3, np.nan])
+    np.save("a.npy", a)
+    np.save("b.npy", b)
+    np.savez("named.npz", b=b, a=a)
+    np.savez_compressed("ordered.npz", a, b)
+    for flags in ["-i", "a.npy", "-i", "b.npy"], ["-i", "named.npz"], ["-i", "ordered.npz"]:
+        assert fed(layerfold, *flags, "-o", "out.npz") == [[1, 2], [3, None]]
+        np.testing.assert_equal(dict(np.load("out.npz")), {"out/a": a, "out/b": b})
+    assert "filled with 0" in layerfold("run", "model.mlir").err
+
+
+@pytest.mark.parametrize("text", ["x\n\x1b[1my\nzé", "\ufeffx \r\n\x1b[1my\r\nzé\r\n\r\n"])
+def test_labels_rank_the_dequantized_scores(layerfold, text):
+    identity(lf.TensorType((1, 3), "int8", lf.Quantization(0.5, -128)))
+    np.save("a.npy", np.int8([[-128, 127, 0]]))
+    Path("labels.txt").write_bytes(text.encode())
+    lines = layerfold("run", "model.mlir", "-i", "a.npy", "--labels", "labels.txt").out.splitlines()
+    expected = [[r"\x1b[1my", "127.5000", "#1"], ["zé", "64.0000", "#2"], ["x", "0.0000", "#0"]]
+    assert [line.split() for line in lines] == expected
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("-i missing.npy", "missing.npy: cannot read it"),
+        ("-i wide.npy", 'wide.npy: input "a" must be an array of float32[1x2x2x3], not float32[5]'),
+        ("-i double.npy", "not float64[1x2x2x3]"),
+        ("-i cut.npy", "cut.npy: not a numpy file"),
+        ("-i pickled.npy", "pickled.npy: not a numpy file"),
+        ("-i other.npz", 'other.npz: it holds "p", "q"'),
+        ("-i labels.txt", "labels.txt: not an image"),
+        ("-i cut.png", "cut.png: cannot read the image"),
+        ("-i photo.png -i photo.png", "only 1 input"),
+        ("--labels labels.txt", "labels.txt: it has 2 labels"),
+        ("--labels utf16.txt", "utf16.txt: byte 0 is not UTF-8"),
+        ("--target cortex-m0", 'unknown target "cortex-m0"'),
+        ("--shape a=1x9x9x3", 'input "a" is fixed as'),
+    ],
+)
+def test_a_fault_is_one_line_and_exit_code_1(layerfold, flags, message):
+    identity(lf.TensorType((1, 2, 2, 3)))
+    np.save("wide.npy", np.zeros(5, "f"))
+    np.save("double.npy", np.zeros((1, 2, 2, 3)))
+    np.save("pickled.npy", np.array([{}]))
+    np.savez("other.npz", p=0, q=0)
+    Image.effect_noise((64, 64), 50).save("photo.png")
+    Path("cut.png").write_bytes(Path("photo.png").read_bytes()[:900])
+    Path("cut.npy").write_bytes(Path("double.npy").read_bytes()[:-9])
+    Path("labels.txt").write_text("cat\ndog\n")
+    Path("utf16.txt").write_text("a\nb\nc\n", encoding="utf-16")
+    captured = layerfold("run", "model.mlir", *flags.split(), code=1)
+    assert captured.out == ""
+    assert captured.err.splitlines()[-1].startswith("error: ")
+    assert message in captured.err.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    "flags", ["--threads 0", "--shape 1x2", "--scale 0", "--mean x", "-o y.txt"]
+)
+def test_misuse_is_exit_code_2(layerfold, flags):
+    assert "Usage" in layerfold("run", "model.mlir", *flags.split(), code=2).err
