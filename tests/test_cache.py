@@ -70,6 +70,10 @@ def test_a_cache_that_cannot_be_written_is_no_obstacle(compilations, folder):
 
 
 def test_a_cached_run_does_not_even_import_the_compiler(tmp_path):
-    script = "import sys, layerfold as lf; lf.compile(sys.argv[1]); print('iree.compiler' in sys.modules)"
+    script = """if True:
+        import sys, layerfold as lf
+        lf.compile(sys.argv[1])
+        print("iree.compiler" in sys.modules)
+    """
     command = [sys.executable, "-c", script, tflite(tmp_path, "RELU")]
     assert [subprocess.check_output(command, text=True) for _ in range(2)] == ["True\n", "False\n"]

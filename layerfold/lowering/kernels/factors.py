@@ -59,4 +59,4 @@ def block_start(block: Index, channels: int, width: int) -> Index:
 def in_blocks(weights: Array, width: int) -> Array:
     """`[channels, ...]` as `[block, width, ...]`."""
     starts = [block_start(block, len(weights), width) for block in range(-(-len(weights) // width))]
-    return np.take(padded(weights, width), np.add.outer(np.array(starts), range(width)), axis=0)
+    return np.stack([padded(weights[start:][:width], width) for start in np.array(starts)])
