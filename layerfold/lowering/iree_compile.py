@@ -31,6 +31,8 @@ def compile_module(module: ir.Module, target: Target, threads: int, *flags: str)
         f"--iree-llvmcpu-number-of-threads={threads}",
         # The default masks each vector, and x86 before AVX-512 then moves bytes one by one.
         "--iree-llvmcpu-vector-pproc-strategy=peel",
+        # To evaluate a constant, IREE would compile the target's kernels for this machine too.
+        "--iree-opt-const-eval=false",
         "--iree-llvmcpu-debug-symbols=false",
         "--iree-vm-bytecode-module-strip-source-map",
         "--mlir-print-op-on-diagnostic=false",

@@ -95,6 +95,8 @@ class Tensor:
         """This tensor, with `part` written into it."""
         if not part.size:
             return self
+        # Fusing a pool with the store of its result into a part, IREE gets the part's shape wrong.
+        part = Tensor.emit("iree_tensor_ext.compute_barrier.end", [part], part.shape, part.dtype)
         return Tensor.emit(
             "tensor.insert_slice",
             [part, self],

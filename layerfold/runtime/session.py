@@ -12,6 +12,7 @@ from layerfold.files import PathLike
 from layerfold.runtime import devices
 from layerfold.runtime.model import IREE_VERSION, Executable
 from layerfold.runtime.ports import Port
+from layerfold.runtime.program import Program
 from layerfold.signature import Array, Arrays, TensorSpec, match
 from layerfold.targets import check_threads
 
@@ -43,17 +44,11 @@ class Session:
         self.inputs, self.outputs = list(model.inputs), list(model.outputs)
         self.target = model.target
         self._model, self._lock, self._process = model, threading.Lock(), os.getpid()
-        instance, device = devices.instance(), devices.cpu(self.threads)
-        try:
-            module = rt.VmModule.wrap_buffer(instance, model.module.data)
-            self._context = rt.VmContext(instance, [rt.create_hal_module(instance, device), module])
-        except (RuntimeError, ValueError) as error:
-            raise FileError(f"IREE cannot load its module: {error}") from None
-        self._main = module.lookup_function("main")
+        device = devices.cpu(self.threads)
+        self._program = Program(model.module, device)
         self._sources = [Port(device, spec, is_input=True) for spec in model.inputs]
         self._sinks = [Port(device, spec, is_input=False) for spec in model.outputs]
         self._spares = _arguments([(port, None) for port in self._sources + self._sinks])
-        self._returned = rt.VmVariantList(len(self._sinks))
         self._has_large_output = any(sink.is_large for sink in self._sinks)
 
     def run(self, inputs: Arrays, out: Arrays | None = None) -> list[Array]:
@@ -72,7 +67,7 @@ class Session:
         with self._lock:  # For a small model, anything more would be much of the call's time.
             for source, array in zip(self._sources, arrays, strict=False):
                 source.spare[...] = array
-            self._invoke(self._spares)
+            self._program.call(self._spares)
             return [sink.spare.copy() for sink in self._sinks]
 
     def _run_into(self, arrays: list[Array], results: list[Array]) -> list[Array]:
@@ -89,17 +84,11 @@ class Session:
                 else:
                     port.spare[...] = x
                     sources.append((port, None))
-            self._invoke(_arguments(sources + sinks))
+            self._program.call(_arguments(sources + sinks))
             for (port, shared), result in zip(sinks, results, strict=True):
                 if shared is None:
                     result[...] = port.spare
         return results
-
-    def _invoke(self, arguments: rt.VmVariantList) -> None:
-        try:
-            self._context.invoke(self._main, arguments, self._returned)
-        except (RuntimeError, ValueError) as error:
-            raise LayerfoldError(f"the model failed to run: {error}") from None
 
     def reset(self) -> None:
         """Clear the state that layers keep between calls. None of today's layers keeps any."""

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -172,3 +173,20 @@ def test_a_session_needs_only_numpy_and_irees_runtime(difference, tmp_path):
         print(session.run([np.full(x.shape, -2, x.dtype) for x in session.inputs])[1].max())
     """
     assert subprocess.check_output([sys.executable, "-c", script, path], text=True) == "2.0\n"
+
+
+def test_closing_a_session_with_workers_right_after_a_call_never_hangs(tmp_path):
+    lf.compile(small_classifier().network).save(path := tmp_path / "model.lfm")
+    script = """if True:
+        import sys, layerfold as lf, numpy as np
+        model = lf.Model.load(sys.argv[1])
+        arrays = [np.zeros(x.shape, x.dtype) for x in model.inputs]
+        for _ in range(500):
+            lf.Session(model, threads=2).run(arrays)
+        (left_open := lf.Session(model, threads=2)).run(arrays)
+    """
+    # Several at once, since it takes a busy machine to hold a worker back.
+    with ThreadPoolExecutor(3) as pool:
+        run = partial(subprocess.run, capture_output=True, timeout=120)
+        for done in pool.map(run, [[sys.executable, "-c", script, path]] * 3):
+            assert (done.returncode, done.stderr) == (0, b"")

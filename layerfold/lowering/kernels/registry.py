@@ -14,8 +14,9 @@ from layerfold.lowering.kernels.dispatch import Kernel
 from layerfold.lowering.kernels.fusion import Fusion
 from layerfold.lowering.tensors import Tensor
 
-# A depthwise kernel unrolls its window, so its code grows with the number of taps.
-_MOST_DEPTHWISE_TAPS = 128
+# A depthwise kernel unrolls its window, anew for each pixel whose window reaches past a side.
+# These limits keep that to a few seconds of compiling.
+_MOST_TAPS, _MOST_EDGE_TAPS = 128, 1500
 
 
 def has_kernel(op: Op) -> bool:
@@ -25,7 +26,10 @@ def has_kernel(op: Op) -> bool:
     if any(constant_value(operand) is None for operand in op.operands[1:]):
         return False
     if isinstance(op, DepthwiseConvolution2d):
-        return op.weights.shape[1] * op.weights.shape[2] <= _MOST_DEPTHWISE_TAPS
+        down, across = op.window
+        edge = min((across.before + across.after) // across.stride, across.outputs)
+        taps = down.size * across.size
+        return taps <= _MOST_TAPS and taps * edge <= _MOST_EDGE_TAPS
     return not isinstance(op, Convolution2d) or op.groups == 1
 
 
