@@ -76,6 +76,8 @@ class Network:
         return self._views.setdefault(results[0], OPS[mnemonic](self, operation))
 
     def value(self, value: ir.Value) -> Value:
+        if op := self._views.get(value):  # Asking MLIR for the owner is many times slower.
+            return Value(self, op, 0)
         if isinstance(value, ir.BlockArgument):
             return Value(self, None, value.arg_number)
         return Value(self, self.view(value.owner.operation), value.result_number)

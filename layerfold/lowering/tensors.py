@@ -79,7 +79,11 @@ class Tensor:
             static_output_shape=shape,
         )
 
-    def slice(self, starts: Shape, shape: Shape) -> "Tensor":
+    def isolated(self) -> "Tensor":
+        """The same tensor, but IREE does not fuse what computes it with what reads it."""
+        return Tensor.emit("iree_tensor_ext.compute_barrier.end", [self], self.shape, self.dtype)
+
+    def slice(self, starts: Shape, shape: Shape, strides: Shape) -> "Tensor":
         if shape == self.shape:
             return self
         return Tensor.emit(
@@ -88,7 +92,7 @@ class Tensor:
             shape,
             self.dtype,
             operandSegmentSizes=segments(1, 0, 0, 0),
-            **_box(starts, shape),
+            **_box(starts, shape, strides),
         )
 
     def with_part(self, starts: Shape, part: "Tensor") -> "Tensor":
@@ -96,14 +100,14 @@ class Tensor:
         if not part.size:
             return self
         # Fusing a pool with the store of its result into a part, IREE gets the part's shape wrong.
-        part = Tensor.emit("iree_tensor_ext.compute_barrier.end", [part], part.shape, part.dtype)
+        part = part.isolated()
         return Tensor.emit(
             "tensor.insert_slice",
             [part, self],
             self.shape,
             self.dtype,
             operandSegmentSizes=segments(1, 1, 0, 0, 0),
-            **_box(starts, part.shape),
+            **_box(starts, part.shape, (1,) * len(starts)),
         )
 
     def pad(self, padding: Sequence[tuple[int, int]], number: float) -> "Tensor":
@@ -114,5 +118,5 @@ class Tensor:
         return Tensor.full(shape, self.dtype, number).with_part(starts, self)
 
 
-def _box(starts: Shape, shape: Shape) -> dict[str, Shape]:
-    return {"static_offsets": starts, "static_sizes": shape, "static_strides": (1,) * len(shape)}
+def _box(starts: Shape, shape: Shape, strides: Shape) -> dict[str, Shape]:
+    return {"static_offsets": starts, "static_sizes": shape, "static_strides": strides}

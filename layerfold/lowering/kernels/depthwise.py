@@ -65,7 +65,9 @@ class _Depthwise:
     def _vectors_in_block(self) -> int:
         most = self.isa.vectors_per_load if self.source.quantization else 1
         needed = -(-self.channels // self.isa.lanes)
-        return min((n for n in (4, 2, 1) if n <= most), key=lambda n: -(-needed // n) * n)
+        return min(
+            (n for n in (4, 2, 1) if n <= min(most, needed)), key=lambda n: -(-needed // n) * n
+        )
 
     def _pack(self, weights: Array) -> Array:
         """`[channel, down, across]` as `[block, across, part, group, channel, depth]`."""

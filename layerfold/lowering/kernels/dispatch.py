@@ -36,8 +36,12 @@ class Buffer:
         return emit("vector.load", operands, self.dtype, count)
 
     def store(self, vector: Expr) -> None:
+        """In pieces that are powers of two: LLVM may store any other length lane by lane."""
         assert vector.dtype == self.dtype
-        create("vector.store", [vector.mlir, self.mlir, as_index(self.offset).mlir])
+        whole = 1 << (len(vector).bit_length() - 1)
+        create("vector.store", [vector[:whole].mlir, self.mlir, as_index(self.offset).mlir])
+        if whole < len(vector):
+            (self + whole).store(vector[whole:])
 
     def or_else(self, condition: Expr, other: "Buffer") -> "Buffer":
         """This buffer where `condition` holds, and otherwise `other`."""

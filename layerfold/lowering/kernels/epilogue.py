@@ -1,11 +1,12 @@
 """From a tile's sums to memory: requantization, clamps and the residual add."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from layerfold.dialect import MultiplyAccumulate, TensorType
 from layerfold.dialect.types import FLOAT32
-from layerfold.lowering.expressions import Expr, Index, concatenate
+from layerfold.lowering.expressions import Expr, Index
 from layerfold.lowering.kernels.dispatch import Buffer, Kernel
 from layerfold.lowering.kernels.factors import padded
 from layerfold.lowering.kernels.fusion import Bounds, Fusion
@@ -19,6 +20,16 @@ class Sums(NamedTuple):
 
     pixel: Index
     vectors: Sequence[Expr]
+
+
+class _Vector(NamedTuple):
+    """`used` lanes of `sums` go to `offset`. They are from channel `first` of the tile's `row`."""
+
+    sums: Expr
+    row: int
+    offset: Index
+    first: int
+    used: int
 
 
 class Epilogue:
@@ -43,40 +54,36 @@ class Epilogue:
 
     def store(self, channel: Index, tile: Sequence[Sums]) -> None:
         """Lanes past the last channel are dropped; they occur only if `channel` is 0."""
-        lanes = self._isa.lanes
-        places = [
-            (pixel * self._channels + channel + first, first, min(lanes, self._channels - first))
-            for pixel, vectors in tile
-            for first in range(0, len(vectors) * lanes, lanes)
-        ]
-        vectors = [vector for sums in tile for vector in sums.vectors]
+        lanes, vectors = self._isa.lanes, []
+        for row, (pixel, each) in enumerate(tile):
+            start = pixel * self._channels + channel
+            for column, sums in enumerate(each):
+                first = column * lanes
+                used = min(lanes, self._channels - first)
+                vectors.append(_Vector(sums, row, start + first, first, used))
         if not self._type.quantization:
-            for vector, (offset, _, count) in zip(vectors, places, strict=True):
-                (self._result + offset).store(self._real(vector, offset, count)[:count])
+            for vector in vectors:
+                (self._result + vector.offset).store(self._real(vector)[: vector.used])
             return
-        steps = [
-            self._steps(vector, self._scales + channel + first, offset, count)
-            for vector, (offset, first, count) in zip(vectors, places, strict=True)
-        ]
         # Narrowing costs least four vectors at a time, whichever pixels they belong to.
-        narrowed = [self._codes(steps[start : start + 4]) for start in range(0, len(steps), 4)]
-        columns = len(tile[0].vectors)
-        count = min(columns * lanes, self._channels)
-        for start in range(0, len(steps), columns):
-            group, within = divmod(start, 4)
-            codes = concatenate(narrowed[group : (start + columns + 3) // 4])
-            (self._result + places[start][0]).store(codes[within * lanes : within * lanes + count])
+        for start in range(0, len(vectors), 4):
+            group = vectors[start : start + 4]
+            codes, lane = self._codes([self._steps(each, channel) for each in group]), 0
+            for _, (first, *others) in groupby(group, lambda vector: vector.row):
+                count = first.used + sum(each.used for each in others)
+                (self._result + first.offset).store(codes[lane : lane + count])
+                lane += lanes * (1 + len(others))
 
-    def _real(self, sums: Expr, offset: Index, count: int) -> Expr:
-        real = self._isa.clamp(sums, *self._fusion.bounds)
+    def _real(self, vector: _Vector) -> Expr:
+        real = self._isa.clamp(vector.sums, *self._fusion.bounds)
         if not self._fusion.add:
             return real
-        return self._isa.clamp(real + self._other(offset, count), *self._fusion.bounds_after_add)
+        return self._isa.clamp(real + self._other(vector), *self._fusion.bounds_after_add)
 
-    def _steps(self, sums: Expr, scales: Buffer, offset: Index, count: int) -> Expr:
+    def _steps(self, vector: _Vector, channel: Index) -> Expr:
         """Steps of the result's type from its zero point, not yet clamped."""
         isa, fusion = self._isa, self._fusion
-        scaled = sums.to(FLOAT32) * scales.load(isa.lanes)
+        scaled = vector.sums.to(FLOAT32) * (self._scales + channel + vector.first).load(isa.lanes)
         low, high = _within(fusion.bounds, self._accumulated)
         if fusion.add or self._may_overflow:
             zero = self._accumulated.zero_point
@@ -84,7 +91,7 @@ class Epilogue:
         steps = isa.round(scaled)
         if not fusion.add or not fusion.residual:
             return steps
-        other = centered(self._other(offset, count), fusion.residual.type)
+        other = centered(self._other(vector), fusion.residual.type)
         terms = (other, steps) if fusion.add.left == fusion.residual else (steps, other)
         return weighted_sum(sum_multipliers(fusion.add), *terms)
 
@@ -92,8 +99,8 @@ class Epilogue:
         bounds = self._fusion.bounds_after_add if self._fusion.add else self._fusion.bounds
         return clamp(self._isa.narrow(steps, self._type), *_within(bounds, self._type))
 
-    def _other(self, offset: Index, count: int) -> Expr:
-        return (self._residual[0] + offset).load(count).widened(self._isa.lanes)
+    def _other(self, vector: _Vector) -> Expr:
+        return (self._residual[0] + vector.offset).load(vector.used).widened(self._isa.lanes)
 
 
 def _within(bounds: Bounds, type: TensorType) -> tuple[int, int]:

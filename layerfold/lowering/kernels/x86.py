@@ -8,16 +8,36 @@ from layerfold.dialect import TensorType
 from layerfold.dialect.types import FLOAT32, INT8, INT32, UINT8
 from layerfold.lowering.expressions import INT16, Expr, constant, intrinsic, shuffle
 from layerfold.lowering.kernels.instruction_set import InstructionSet, Product
+from layerfold.signature import DType
+
+_PACKS = {INT16: "packssdw", INT8: "packsswb", UINT8: "packuswb"}
 
 
 class _X86(InstructionSet):
-    """A load can widen bytes to 32-bit lanes, which beats any shuffle across 128-bit halves."""
+    """Shuffles across 128-bit segments are slow, but a load can widen bytes to 32-bit lanes."""
 
     vectors_per_load = 1
     floats: ClassVar[Product] = Product(FLOAT32, FLOAT32, FLOAT32)
+    pack_intrinsic: ClassVar[str]
 
     def fma(self, sums: Expr, activations: Expr, weights: Expr) -> Expr:
         return activations.apply("vector.fma", weights, sums)
+
+    def pack(self, first: Expr, second: Expr, dtype: DType) -> Expr:
+        """Saturate to half the width. Each 128-bit segment has `first`'s, then `second`'s."""
+        name = self.pack_intrinsic.format(_PACKS[dtype])
+        return intrinsic(name, [first, second], dtype, 2 * len(first))
+
+    def narrow(self, steps: Sequence[Expr], type: TensorType) -> Expr:
+        def halves(pair: Sequence[Expr]) -> Expr:
+            packed, zero = self.pack(pair[0], pair[-1], INT16), type.zero_point
+            return packed.apply("llvm.intr.sadd.sat", zero) if zero else packed
+
+        low = halves(steps[:2])
+        words = self.pack(low, halves(steps[2:]) if steps[2:] else low, type.dtype).view(INT32)
+        # Each segment now has one word from each vector. One shuffle puts them all in order.
+        order = [word for vector in range(len(steps)) for word in range(vector, self.lanes, 4)]
+        return words[order].view(type.dtype)
 
 
 class Avx2(_X86):
@@ -26,6 +46,7 @@ class Avx2(_X86):
     features = ("avx2", "fma")
     lanes = 8
     integers: ClassVar[Product] = Product(INT16, INT16, INT32, depth=2, temporaries=1)
+    pack_intrinsic = "llvm.x86.avx2.{}"
 
     def dot(self, sums: Expr, activations: Expr, weights: Expr) -> Expr:
         return sums + intrinsic("llvm.x86.avx2.pmadd.wd", [activations, weights], INT32, 8)
@@ -40,21 +61,6 @@ class Avx2(_X86):
     def round(self, x: Expr) -> Expr:
         return intrinsic("llvm.x86.avx.cvt.ps2dq.256", [x], INT32, 8)
 
-    def narrow(self, steps: Sequence[Expr], type: TensorType) -> Expr:
-        """Each pack works within 128-bit halves; one shuffle at the end puts all in order."""
-
-        def halves(pair: Sequence[Expr]) -> Expr:
-            packed = intrinsic("llvm.x86.avx2.packssdw", [pair[0], pair[-1]], INT16, 16)
-            return (
-                packed.apply("llvm.intr.sadd.sat", type.zero_point) if type.zero_point else packed
-            )
-
-        low = halves(steps[:2])
-        high = halves(steps[2:]) if steps[2:] else low
-        pack = "llvm.x86.avx2.packuswb" if type.dtype == UINT8 else "llvm.x86.avx2.packsswb"
-        words = intrinsic(pack, [low, high], type.dtype, 32).view(INT32)
-        return words[[0, 4, 1, 5, 2, 6, 3, 7][: 2 * len(steps)]].view(type.dtype)
-
 
 class Avx512Vnni(_X86):
     """`vpdpbusd` multiplies unsigned activations by signed weights."""
@@ -63,6 +69,7 @@ class Avx512Vnni(_X86):
     lanes = 16
     registers = 32
     integers: ClassVar[Product] = Product(UINT8, INT8, INT32, depth=4)
+    pack_intrinsic = "llvm.x86.avx512.{}.512"
 
     def dot(self, sums: Expr, activations: Expr, weights: Expr) -> Expr:
         return intrinsic("llvm.x86.avx512.vpdpbusd.512", [sums, activations, weights], INT32, 16)

@@ -12,8 +12,15 @@ def covered(x: Tensor, window: Sequence[Slide], fill: float) -> Tensor:
     """Exactly the cells of channels-last `x` that the windows cover, padding included."""
     padding = [(axis.before, max(axis.reach - axis.before - axis.extent, 0)) for axis in window]
     padded = x.pad([(0, 0), *padding, (0, 0)], fill)
-    shape = (x.shape[0], *(axis.reach for axis in window), x.shape[-1])
-    return padded.slice((0,) * len(shape), shape)
+    skips = (1, *map(_skip, window), 1)
+    shape = (x.shape[0], *(-(-axis.reach // _skip(axis)) for axis in window), x.shape[-1])
+    cut = padded.slice((0,) * len(shape), shape, skips)
+    return cut.isolated() if max(skips) > 1 else cut
+
+
+def _skip(axis: Slide) -> int:
+    """A window of one tap has its stride taken beforehand. IREE would do that on its stack."""
+    return axis.stride if axis.size == 1 else 1
 
 
 def cells(
@@ -21,4 +28,4 @@ def cells(
 ) -> list[ir.AffineExpr]:
     """The subscripts, in the covered cells, of one tap of one output."""
     axes = zip(window, outputs, taps, strict=True)
-    return [output * axis.stride + tap * axis.dilation for axis, output, tap in axes]
+    return [o * (axis.stride // _skip(axis)) + tap * axis.dilation for axis, o, tap in axes]

@@ -30,6 +30,16 @@ def test_clamps_and_a_residual_add_join_the_kernel(dtype):
     cases.check()
 
 
+def test_a_kernels_own_input_can_be_its_residual():
+    cases = Cases(4, "uint8")
+    x, quantization = cases.input((1, 5, 3, 20)), cases.quantization()
+    cases.output(
+        cases.network.elementwise_binary(x, convolve(cases, x), "add", quantization=quantization)
+    )
+    assert dispatches(cases.network) == (1, 0)
+    cases.check()
+
+
 def test_what_must_not_fuse_is_still_right():
     cases = Cases(2, "int8")
     network, x = cases.network, cases.input((1, 4, 4, 8))

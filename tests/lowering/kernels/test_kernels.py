@@ -8,8 +8,10 @@ import pytest
 import layerfold as lf
 from layerfold.dialect.types import INT32
 from layerfold.lowering import kernels
+from layerfold.lowering.expressions import concatenate
 from layerfold.lowering.kernels import InstructionSet
 from layerfold.lowering.kernels.x86 import Avx512Vnni
+from layerfold.lowering.numerics import clamp
 from tests.support import layers
 from tests.support.machine import needs_cpu, run_on_arm
 from tests.support.networks import DTYPES, Cases, small_classifier
@@ -25,7 +27,7 @@ def random_layers(seed, dtype, salt, count=4):
 
 
 class ModelledAvx512(Avx512Vnni):
-    """Its two intrinsics in plain operations, so that any CPU can check all the rest."""
+    """Its intrinsics in plain operations, so that any CPU can check all the rest."""
 
     round = InstructionSet.round
     fma = InstructionSet.fma
@@ -34,6 +36,12 @@ class ModelledAvx512(Avx512Vnni):
         assert (activations.dtype, weights.dtype) == (np.uint8, np.int8)
         products = activations.to(INT32) * weights.to(INT32)
         return sum((products[place::4] for place in range(4)), sums)
+
+    def pack(self, first, second, dtype):
+        limits, size = np.iinfo(dtype), 16 // first.dtype.itemsize
+        halves = [clamp(each, limits.min, limits.max).to(dtype) for each in (first, second)]
+        starts = range(0, len(first), size)
+        return concatenate([half[start : start + size] for start in starts for half in halves])
 
 
 @seeds
@@ -51,6 +59,13 @@ def test_x86(seed, dtype, target):
 def test_plain_vector_operations(seed, dtype, isa, monkeypatch):
     monkeypatch.setattr(kernels, "instruction_set", lambda target: isa())
     random_layers(seed, dtype, isa.__name__, count=2).check()
+
+
+@seeds
+@dtypes
+def test_avx512_compiles_on_any_machine(seed, dtype):
+    text = lf.emit(random_layers(seed, dtype, "zmm", count=2).network, "asm", "cascadelake")
+    assert re.search("vfmadd.*zmm" if dtype == "float32" else "vpdpbusd.*zmm", text)
 
 
 @seeds
@@ -93,7 +108,6 @@ def test_a_small_network_gives_the_hosts_bits_under_qemu(cpu, tmp_path):
         ("cortex-a76", "int8", r"sdot\s+v\d+\.4s, v\d+\.16b, v\d+\.4b\[\d\]"),
         ("cortex-a76", "float32", r"fmla\s+v\d+\.4s, v\d+\.4s, v\d+\.s\[\d\]"),
         ("x86-64-v3", "int8", r"vpmaddwd.*ymm"),
-        ("cascadelake", "uint8", r"vpdpbusd.*zmm"),
     ],
 )
 def test_the_assembly_has_the_targets_instruction(target, dtype, instruction):

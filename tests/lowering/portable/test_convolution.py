@@ -23,3 +23,10 @@ def test_a_depthwise_window_too_large_to_unroll(cases):
     quantization = cases.quantization()
     cases.output(cases.network.depthwise_convolution2d(x, weights, quantization=quantization))
     cases.check()
+
+
+def test_a_stride_over_a_window_of_one_tap(cases):
+    x, weights = cases.input((1, 31, 68, 43)), cases.weights((2, 1, 3, 43), 0)
+    quantization = cases.quantization()
+    cases.output(cases.network.convolution2d(x, weights, stride=(2, 2), quantization=quantization))
+    cases.check(cases.compiled(kernels=False))
