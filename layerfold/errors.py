@@ -1,5 +1,6 @@
 """The errors that layerfold raises, and the pieces that their messages share."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -13,6 +14,9 @@ __all__ = [
     "TargetError",
     "UnsupportedError",
 ]
+
+# Terminal controls, line breaks, changes of writing direction, and bytes that were not text.
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class LayerfoldError(Exception):
@@ -59,7 +63,7 @@ def blaming(subject: object) -> Iterator[None]:
 
 def printable(text: str) -> str:
     """`text` with control characters spelled out, so that it cannot drive a terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def quoted(name: object) -> str:

@@ -22,10 +22,12 @@ def test_a_failed_save_leaves_the_old_file_whole(name, tmp_path, monkeypatch):
     assert [(each.name, each.read_bytes()) for each in tmp_path.iterdir()] == [(name, b"old")]
 
 
-def test_saving_goes_through_a_link(tmp_path):
+def test_saving_goes_through_a_link_and_keeps_the_mode(tmp_path):
+    (tmp_path / "real.mlir").touch(mode=0o600)
     (link := tmp_path / "link.mlir").symlink_to(tmp_path / "real.mlir")
     lf.Network().save(link)
     assert link.is_symlink()
+    assert link.stat().st_mode & 0o777 == 0o600
     assert "nn.version" in (tmp_path / "real.mlir").read_text()
 
 

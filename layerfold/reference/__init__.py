@@ -1,4 +1,4 @@
-"""What each op means, in plain numpy. It shares no code path with the compiler."""
+"""What each op means, in plain numpy. The lowerings take only tables and multipliers from it."""
 
 from layerfold.reference import (  # noqa: F401  Each family registers its ops.
     convolution,

@@ -1,6 +1,8 @@
 """The command's entry point. It exits with 0, with 1 for a fault in the input, or 2 for usage."""
 
+import io
 import sys
+from typing import cast
 
 import typer
 
@@ -20,6 +22,7 @@ for command in run.run, compile.compile, opt.opt, bench.bench, demo.demo:
 
 
 def main() -> None:
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     try:
         app(prog_name="layerfold")
     except LayerfoldError as error:

@@ -2,8 +2,7 @@ import gc
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import layerfold as lf
 from tests.support.networks import DTYPES, small_classifier
@@ -34,7 +33,7 @@ def test_names_stay_text(name):
     network.output(name, network.softmax(network.input(name, lf.TensorType((2,))), name=name))
     loaded = lf.Network.parse(network.text())
     assert [*loaded.inputs, *loaded.outputs, loaded.ops[0].name] == [name] * 3
-    assert repr(loaded.ops[0]).isprintable()
+    assert not set(repr(loaded.ops[0])) & set("\0\n\r\x1b\x9b")
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -74,3 +75,12 @@ def test_help_does_not_import_the_compiler():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "Usage" in done.stdout
     assert "iree.compiler" not in done.stderr
+
+
+def test_a_terminal_that_cannot_show_a_name_gets_it_spelled_out(tmp_path):
+    network = lf.Network()
+    network.output("zé", network.input("x", lf.TensorType((1,))))
+    network.save(path := tmp_path / "net.mlir")
+    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+    printed = subprocess.check_output([installed("layerfold"), "run", path], env=environment)
+    assert printed.startswith(rb"z\xe9: float32[1]")

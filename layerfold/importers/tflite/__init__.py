@@ -10,7 +10,5 @@ from layerfold.importers.tflite import (  # noqa: F401  Each family registers it
     quantization,
     reduction,
 )
-from layerfold.importers.tflite.graph import import_tflite
-from layerfold.importers.tflite.node import CONVERTERS
-
-__all__ = ["CONVERTERS", "import_tflite"]
+from layerfold.importers.tflite.graph import import_tflite as import_tflite
+from layerfold.importers.tflite.node import CONVERTERS as CONVERTERS

@@ -16,8 +16,9 @@ from layerfold.signature import Array, DType, Shape
 
 # A cache line. IREE aligns every binding to it too.
 ALIGNMENT = 64
-# Waking a worker takes some microseconds, in which one core does about this many multiply-adds.
-_LEAST_WORK_PER_GROUP = 200_000
+# In multiply-adds. It is low, because a layer that is split like its neighbours finds its input
+# already in each worker's cache.
+_LEAST_WORK_PER_GROUP = 20_000
 
 
 @dataclass(frozen=True)

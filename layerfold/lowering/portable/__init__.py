@@ -11,6 +11,4 @@ from layerfold.lowering.portable import (  # noqa: F401  Each family registers i
     reduction,
     structural,
 )
-from layerfold.lowering.portable.registry import lower_op
-
-__all__ = ["lower_op"]
+from layerfold.lowering.portable.registry import lower_op as lower_op

@@ -1,5 +1,4 @@
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from layerfold.lowering.kernels import InstructionSet
 from layerfold.lowering.kernels.arm import NeonDotprod
