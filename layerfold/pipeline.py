@@ -166,12 +166,12 @@ def _specs(values: Mapping[str, Any]) -> tuple[TensorSpec, ...]:
 
 def _lower(network: "Network", settings: _Settings, bare: bool) -> Any:
     from layerfold.lowering import lower
-    from layerfold.lowering.kernels import instruction_set
+    from layerfold.lowering.kernels import best_instruction_set
     from layerfold.passes import optimize
 
     if not network.outputs:
         raise InputError("the network has no outputs; name one with `network.output`")
-    isa = instruction_set(settings.target) if settings.kernels else None
+    isa = best_instruction_set(settings.target) if settings.kernels else None
     return lower(optimize(network), isa, settings.threads, bare)
 
 

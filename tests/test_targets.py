@@ -6,6 +6,7 @@ import pytest
 import layerfold as lf
 from layerfold import targets
 from layerfold.lowering import compile_module, lower
+from layerfold.lowering.kernels import best_instruction_set
 from tests.support.machine import emulated
 from tests.support.networks import Cases
 
@@ -34,7 +35,7 @@ def test_host_gets_the_best_kernels_that_it_can_run(machine, like, kernels, monk
     monkeypatch.setattr(targets, "_architecture", lambda: machine)
     monkeypatch.setattr(targets, "host_features", lambda: frozenset(targets.TARGETS[like].features))
     targets.host().require_runnable()
-    assert type(lf.lowering.kernels.instruction_set(targets.host())).__name__ == kernels
+    assert type(best_instruction_set(targets.host())).__name__ == kernels
 
 
 def test_arm_features_are_spelled_as_iree_reports_them():

@@ -10,7 +10,7 @@ from layerfold.lowering.kernels.x86 import Avx2, Avx512Vnni
 from layerfold.targets import Target
 
 
-def instruction_set(target: Target) -> InstructionSet:
+def best_instruction_set(target: Target) -> InstructionSet:
     """The best instruction set that `target` has."""
     for kind in Avx512Vnni, Avx2, NeonDotprod:
         if set(kind.features) <= set(target.features):

@@ -69,10 +69,11 @@ class Epilogue:
         for start in range(0, len(vectors), 4):
             group = vectors[start : start + 4]
             codes, lane = self._codes([self._steps(each, channel) for each in group]), 0
-            for _, (first, *others) in groupby(group, lambda vector: vector.row):
-                count = first.used + sum(each.used for each in others)
-                (self._result + first.offset).store(codes[lane : lane + count])
-                lane += lanes * (1 + len(others))
+            for _, neighbours in groupby(group, lambda vector: vector.row):
+                part = list(neighbours)
+                count = sum(each.used for each in part)
+                (self._result + part[0].offset).store(codes[lane : lane + count])
+                lane += lanes * len(part)
 
     def _real(self, vector: _Vector) -> Expr:
         real = self._isa.clamp(vector.sums, *self._fusion.bounds)

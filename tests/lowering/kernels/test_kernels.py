@@ -57,7 +57,7 @@ def test_x86(seed, dtype, target):
 @dtypes
 @pytest.mark.parametrize("isa", [InstructionSet, ModelledAvx512])
 def test_plain_vector_operations(seed, dtype, isa, monkeypatch):
-    monkeypatch.setattr(kernels, "instruction_set", lambda target: isa())
+    monkeypatch.setattr(kernels, "best_instruction_set", lambda target: isa())
     random_layers(seed, dtype, isa.__name__, count=2).check()
 
 
