@@ -2,7 +2,6 @@
 
 import os
 import resource
-import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -77,9 +76,9 @@ def _run(command: list[str], source: bytes) -> bytes:
         return output
     lines = complaints.decode(errors="replace").splitlines()
     cause = next((line for line in lines if "error" in line.lower()), lines[0] if lines else "")
-    if process.returncode > 0:
+    if process.returncode == 1:
         raise CompileError(f"iree-compile failed: {printable(cause[:500])}")
     raise CompileError(
-        f"iree-compile died ({signal.strsignal(-process.returncode)}), perhaps for want of memory: "
+        f"iree-compile died (status {process.returncode}), perhaps for want of memory: "
         f"LAYERFOLD_COMPILE_MEGABYTES allows it {megabytes} MB. {printable(cause[:500])}".strip()
     )
