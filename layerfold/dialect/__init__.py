@@ -6,6 +6,7 @@ from layerfold.dialect.elementwise import (
     ActivationFunction,
     BinaryOperation,
     ElementwiseBinary,
+    Prelu,
 )
 from layerfold.dialect.matrix import FullyConnected, MultiplyAccumulate
 from layerfold.dialect.movement import (
@@ -23,6 +24,7 @@ from layerfold.dialect.op import OPS, Op, Operand, Value
 from layerfold.dialect.pooling import Pooling2d, PoolingFunction
 from layerfold.dialect.quantization import Dequantize, Quantize
 from layerfold.dialect.reduction import Mean
+from layerfold.dialect.resize import Resize, ResizeMethod
 from layerfold.dialect.rewriting import Rule, apply_rules, rule
 from layerfold.dialect.structural import Constant, constant_value
 from layerfold.dialect.types import Quantization, TensorType, require
@@ -52,9 +54,12 @@ __all__ = [
     "Permute",
     "Pooling2d",
     "PoolingFunction",
+    "Prelu",
     "Quantization",
     "Quantize",
     "Reshape",
+    "Resize",
+    "ResizeMethod",
     "Rule",
     "Slide",
     "Softmax",

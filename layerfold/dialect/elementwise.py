@@ -5,9 +5,10 @@ from enum import StrEnum, auto
 
 import numpy as np
 
-from layerfold.dialect.op import Op, Operand
+from layerfold.dialect.op import Op, Operand, Value
 from layerfold.dialect.types import TensorType, require
 from layerfold.errors import NetworkError
+from layerfold.signature import Shape
 
 
 class ActivationFunction(StrEnum):
@@ -82,8 +83,21 @@ class ElementwiseBinary(Op, name="elementwise_binary"):
     operation: BinaryOperation
 
     def infer(self) -> TensorType:
-        try:
-            shape = np.broadcast_shapes(self.left.shape, self.right.shape)
-        except ValueError:
-            raise NetworkError(f"{self.left.type} and {self.right.type} do not broadcast") from None
-        return self.computed(shape, self.left, self.right)
+        return self.computed(_broadcast(self.left, self.right), self.left, self.right)
+
+
+class Prelu(Op, name="prelu"):
+    """`input`, times `alpha` where it is negative. They broadcast against each other."""
+
+    input: Operand
+    alpha: Operand
+
+    def infer(self) -> TensorType:
+        return self.computed(_broadcast(self.input, self.alpha), self.input, self.alpha)
+
+
+def _broadcast(left: Value, right: Value) -> Shape:
+    try:
+        return np.broadcast_shapes(left.shape, right.shape)
+    except ValueError:
+        raise NetworkError(f"{left.type} and {right.type} do not broadcast") from None

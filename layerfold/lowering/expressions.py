@@ -104,7 +104,9 @@ class Expr:
         source, dtype = self.dtype, np.dtype(dtype)
         if source == dtype:
             return self
-        if "f" in (source.kind, dtype.kind):
+        if INDEX in (source, dtype):
+            name = "index_cast"
+        elif "f" in (source.kind, dtype.kind):
             name = {"f": "fptosi", "u": "uitofp"}.get(source.kind, "sitofp")
         elif dtype.itemsize == source.itemsize:
             return Expr(self.mlir, dtype, self.lanes)

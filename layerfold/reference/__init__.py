@@ -9,6 +9,7 @@ from layerfold.reference import (  # noqa: F401  Each family registers its ops.
     pooling,
     quantization,
     reduction,
+    resize,
     structural,
 )
 from layerfold.reference.interpreter import compute, evaluate

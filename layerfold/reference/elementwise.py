@@ -3,7 +3,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from layerfold.dialect import Activation, ElementwiseBinary
+from layerfold.dialect import Activation, ElementwiseBinary, Prelu
 from layerfold.reference.interpreter import compute
 from layerfold.reference.numerics import (
     FixedPoint,
@@ -88,3 +88,13 @@ def elementwise_binary(op: ElementwiseBinary, left: Array, right: Array) -> Arra
                 steps = combine(linear(result, a.scale)(x), linear(result, b.scale)(y))
                 return saturate(steps, result)
     return from_real(combine(to_real(left, a), to_real(right, b)), result)
+
+
+@compute.register
+def prelu(op: Prelu, x: Array, alpha: Array) -> Array:
+    source, slope, result = op.input.type, op.alpha.type, op.result.type
+    x, alpha = centered(x, source), centered(alpha, slope)
+    if not result.quantization:
+        return np.where(x < 0, x * alpha, x)
+    below = product(result, source.scale * slope.scale)(x * alpha)
+    return saturate(np.where(x < 0, below, linear(result, source.scale)(x)), result)

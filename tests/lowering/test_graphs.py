@@ -17,6 +17,7 @@ def grow(cases, x):
     rescaled = {"quantization": cases.pick(x.type.quantization, cases.quantization())}
     size = min(cases.pick(1, 2, 3), height), min(cases.pick(1, 2, 3), width)
     window = {"stride": [cases.pick(1, 1, 2)] * 2, "padding": [cases.pick((0, 0), (0, 1))] * 2}
+    sampling = "nearest" if cases.quantized else cases.pick("nearest", "bilinear")
 
     def convolve():
         weights = cases.weights((cases.pick(*layers.CHANNELS), *size, channels), 0)
@@ -42,6 +43,8 @@ def grow(cases, x):
         ),
         lambda: network.pooling2d(x, cases.pick("max", "average"), size, **window, **rescaled),
         lambda: network.activation(x, cases.pick("relu", "hard_swish", "sigmoid"), **rescaled),
+        lambda: network.prelu(x, cases.input((channels,)), **rescaled),
+        lambda: network.resize(x, (min(2 * height, 70), cases.pick(width, 9)), sampling),
         lambda: network.transpose(x, [0, *cases.random.permutation([1, 2, 3])]),
         lambda: network.reshape(x, (x.shape[0], *cases.random.permutation(x.shape[1:]))),
         lambda: combine(network.mean(x, cases.pick((1, 2), (3,), (2,)), True, **rescaled)),

@@ -9,6 +9,7 @@ from layerfold.importers.tflite import (  # noqa: F401  Each family registers it
     pooling,
     quantization,
     reduction,
+    resize,
 )
 from layerfold.importers.tflite.graph import import_tflite as import_tflite
 from layerfold.importers.tflite.node import CONVERTERS as CONVERTERS

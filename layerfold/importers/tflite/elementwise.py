@@ -1,6 +1,6 @@
 from typing import Any
 
-from layerfold.dialect import Activation, ElementwiseBinary, Value
+from layerfold.dialect import Activation, ElementwiseBinary, Prelu, Value
 from layerfold.importers.tflite.node import Node, converts, supports
 
 _ACTIVATIONS: dict[str, dict[str, Any]] = {
@@ -60,3 +60,8 @@ def binary(node: Node) -> Value:
     operation = _BINARY[node.operator.name]
     result = node.compute(ElementwiseBinary, node.number(0), node.number(1), operation)
     return with_fused_activation(node, result)
+
+
+@converts("PRELU")
+def prelu(node: Node) -> Value:
+    return node.compute(Prelu, node.number(0), node.number(1))

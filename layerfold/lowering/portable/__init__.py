@@ -9,6 +9,7 @@ from layerfold.lowering.portable import (  # noqa: F401  Each family registers i
     pooling,
     quantization,
     reduction,
+    resize,
     structural,
 )
 from layerfold.lowering.portable.registry import lower_op as lower_op

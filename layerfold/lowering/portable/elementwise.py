@@ -1,9 +1,9 @@
 import math
 from collections.abc import Callable
 
-from layerfold.dialect import Activation, ElementwiseBinary
+from layerfold.dialect import Activation, ElementwiseBinary, Prelu
 from layerfold.dialect.types import INT32
-from layerfold.lowering.expressions import INDEX, Expr, emit, where
+from layerfold.lowering.expressions import Expr, where
 from layerfold.lowering.numerics import (
     centered,
     clamp,
@@ -73,12 +73,8 @@ def activation(op: Activation, x: Tensor) -> Tensor:
     if bounds := code_bounds(op):
         return elementwise(lambda code: clamp(code, *bounds), x, dtype=dtype)
     table = Tensor.constant(activation_table(op))
-
-    def look_up(code: Expr) -> Expr:
-        return element(table, emit("arith.index_cast", [code.to(INT32) - lowest], INDEX, None))
-
     lowest = source.limits[0]
-    return elementwise(look_up, x, dtype=dtype)
+    return elementwise(lambda code: element(table, code.to(INT32) - lowest), x, dtype=dtype)
 
 
 @lower_op.register
@@ -106,3 +102,20 @@ def elementwise_binary(op: ElementwiseBinary, left: Tensor, right: Tensor) -> Te
 
     body = in_integers if result.quantization else in_float
     return elementwise(body, left, right, dtype=result.dtype)
+
+
+@lower_op.register
+def prelu(op: Prelu, x: Tensor, alpha: Tensor) -> Tensor:
+    source, slope, result = op.input.type, op.alpha.type, op.result.type
+
+    def body(p: Expr, q: Expr) -> Expr:
+        p, q = centered(p, source), centered(q, slope)
+        if not result.quantization:
+            return where(p < 0, p * q, p)
+        below = weighted_sum(
+            product(result, source.scale * slope.scale), p * q, largest_term=255**2
+        )
+        above = weighted_sum(linear(result, source.scale), p)
+        return where(p < 0, saturate(below, result), saturate(above, result))
+
+    return elementwise(body, x, alpha, dtype=result.dtype)

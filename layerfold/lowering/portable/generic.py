@@ -95,5 +95,5 @@ def position(axis: int) -> Expr:
 
 def element(tensor: Tensor, *indices: Index) -> Expr:
     """In a body, an element at subscripts that are computed there. They must be in bounds."""
-    operands = [Expr(tensor.mlir, tensor.dtype), *map(as_index, indices)]
+    operands = [Expr(tensor.mlir, tensor.dtype), *(as_index(index).to(INDEX) for index in indices)]
     return emit("tensor.extract", operands, tensor.dtype, None)

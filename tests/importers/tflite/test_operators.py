@@ -85,6 +85,23 @@ def binary(m, name):
     )
 
 
+def prelu(m, name):
+    m.operator(name, [m.x(1, 5, 4, 7), m.x(1, 1, 7, scale=0.004)], m.y(scale=0.02))
+
+
+def resize(m, name, **flags):
+    options = name.title().replace("_", "")
+    m.operator(name, [m.x(2, 5, 14, 3), m.integers([9, 6])], m.y(), options, **flags)
+
+
+def resize_aligning_corners(m, name):
+    resize(m, name, alignCorners=True)
+
+
+def resize_from_half_pixels(m, name):
+    resize(m, name, halfPixelCenters=True)
+
+
 def mean(m, name):
     inputs = [m.x(2, 3, 4, 5), m.integers([-1, 1])]
     m.operator(name, inputs, m.y(scale=0.01, zero_point=9), "Reducer", keepDims=False)
@@ -139,6 +156,10 @@ MODELS = [
     (binary, "ADD SUB MUL MAXIMUM MINIMUM", DTYPES),
     (binary, "SQUARED_DIFFERENCE", ["float32", "int8"]),
     (binary, "DIV POW", ["float32"]),
+    (prelu, "PRELU", DTYPES),
+    (resize, "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR", DTYPES),
+    (resize_aligning_corners, "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR", DTYPES),
+    (resize_from_half_pixels, "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR", DTYPES),
     (mean, "MEAN", DTYPES),
     (softmax, "SOFTMAX", DTYPES),
     (quantize, "QUANTIZE", DTYPES),

@@ -40,6 +40,13 @@ def test_other_binary_operations_are_within_a_step(cases):
     broadcasting(cases, ["div", "power", "squared_difference"]).check(steps=1)
 
 
+def test_prelu(cases):
+    for shapes in ((1, 5, 4, 19), (1, 1, 19)), ((7,), ()), ((3, 1), (2, 1, 4)):
+        operands = map(cases.input, shapes)
+        cases.output(cases.network.prelu(*operands, quantization=cases.quantization(0.03)))
+    cases.check()
+
+
 def test_special_floats():
     cases = Cases(0)
     column, row = cases.feed(SPECIAL[:, None]), cases.feed(SPECIAL)
