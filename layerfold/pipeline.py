@@ -172,7 +172,8 @@ def _lower(network: "Network", settings: _Settings, bare: bool) -> Any:
     if not network.outputs:
         raise InputError("the network has no outputs; name one with `network.output`")
     isa = best_instruction_set(settings.target) if settings.kernels else None
-    return lower(optimize(network), isa, settings.threads, bare)
+    core = optimize(optimize(network, ["decompose"]))
+    return lower(core, isa, settings.threads, bare)
 
 
 def _compile(network: "Network", settings: _Settings, bare: bool) -> bytes:

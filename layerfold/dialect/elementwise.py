@@ -27,14 +27,22 @@ class ActivationFunction(StrEnum):
     TANH = auto()
 
 
-class Activation(Op, name="activation"):
+class Unary(Op):
+    """A function of one number. Quantized, it is a table of 256 codes."""
+
+    input: Operand
+
+    def infer(self) -> TensorType:
+        return self.computed(self.input.shape, self.input)
+
+
+class Activation(Unary, name="activation"):
     """A function of one number. These have parameters:
 
     `clamp` limits `x` to `min` and `max`; `linear` is `alpha * x + offset`; `tanh` is
     `alpha * tanh(beta * x)`; below zero, `leaky_relu` is `alpha * x` and `elu` `alpha * (e^x - 1)`.
     """
 
-    input: Operand
     function: ActivationFunction
     min: float = -math.inf
     max: float = math.inf
@@ -52,7 +60,7 @@ class Activation(Op, name="activation"):
         for name in self.mlir.attributes:
             takes = name == "function" or name in _PARAMETERS.get(self.function, ())
             require(takes, f"{self.function} has no parameter {name}")
-        return self.computed(self.input.shape, self.input)
+        return super().infer()
 
 
 _PARAMETERS = {
@@ -62,6 +70,27 @@ _PARAMETERS = {
     "linear": ("alpha", "offset"),
     "tanh": ("alpha", "beta"),
 }
+
+
+class UnaryOperation(StrEnum):
+    ABS = auto()
+    CEIL = auto()
+    EXP = auto()
+    LOG = auto()
+    NEG = auto()
+    RSQRT = auto()
+    SIN = auto()
+    SQRT = auto()
+
+
+class ElementwiseUnary(Unary, name="elementwise_unary"):
+    """A function of one number, with no parameters. `rsqrt` is `1 / sqrt(x)`."""
+
+    operation: UnaryOperation
+
+
+class Floor(Unary, name="floor"):
+    """The greatest whole number that is not above each element."""
 
 
 class BinaryOperation(StrEnum):

@@ -76,8 +76,16 @@ def _encode_integers(values: Any) -> ir.Attribute:
     return ir.DenseI64ArrayAttr.get([operator.index(value) for value in values])
 
 
+def _encode_rows(rows: Any) -> ir.Attribute:
+    return ir.ArrayAttr.get([_encode_integers(row) for row in rows])
+
+
+def _decode_rows(attribute: ir.Attribute) -> tuple[tuple[int, ...], ...]:
+    return tuple(tuple(ir.DenseI64ArrayAttr(row)) for row in ir.ArrayAttr(attribute))
+
+
 def _decode_pairs(attribute: ir.Attribute) -> Pairs:
-    return tuple((low, high) for low, high in map(ir.DenseI64ArrayAttr, ir.ArrayAttr(attribute)))
+    return tuple((low, high) for low, high in _decode_rows(attribute))
 
 
 def _encode_array(array: Array) -> ir.Attribute:
@@ -111,11 +119,8 @@ _CODECS: dict[Any, Codec] = {
         _encode_integers,
         lambda attribute: tuple(ir.DenseI64ArrayAttr(attribute)),
     ),
-    Pairs: Codec(
-        "a list of pairs of integers",
-        lambda pairs: ir.ArrayAttr.get([_encode_integers(pair) for pair in pairs]),
-        _decode_pairs,
-    ),
+    tuple[tuple[int, ...], ...]: Codec("a list of arrays of integers", _encode_rows, _decode_rows),
+    Pairs: Codec("a list of pairs of integers", _encode_rows, _decode_pairs),
     Array: Codec("a dense array", _encode_array, _decode_array),
 }
 

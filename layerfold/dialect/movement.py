@@ -17,8 +17,7 @@ class Reshape(Op, name="reshape"):
     def infer(self) -> TensorType:
         source = self.input.type
         require(math.prod(self.shape) == source.size, f"{source} cannot become {self.shape}")
-        require(source.axis is None, "the input cannot be quantized per axis")
-        return source.with_shape(self.shape)
+        return source.moved(self.shape)
 
 
 class Permutation(Op):
@@ -65,16 +64,29 @@ class Concat(Op, name="concat"):
 
     def infer(self) -> TensorType:
         first, *others = (value.type for value in self.inputs)
-        require(first.axis is None, "the inputs cannot be quantized per axis")
         axis = first.normalize(self.axis)
 
         def sized(size: int) -> TensorType:
-            return first.with_shape((*first.shape[:axis], size, *first.shape[axis + 1 :]))
+            return first.moved((*first.shape[:axis], size, *first.shape[axis + 1 :]))
 
         for other in others:
             fits = other.rank == first.rank and other == sized(other.shape[axis])
             require(fits, f"{first} and {other} may differ only in the size of axis {axis}")
         return sized(sum(value.shape[axis] for value in self.inputs))
+
+
+class Stack(Op, name="stack"):
+    """Inputs of one type, side by side along a new `axis`."""
+
+    inputs: tuple[Operand, ...]
+    axis: int
+
+    def infer(self) -> TensorType:
+        first, count = self.inputs[0].type, len(self.inputs)
+        for other in self.inputs:
+            require(other.type == first, f"the inputs differ: {first} and {other.type}")
+        axis = first.moved((count, *first.shape)).normalize(self.axis)
+        return first.moved((*first.shape[:axis], count, *first.shape[axis:]))
 
 
 class PaddingMode(StrEnum):
@@ -96,7 +108,6 @@ class Pad(Op, name="pad"):
 
     def infer(self) -> TensorType:
         source = self.input.type
-        require(source.axis is None, "the input cannot be quantized per axis")
         require(len(self.padding) == source.rank, f"padding needs a pair for each axis of {source}")
         axes = list(zip(source.shape, self.padding, strict=True))
         for size, pair in axes:
@@ -104,4 +115,4 @@ class Pad(Op, name="pad"):
             mirrored = max(size - (self.mode == "reflect"), 0)
             fits = self.mode == "constant" or max(pair) <= mirrored
             require(fits, f"an axis of {size} is too short to mirror {max(pair)} cells")
-        return source.with_shape(size + sum(pair) for size, pair in axes)
+        return source.moved(size + sum(pair) for size, pair in axes)

@@ -1,17 +1,30 @@
 """Layers that reduce axes."""
 
 import math
+from enum import StrEnum, auto
 
 from layerfold.dialect.op import Op, Operand
 from layerfold.dialect.types import TensorType, require
 
 
-class Mean(Op, name="mean"):
-    """The mean over `axes`, which count from the end if negative. `keep_dims` leaves them as 1."""
+class ReduceOperation(StrEnum):
+    MAX = auto()
+    MEAN = auto()
+    MIN = auto()
+    PROD = auto()
+    SUM = auto()
+
+
+class Reduction(Op):
+    """Reduces `axes`, which count from the end if negative. `keep_dims` leaves them as 1."""
 
     input: Operand
     axes: tuple[int, ...]
     keep_dims: bool = False
+
+    @property
+    def kind(self) -> ReduceOperation:
+        raise NotImplementedError
 
     @property
     def reduced(self) -> tuple[int, ...]:
@@ -24,10 +37,28 @@ class Mean(Op, name="mean"):
         return math.prod(self.input.shape[axis] for axis in self.reduced)
 
     def infer(self) -> TensorType:
-        require(self.count, "an empty axis has no mean")
+        require(self.count, "an empty axis cannot be reduced")
         reduced, sizes = self.reduced, enumerate(self.input.shape)
         if self.keep_dims:
             shape = tuple(1 if axis in reduced else size for axis, size in sizes)
         else:
             shape = tuple(size for axis, size in sizes if axis not in reduced)
         return self.computed(shape, self.input)
+
+
+class Mean(Reduction, name="mean"):
+    """The mean over `axes`, which count from the end if negative. `keep_dims` leaves them as 1."""
+
+    @property
+    def kind(self) -> ReduceOperation:
+        return ReduceOperation.MEAN
+
+
+class Reduce(Reduction, name="reduce"):
+    """As `mean`, with any `operation`. As in numpy, an empty list of axes reduces none."""
+
+    operation: ReduceOperation = ReduceOperation.SUM
+
+    @property
+    def kind(self) -> ReduceOperation:
+        return self.operation

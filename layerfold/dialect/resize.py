@@ -32,9 +32,8 @@ class Resize(Op, name="resize"):
         require(len(self.size) == 2 and min(self.size) > 0, "size must be a height and a width")
         both = self.align_corners and self.half_pixel_centers
         require(not both, "align_corners and half_pixel_centers exclude each other")
-        require(source.axis is None, "the input cannot be quantized per axis")
         real = source.quantization or source.dtype.kind == "f"
         require(
             real or self.method == "nearest", f"plain integers cannot be interpolated: {source}"
         )
-        return source.with_shape((source.shape[0], *self.size, source.shape[3]))
+        return source.moved((source.shape[0], *self.size, source.shape[3]))

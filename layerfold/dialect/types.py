@@ -144,6 +144,11 @@ class TensorType:
     def with_shape(self, shape: Iterable[int]) -> "TensorType":
         return TensorType(shape, self.dtype, self.quantization)
 
+    def moved(self, shape: Iterable[int]) -> "TensorType":
+        """The type of these elements in other places, which a quantized axis could not follow."""
+        require(self.axis is None, "the input cannot be quantized per axis")
+        return self.with_shape(shape)
+
     def permuted(self, perm: Sequence[int]) -> "TensorType":
         """The type whose axis `i` is axis `perm[i]` of this one."""
         quantization = self.quantization

@@ -1,6 +1,7 @@
 """What each op means, in plain numpy. The lowerings take only tables and multipliers from it."""
 
 from layerfold.reference import (  # noqa: F401  Each family registers its ops.
+    blocks,
     convolution,
     elementwise,
     matrix,
@@ -10,6 +11,7 @@ from layerfold.reference import (  # noqa: F401  Each family registers its ops.
     quantization,
     reduction,
     resize,
+    slicing,
     structural,
 )
 from layerfold.reference.interpreter import compute, evaluate

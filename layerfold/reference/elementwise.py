@@ -1,9 +1,10 @@
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from layerfold.dialect import Activation, ElementwiseBinary, Prelu
+from layerfold.dialect import Activation, ElementwiseBinary, ElementwiseUnary, Floor, Prelu, Unary
 from layerfold.reference.interpreter import compute
 from layerfold.reference.numerics import (
     FixedPoint,
@@ -34,6 +35,17 @@ _ACTIVATIONS: dict[str, Callable[[Activation, Array], Array]] = {
     "tanh": lambda op, x: op.alpha * np.tanh(op.beta * x),
 }
 
+_UNARY: dict[str, Callable[[Array], Array]] = {
+    "abs": np.abs,
+    "ceil": np.ceil,
+    "exp": np.exp,
+    "log": np.log,
+    "neg": np.negative,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "sin": np.sin,
+    "sqrt": np.sqrt,
+}
+
 _BINARY: dict[str, Callable[[Array, Array], Array]] = {
     "add": np.add,
     "sub": np.subtract,
@@ -46,22 +58,35 @@ _BINARY: dict[str, Callable[[Array, Array], Array]] = {
 }
 
 
+def _mapped(op: Unary, function: Callable[[Array], Array], x: Array) -> Array:
+    return from_real(function(to_real(x, op.input.type).astype(np.float64)), op.result.type)
+
+
 @compute.register
 def activation(op: Activation, x: Array) -> Array:
-    real = to_real(x, op.input.type).astype(np.float64)
-    return from_real(_ACTIVATIONS[op.function](op, real), op.result.type)
+    return _mapped(op, partial(_ACTIVATIONS[op.function], op), x)
 
 
-def activation_table(op: Activation) -> Array:
-    """A quantized activation's result for each of the 256 codes, from the lowest up."""
+@compute.register
+def elementwise_unary(op: ElementwiseUnary, x: Array) -> Array:
+    return _mapped(op, _UNARY[op.operation], x)
+
+
+@compute.register
+def floor(op: Floor, x: Array) -> Array:
+    return _mapped(op, np.floor, x)
+
+
+def code_table(op: Unary) -> Array:
+    """A quantized function's result for each of the 256 codes, from the lowest up."""
     low, high = op.input.type.limits
     with np.errstate(all="ignore"):
-        return activation(op, np.arange(low, high + 1))
+        return np.asarray(compute(op, np.arange(low, high + 1)))
 
 
-def code_bounds(op: Activation) -> tuple[int, int] | None:
-    """The lowest and the highest code, if all that a quantized activation does is to limit them."""
-    table, (low, high) = activation_table(op), op.input.type.limits
+def code_bounds(op: Unary) -> tuple[int, int] | None:
+    """The lowest and the highest code, if all that a quantized function does is to limit them."""
+    table, (low, high) = code_table(op), op.input.type.limits
     bounds = int(table[0]), int(table[-1])
     limits_only = np.array_equal(table, np.clip(np.arange(low, high + 1), *bounds))
     return bounds if limits_only and op.input.type == op.result.type else None

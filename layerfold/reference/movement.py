@@ -1,6 +1,6 @@
 import numpy as np
 
-from layerfold.dialect import Concat, Pad, Permute, Reshape, Transpose
+from layerfold.dialect import Concat, Pad, Permute, Reshape, Stack, Transpose
 from layerfold.reference.interpreter import compute
 from layerfold.reference.numerics import from_real
 from layerfold.signature import Array
@@ -24,6 +24,11 @@ def permute(op: Permute, x: Array) -> Array:
 @compute.register
 def concat(op: Concat, *inputs: Array) -> Array:
     return np.concatenate(inputs, op.axis)
+
+
+@compute.register
+def stack(op: Stack, *inputs: Array) -> Array:
+    return np.stack(inputs, op.axis)
 
 
 @compute.register

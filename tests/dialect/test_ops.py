@@ -8,6 +8,7 @@ import pytest
 import layerfold as lf
 from layerfold.dialect import OPS, Op, Operand
 from layerfold.lowering.portable import lower_op
+from layerfold.passes import decompose
 from layerfold.reference import compute
 
 Q = lf.Quantization(0.5, 1)
@@ -83,6 +84,17 @@ def conv(n, x, weights, bias=None, **fields):
         (lambda n: n.prelu(n.f(2, 3), n.f(2)), "do not broadcast"),
         (lambda n: n.resize(n.f(1, 2, 2, 1), (0, 4)), "a height and a width"),
         (lambda n: n.resize(n.f(1, 2, 2, 1), (4, 4), "nearest", True, True), "exclude each other"),
+        (lambda n: n.slice(n.f(4), (3,), (2,)), "does not lie within"),
+        (lambda n: n.splitter(n.f(4), [(0,)], []), "an origin and a size"),
+        (lambda n: n.strided_slice(n.f(4), (0,), (4,), (0,)), "cannot be 0"),
+        (
+            lambda n: n.strided_slice(n.f(4), (4,), (5,), (1,), shrink_axis_mask=1),
+            "outside an axis",
+        ),
+        (lambda n: n.strided_slice(n.f(4), (0, 0), (1, 1), (1, 1)), "more subscripts"),
+        (lambda n: n.stack([n.f(2), n.f(3)], 0), "the inputs differ"),
+        (lambda n: n.space_to_depth(n.f(1, 3, 4, 1), 2), "do not tile"),
+        (lambda n: n.batch_to_space_nd(n.f(3, 1, 1, 1), (2, 1)), "do not make blocks"),
         (lambda n: n.mean(n.f(2), (1,)), "no axis 1"),
         (lambda n: n.softmax(n.f(2), -2), "no axis -2"),
         (lambda n: n.dequantize(n.f(2)), "not quantized"),
@@ -110,8 +122,9 @@ def test_an_ill_typed_layer_is_named_and_not_added(build, message):
 @pytest.mark.parametrize("kind", OPS.values())
 def test_each_op_has_a_description_a_reference_and_a_lowering(kind):
     assert kind.__doc__
-    for table in compute, lower_op:
-        assert table.dispatch(kind) is not table.dispatch(Op)
+    assert compute.dispatch(kind) is not compute.dispatch(Op)
+    decomposes = any(issubclass(kind, rule.matches) for rule in decompose.RULES)
+    assert decomposes != (lower_op.dispatch(kind) is not lower_op.dispatch(Op))
 
 
 @pytest.fixture

@@ -45,6 +45,10 @@ def grow(cases, x):
         lambda: network.activation(x, cases.pick("relu", "hard_swish", "sigmoid"), **rescaled),
         lambda: network.prelu(x, cases.input((channels,)), **rescaled),
         lambda: network.resize(x, (min(2 * height, 70), cases.pick(width, 9)), sampling),
+        lambda: network.strided_slice(
+            x, (0, 0, 0, channels // 3), x.shape, (1, 1, cases.pick(1, 2), 1)
+        ),
+        lambda: network.space_to_batch_nd(x, (2, 1), [(0, height % 2), (0, 0)]),
         lambda: network.transpose(x, [0, *cases.random.permutation([1, 2, 3])]),
         lambda: network.reshape(x, (x.shape[0], *cases.random.permutation(x.shape[1:]))),
         lambda: combine(network.mean(x, cases.pick((1, 2), (3,), (2,)), True, **rescaled)),

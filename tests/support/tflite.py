@@ -46,7 +46,7 @@ class Graph:
         code.builtinCode = getattr(schema.BuiltinOperator, name, schema.BuiltinOperator.CUSTOM)
         code.deprecatedBuiltinCode, code.customCode = min(code.builtinCode, 127), name
         operator.opcodeIndex = len(self.model.operatorCodes)
-        operator.inputs, operator.outputs = inputs, [output]
+        operator.inputs, operator.outputs = inputs, np.ravel(output).tolist()
         if options:
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, f"{options}Options")
             operator.builtinOptions = getattr(schema, f"{options}OptionsT")()
@@ -54,7 +54,7 @@ class Graph:
             vars(operator.builtinOptions).update(fields)
         self.model.operatorCodes.append(code)
         self.graph.operators.append(operator)
-        self.graph.outputs = [output]
+        self.graph.outputs = operator.outputs
         return output
 
     def save(self, path):

@@ -1,6 +1,7 @@
 """The TFLite importer."""
 
 from layerfold.importers.tflite import (  # noqa: F401  Each family registers its operators.
+    blocks,
     convolution,
     elementwise,
     matrix,
@@ -10,6 +11,8 @@ from layerfold.importers.tflite import (  # noqa: F401  Each family registers it
     quantization,
     reduction,
     resize,
+    slicing,
+    structural,
 )
 from layerfold.importers.tflite.graph import import_tflite as import_tflite
 from layerfold.importers.tflite.node import CONVERTERS as CONVERTERS

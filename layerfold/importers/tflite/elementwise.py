@@ -1,6 +1,6 @@
 from typing import Any
 
-from layerfold.dialect import Activation, ElementwiseBinary, Prelu, Value
+from layerfold.dialect import Activation, ElementwiseBinary, ElementwiseUnary, Floor, Prelu, Value
 from layerfold.importers.tflite.node import Node, converts, supports
 
 _ACTIVATIONS: dict[str, dict[str, Any]] = {
@@ -53,6 +53,16 @@ def leaky_relu(node: Node) -> Value:
 def gelu(node: Node) -> Value:
     supports(not node.option("Approximate"), "with the tanh approximation")
     return node.compute(Activation, node.number(0), "gelu")
+
+
+@converts("CEIL", "EXP", "LOG", "NEG", "RSQRT", "SIN")
+def unary(node: Node) -> Value:
+    return node.compute(ElementwiseUnary, node.number(0), node.operator.name.lower())
+
+
+@converts("FLOOR")
+def floor(node: Node) -> Value:
+    return node.compute(Floor, node.number(0))
 
 
 @converts(*_BINARY)

@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from layerfold.dialect import Activation, Network, Value, require
+from layerfold.dialect import Network, Value, constant_value, require
+from layerfold.dialect.types import INT32
 from layerfold.errors import NetworkError, UnsupportedError, quoted
 from layerfold.importers.shapes import fix_shapes
 from layerfold.importers.tflite import flatbuffer
 from layerfold.importers.tflite.flatbuffer import Operator, Subgraph, Tensor
 from layerfold.importers.tflite.node import CONVERTERS, Node, supports, tensor_type
+from layerfold.reference.interpreter import evaluate_op
 from layerfold.signature import Shapes
 
 
@@ -61,10 +63,14 @@ class _Importer:
 
     def _convert_operator(self, operator: Operator) -> None:
         supports(operator.name in CONVERTERS, "")
-        require(len(operator.outputs) == 1, f"{operator.name} must have one output")
+        require(operator.outputs, f"{operator.name} has no output")
         node = Node(self.network, operator, self._value_of)
         try:
-            self.values[operator.outputs[0]] = _relabelled(node, CONVERTERS[operator.name](node))
+            converted = CONVERTERS[operator.name](node)
+            results = [converted] if isinstance(converted, Value) else converted
+            require(len(results) == len(operator.outputs), f"it has {len(results)} output(s)")
+            for tensor, value in zip(operator.outputs, results, strict=True):
+                self.values[tensor] = _relabelled(tensor, _folded(value))
         except NetworkError as error:
             if quoted(name := operator.outputs[0].name) in str(error):
                 raise
@@ -85,16 +91,33 @@ class _Importer:
         return self.values[tensor]
 
 
-def _relabelled(node: Node, value: Value) -> Value:
+def _folded(value: Value) -> Value:
+    """Arithmetic on shapes becomes constants, which later operators take as attributes."""
+    op = value.producer
+    if op is None or not op.operands or value.type.dtype != INT32:
+        return value
+    # One operator may become several layers, which share its name.
+    operands = [_folded(x) if x.producer and x.producer.name == op.name else x for x in op.operands]
+    known = [data for data in map(constant_value, operands) if data is not None]
+    if len(known) < len(op.operands):
+        return value
+    return value.network.constant(evaluate_op(op, known)[value.index], name=op.name)
+
+
+def _relabelled(tensor: Tensor, value: Value) -> Value:
     """LiteRT's reshapes and pools copy codes, even where the file gives them a new meaning."""
-    found, declared = value.type, node.result_type
+    found, declared = value.type, tensor_type(tensor)
     require(found.dtype == declared.dtype, f"its result is {found}, but the file says {declared}")
     if declared.quantization in (None, found.quantization):
         return value
     supports(found.quantization, "that gives plain integers a quantization")
-    offset = (found.zero_point - declared.zero_point) * declared.scale
-    return node.compute(
-        Activation, value, "linear", alpha=declared.scale / found.scale, offset=offset
+    return value.network.activation(
+        value,
+        "linear",
+        alpha=declared.scale / found.scale,
+        offset=(found.zero_point - declared.zero_point) * declared.scale,
+        name=tensor.name,
+        quantization=declared.quantization,
     )
 
 

@@ -1,6 +1,6 @@
 import math
 
-from layerfold.dialect import Concat, Pad, Quantize, Reshape, Transpose, Value, require
+from layerfold.dialect import Concat, Pad, Quantize, Reshape, Stack, Transpose, Value, require
 from layerfold.importers.tflite.elementwise import with_fused_activation
 from layerfold.importers.tflite.node import Node, converts, tensor_type
 from layerfold.reference.numerics import to_real
@@ -29,9 +29,9 @@ def squeeze(node: Node) -> Value:
 
 @converts("EXPAND_DIMS")
 def expand_dims(node: Node) -> Value:
-    x, axes = node.input(0), node.integers(1, "axis")
-    require(len(axes) == 1 and -x.rank - 1 <= axes[0] <= x.rank, f"it cannot add the axis {axes}")
-    axis = axes[0] % (x.rank + 1)
+    x, axis = node.input(0), node.integer(1, "axis")
+    require(-x.rank - 1 <= axis <= x.rank, f"it cannot add the axis {axis}")
+    axis %= x.rank + 1
     return node.move(Reshape, x, (*x.shape[:axis], 1, *x.shape[axis:]))
 
 
@@ -50,6 +50,12 @@ def concatenation(node: Node) -> Value:
     return with_fused_activation(node, node.move(Concat, inputs, node.option("Axis")))
 
 
+@converts("PACK")
+def pack(node: Node) -> Value:
+    inputs = [node.input(index) for index in range(len(node.operator.inputs))]
+    return node.move(Stack, inputs, node.option("Axis"))
+
+
 @converts("PAD", "PADV2")
 def pad(node: Node) -> Value:
     value = 0.0
@@ -57,15 +63,10 @@ def pad(node: Node) -> Value:
         fill = to_real(node.constant(2, "value"), tensor_type(node.tensor(2)))
         require(fill.size == 1, "it must pad with one value")
         value = float(fill.item())
-    return node.move(Pad, node.input(0), _padding(node), value)
+    return node.move(Pad, node.input(0), node.pairs(1, "padding"), value)
 
 
 @converts("MIRROR_PAD")
 def mirror_pad(node: Node) -> Value:
     mode = node.member("Mode", "MirrorPadMode").lower()
-    return node.move(Pad, node.input(0), _padding(node), mode=mode)
-
-
-def _padding(node: Node) -> list[tuple[int, int]]:
-    cells = node.integers(1, "padding")
-    return list(zip(cells[::2], cells[1::2], strict=False))
+    return node.move(Pad, node.input(0), node.pairs(1, "padding"), mode=mode)

@@ -1,6 +1,6 @@
 """One TFLite operator, as its converter sees it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -12,9 +12,9 @@ from layerfold.errors import NetworkError, UnsupportedError, blaming, quoted
 from layerfold.importers.tflite.flatbuffer import Operator, Tensor, enumeration
 from layerfold.signature import Array, Shape
 
-Converter = TypeVar("Converter", bound=Callable[["Node"], Value])
+Converter = TypeVar("Converter", bound=Callable[["Node"], Value | Sequence[Value]])
 
-CONVERTERS: dict[str, Callable[["Node"], Value]] = {}
+CONVERTERS: dict[str, Callable[["Node"], Value | Sequence[Value]]] = {}
 """The function that converts each supported operator, by its name in the schema."""
 
 
@@ -85,6 +85,15 @@ class Node:
         data = self.constant(index, role)
         require(data.dtype.kind == "i", f"its {role} must be integers")
         return list(data.ravel().tolist())
+
+    def integer(self, index: int, role: str) -> int:
+        values = self.integers(index, role)
+        require(len(values) == 1, f"its {role} must be one integer")
+        return values[0]
+
+    def pairs(self, index: int, role: str) -> list[tuple[int, int]]:
+        values = self.integers(index, role)
+        return list(zip(values[::2], values[1::2], strict=False))
 
     def option(self, name: str, default: Any = 0) -> Any:
         return self.operator.options.get(name, default)

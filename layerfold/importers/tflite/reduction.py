@@ -1,8 +1,12 @@
-from layerfold.dialect import Mean, Value
+from layerfold.dialect import Mean, Reduce, Value
 from layerfold.importers.tflite.node import Node, converts
 
+_OPERATIONS = {"REDUCE_MAX": "max", "REDUCE_MIN": "min", "REDUCE_PROD": "prod", "SUM": "sum"}
 
-@converts("MEAN")
-def mean(node: Node) -> Value:
-    axes, keep_dims = node.integers(1, "axes"), bool(node.option("KeepDims"))
-    return node.compute(Mean, node.number(0), axes, keep_dims)
+
+@converts("MEAN", *_OPERATIONS)
+def reduction(node: Node) -> Value:
+    fields = node.number(0), node.integers(1, "axes"), bool(node.option("KeepDims"))
+    if node.operator.name == "MEAN":
+        return node.compute(Mean, *fields)
+    return node.compute(Reduce, *fields, _OPERATIONS[node.operator.name])

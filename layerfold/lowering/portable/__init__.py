@@ -10,6 +10,7 @@ from layerfold.lowering.portable import (  # noqa: F401  Each family registers i
     quantization,
     reduction,
     resize,
+    slicing,
     structural,
 )
 from layerfold.lowering.portable.registry import lower_op as lower_op

@@ -1,7 +1,8 @@
 import math
 from collections.abc import Callable
+from functools import partial
 
-from layerfold.dialect import Activation, ElementwiseBinary, Prelu
+from layerfold.dialect import Activation, ElementwiseBinary, ElementwiseUnary, Floor, Prelu, Unary
 from layerfold.dialect.types import INT32
 from layerfold.lowering.expressions import Expr, where
 from layerfold.lowering.numerics import (
@@ -15,7 +16,7 @@ from layerfold.lowering.numerics import (
 from layerfold.lowering.portable.generic import element, elementwise
 from layerfold.lowering.portable.registry import lower_op
 from layerfold.lowering.tensors import Tensor
-from layerfold.reference.elementwise import activation_table, code_bounds, sum_multipliers
+from layerfold.reference.elementwise import code_bounds, code_table, sum_multipliers
 from layerfold.reference.numerics import linear, product
 
 
@@ -24,16 +25,30 @@ def _soft_relu(x: Expr) -> Expr:
     return clamp(x, 0, math.inf) + (-x.apply("math.absf")).apply("math.exp").apply("math.log1p")
 
 
+def _has_fraction(x: Expr) -> Expr:
+    """True of NaN too. On old CPUs `floor(x) == x` becomes a call to `truncf`, which IREE lacks."""
+    return where(x.equals(x), x - x.apply("math.floor"), 1) > 0
+
+
+def _sin(x: Expr) -> Expr:
+    """`math.sin` loses its way far from zero, so whole turns are taken off first."""
+    turns = (x * (1 / math.tau) + 0.5).apply("math.floor")
+    # Two pi in parts, of which the first two are short enough for their products to be exact.
+    for part in 201 / 2**5, 127 / 2**16, math.tau - 201 / 2**5 - 127 / 2**16:
+        x = x - turns * part
+    return clamp(x, -4, 4).apply("math.sin")
+
+
 def _power(base: Expr, exponent: Expr) -> Expr:
     """`math.powf` is only right for a positive, finite base, so the other cases are spelled out."""
     size = base.apply("math.absf")
     logarithm = size.apply("math.log")
     magnitude = where(size.equals(1), size, (exponent * logarithm).apply("math.exp"))
-    whole = exponent.apply("math.floor").equals(exponent)
-    even = (exponent * 0.5).apply("math.floor").equals(exponent * 0.5)
-    signed = where(even, magnitude, magnitude.apply("math.copysign", base))
+    signed = where(_has_fraction(exponent * 0.5), magnitude.apply("math.copysign", base), magnitude)
     undefined = (base < 0) & (base > -math.inf)
-    result = where(whole, signed, where(undefined, base.like(math.nan), magnitude))
+    result = where(
+        _has_fraction(exponent), where(undefined, base.like(math.nan), magnitude), signed
+    )
     return where(exponent.equals(0), base.like(1), result)
 
 
@@ -65,16 +80,33 @@ _BINARY: dict[str, Callable[[Expr, Expr], Expr]] = {
 }
 
 
-@lower_op.register
-def activation(op: Activation, x: Tensor) -> Tensor:
+def _mapped(op: Unary, function: Callable[[Expr], Expr], x: Tensor) -> Tensor:
     source, dtype = op.input.type, op.result.type.dtype
     if not source.quantization:
-        return elementwise(lambda real: _ACTIVATIONS[op.function](op, real), x, dtype=dtype)
+        return elementwise(function, x, dtype=dtype)
     if bounds := code_bounds(op):
         return elementwise(lambda code: clamp(code, *bounds), x, dtype=dtype)
-    table = Tensor.constant(activation_table(op))
+    table = Tensor.constant(code_table(op))
     lowest = source.limits[0]
     return elementwise(lambda code: element(table, code.to(INT32) - lowest), x, dtype=dtype)
+
+
+@lower_op.register
+def activation(op: Activation, x: Tensor) -> Tensor:
+    return _mapped(op, partial(_ACTIVATIONS[op.function], op), x)
+
+
+@lower_op.register
+def elementwise_unary(op: ElementwiseUnary, x: Tensor) -> Tensor:
+    if op.operation == "sin":
+        return _mapped(op, _sin, x)
+    name = {"abs": "math.absf", "neg": "arith.negf"}.get(op.operation, f"math.{op.operation}")
+    return _mapped(op, lambda real: real.apply(name), x)
+
+
+@lower_op.register
+def floor(op: Floor, x: Tensor) -> Tensor:
+    return _mapped(op, lambda real: real.apply("math.floor"), x)
 
 
 @lower_op.register

@@ -102,9 +102,67 @@ def resize_from_half_pixels(m, name):
     resize(m, name, halfPixelCenters=True)
 
 
+def box(m, name):
+    m.operator(name, [m.x(3, 4, 5), m.integers([1, 0, 2]), m.integers([2, -1, 1])], m.y())
+
+
+def strided_slice(m, name, **masks):
+    bounds = map(m.integers, ([1, -2, 4], [99, 1, -9], [2, 1, -2]))
+    masks = masks or {"endMask": 2}
+    m.operator(name, [m.x(4, 3, 5, 6), *bounds], m.y(), "StridedSlice", **masks)
+
+
+def strided_slice_with_an_ellipsis(m, name):
+    strided_slice(m, name, newAxisMask=1, ellipsisMask=2, beginMask=4)
+
+
+def strided_slice_that_shrinks(m, name):
+    strided_slice(m, name, shrinkAxisMask=2, beginMask=1)
+
+
+def split(m, name):
+    x, axis = m.x(2, 3, 6), m.integers(-1)
+    inputs, options = {
+        "SPLIT": ([axis, x], {"options": "Split", "numSplits": 3}),
+        "SPLIT_V": ([x, m.integers([1, -1, 2]), axis], {"options": "SplitV", "numSplits": 3}),
+        "UNPACK": ([x], {"options": "Unpack", "num": 3, "axis": -2}),
+    }[name]
+    m.operator(name, inputs, [m.y() for _ in range(3)], **options)
+
+
+def pack(m, name):
+    m.operator(name, [m.x(2, 3), m.x(2, 3)], m.y(), "Pack", valuesCount=2, axis=-2)
+
+
+def blocks_and_depth(m, name):
+    m.operator(name, [m.x(2, 4, 6, 8)], m.y(), name.title().replace("_", ""), blockSize=2)
+
+
+def blocks_and_batch(m, name):
+    m.operator(name, [m.x(12, 3, 4, 2), *map(m.integers, ([2, 3], [[1, 0], [0, 2]]))], m.y())
+
+
+def blocks_and_batch_of_a_sequence(m, name):
+    m.operator(name, [m.x(4, 5, 3), *map(m.integers, ([2], [[1, 2]]))], m.y())
+
+
+def shape_arithmetic(m, name):
+    x = m.x(2, 3, 4)
+    shape = m.operator("SHAPE", [x], m.tensor([3], "int32"), "Shape", outType=2)
+    sizes = m.operator("UNPACK", [shape], [m.tensor([], "int32") for _ in "abc"], "Unpack", num=3)
+    parts = [sizes[2], m.operator("RANK", [x], m.tensor([], "int32")), sizes[0]]
+    shape = m.operator("PACK", parts, m.tensor([3], "int32"), "Pack", valuesCount=3)
+    m.operator(name, [shape, m.constant(np.float32(7))] if name == "FILL" else [x, shape], m.y())
+
+
 def mean(m, name):
     inputs = [m.x(2, 3, 4, 5), m.integers([-1, 1])]
     m.operator(name, inputs, m.y(scale=0.01, zero_point=9), "Reducer", keepDims=False)
+
+
+def reduce(m, name):
+    result = m.y() if name.startswith("REDUCE") else m.y(scale=0.1)
+    m.operator(name, [m.x(2, 3, 4), m.integers([-1, 0])], result, "Reducer", keepDims=True)
 
 
 def softmax(m, name):
@@ -152,7 +210,7 @@ MODELS = [
     (pooling, "L2_POOL_2D", ["float32"]),
     (unary, "RELU RELU6 RELU_N1_TO_1 RELU_0_TO_1 LOGISTIC TANH HARD_SWISH LEAKY_RELU", DTYPES),
     (unary, "ABS ELU GELU", ["float32", "int8"]),
-    (unary, "SQRT SQUARE", ["float32"]),
+    (unary, "SQRT SQUARE CEIL EXP FLOOR LOG NEG RSQRT SIN", ["float32"]),
     (binary, "ADD SUB MUL MAXIMUM MINIMUM", DTYPES),
     (binary, "SQUARED_DIFFERENCE", ["float32", "int8"]),
     (binary, "DIV POW", ["float32"]),
@@ -160,6 +218,18 @@ MODELS = [
     (resize, "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR", DTYPES),
     (resize_aligning_corners, "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR", DTYPES),
     (resize_from_half_pixels, "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR", DTYPES),
+    (box, "SLICE", DTYPES),
+    (strided_slice, "STRIDED_SLICE", DTYPES),
+    (strided_slice_with_an_ellipsis, "STRIDED_SLICE", ["float32"]),
+    (strided_slice_that_shrinks, "STRIDED_SLICE", ["float32"]),
+    (split, "SPLIT SPLIT_V UNPACK", DTYPES),
+    (pack, "PACK", DTYPES),
+    (blocks_and_depth, "SPACE_TO_DEPTH DEPTH_TO_SPACE", DTYPES),
+    (blocks_and_batch, "SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND", DTYPES),
+    (blocks_and_batch_of_a_sequence, "SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND", ["float32"]),
+    (shape_arithmetic, "RESHAPE FILL", ["float32"]),
+    (reduce, "SUM REDUCE_MAX REDUCE_MIN", DTYPES),
+    (reduce, "REDUCE_PROD", ["float32"]),
     (mean, "MEAN", DTYPES),
     (softmax, "SOFTMAX", DTYPES),
     (quantize, "QUANTIZE", DTYPES),
@@ -179,8 +249,10 @@ def test_within_a_step_of_litert(build, name, dtype, tmp_path):
     build(model := Model(dtype), name)
     network = lf.load(path := model.save(tmp_path / "model.tflite"))
     inputs = [model.cases.data(x.shape, x.type.dtype) for x in network.inputs.values()]
-    assert_close(lf.evaluate(network, inputs)[0], outputs(litert(path, inputs))[0], steps=1)
+    for pair in zip(lf.evaluate(network, inputs), outputs(litert(path, inputs)), strict=True):
+        assert_close(*pair, steps=1)
 
 
 def test_every_converter_has_a_case():
-    assert {name for _, name, _ in CASES} == set(CONVERTERS)
+    """Two are steps of `shape_arithmetic`."""
+    assert {name for _, name, _ in CASES} | {"SHAPE", "RANK"} == set(CONVERTERS)

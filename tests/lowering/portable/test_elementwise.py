@@ -1,6 +1,8 @@
 import numpy as np
+import pytest
 
-from layerfold.dialect import ActivationFunction, BinaryOperation
+from layerfold.dialect import ActivationFunction, BinaryOperation, UnaryOperation
+from tests.support.machine import needs_cpu
 from tests.support.networks import Cases
 
 PARAMETERS = {
@@ -18,6 +20,24 @@ def test_activations(cases):
         fields = PARAMETERS.get(function, {}) | {"quantization": cases.quantization()}
         cases.output(cases.network.activation(cases.input(cases.shape()), function, **fields))
     cases.check()
+
+
+def test_unary_operations_and_floor(cases):
+    for operation in UnaryOperation:
+        x, quantization = cases.input(cases.shape()), cases.quantization()
+        cases.output(cases.network.elementwise_unary(x, operation, quantization=quantization))
+    cases.output(cases.network.floor(cases.input((5, 9)), quantization=cases.quantization()))
+    cases.check()
+
+
+def test_sin_far_from_zero():
+    cases = Cases(0)
+    for top in 1e5, 1e30:
+        x = cases.feed(np.linspace(-top, top, 999, dtype="f"))
+        cases.output(cases.network.elementwise_unary(x, "sin"))
+    near, far = cases.compiled()
+    np.testing.assert_allclose(near, np.sin(cases.inputs[0].astype(float)), atol=1e-5)
+    assert np.abs(far).max() <= 1.000001
 
 
 def broadcasting(cases, operations):
@@ -47,11 +67,16 @@ def test_prelu(cases):
     cases.check()
 
 
-def test_special_floats():
+@pytest.mark.parametrize("target", ["host", "x86-64"])
+def test_special_floats(target):
     cases = Cases(0)
     column, row = cases.feed(SPECIAL[:, None]), cases.feed(SPECIAL)
     for function in ActivationFunction:
         cases.output(cases.network.activation(row, function))
+    for operation in UnaryOperation:
+        cases.output(cases.network.elementwise_unary(row, operation))
     for operation in BinaryOperation:
         cases.output(cases.network.elementwise_binary(column, row, operation))
-    cases.check()
+    # Without SSE4.1 and FMA, some of these become calls into IREE's own small C library.
+    needs_cpu(target)
+    cases.check(cases.compiled(target))

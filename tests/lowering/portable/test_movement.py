@@ -18,6 +18,14 @@ def test_concat(cases):
     cases.check()
 
 
+def test_stack(cases):
+    for count in 1, 2, 3:
+        shape, quantization = cases.shape(count - 1), cases.quantization()
+        parts = [cases.input(shape, quantization) for _ in range(count)]
+        cases.output(cases.network.stack(parts, cases.integer(-count, count - 1)))
+    cases.check()
+
+
 def test_pad(cases):
     for mode in ["constant", "reflect", "symmetric"] * 3:
         x = cases.input(cases.shape(cases.integer(0, 4)))

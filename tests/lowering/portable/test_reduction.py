@@ -1,3 +1,8 @@
+import pytest
+
+from layerfold.dialect import ReduceOperation
+
+
 def test_mean(cases):
     for _ in range(10):
         x = cases.input(cases.shape(largest=9))
@@ -9,3 +14,11 @@ def test_mean(cases):
             cases.network.mean(x, axes, cases.pick(True, False), quantization=quantization)
         )
     cases.check()
+
+
+@pytest.mark.parametrize("operation", ReduceOperation)
+def test_reduce(cases, operation):
+    for axes in (0,), (-1,), (1, 2), (0, 1, 2), ():
+        x, quantization = cases.input(cases.shape(3, 3)), cases.quantization(0.05)
+        cases.output(cases.network.reduce(x, axes, False, operation, quantization=quantization))
+    cases.check(steps=int(operation == "prod"))
