@@ -58,7 +58,7 @@ def compile(
     `threads` only guides how work is split: the model is right on any number. Without `kernels`,
     every layer takes the portable lowering, for comparison.
     """
-    settings = _Settings(resolve(target), check_threads(threads), bool(kernels))
+    settings = _Settings.checked(target, threads, kernels)
     if _is_path(network):
         source, kind = _read(network), Path(network).suffix.lower()
     else:
@@ -83,7 +83,7 @@ def export(
     kernels: bool = True,
 ) -> None:
     """Write a bare `.vmfb`, whose `main` runs under IREE's own tools with nothing of ours."""
-    settings = _Settings(resolve(target), check_threads(threads), bool(kernels))
+    settings = _Settings.checked(target, threads, kernels)
     module = _compile(_network(network, shapes), settings, bare=True)
     with replacing(path) as file:
         file.write(module)
@@ -106,16 +106,14 @@ def emit(
 
     if stage not in list(Stage):
         raise InputError(unknown("stage", stage, Stage))
-    settings = _Settings(resolve(target), check_threads(threads), bool(kernels))
+    settings = _Settings.checked(target, threads, kernels)
     network = _network(network, shapes)
     if stage in (Stage.NN, Stage.OPTIMIZED):
         return (network if stage == Stage.NN else optimize(network)).text(elide)
     module = _lower(network, settings, bare=True)
-    return (
-        text(module, elide)
-        if stage == Stage.LOWERED
-        else assembly(module, settings.target, threads)
-    )
+    if stage == Stage.LOWERED:
+        return text(module, elide)
+    return assembly(module, settings.target, settings.threads)
 
 
 @dataclass(frozen=True)
@@ -123,6 +121,10 @@ class _Settings:
     target: Target
     threads: int
     kernels: bool
+
+    @classmethod
+    def checked(cls, target: Targets, threads: int, kernels: bool) -> "_Settings":
+        return cls(resolve(target), check_threads(threads), bool(kernels))
 
 
 def _is_path(source: object) -> TypeGuard[PathLike]:

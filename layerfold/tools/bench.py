@@ -2,7 +2,6 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -40,10 +39,7 @@ def time_calls(call: Callable[[], object], seconds: float) -> Timing:
 
 def bench(
     model: options.ModelFile,
-    inputs: Annotated[
-        list[Path] | None,
-        typer.Option("--input", "-i", metavar="FILE", help="As for run; random by default."),
-    ] = None,
+    inputs: options.InputFiles = None,
     seconds: Annotated[float, typer.Option(min=0, max=3600, help="How long to measure.")] = 2.0,
     target: options.TargetName = None,
     threads: options.Threads = 1,
@@ -51,7 +47,7 @@ def bench(
     kernels: options.Kernels = True,
     json: options.Json = False,
 ) -> None:
-    """Time a model, from arrays in to arrays out.
+    """Time a model, from arrays in to arrays out. Without -i, its inputs are random.
 
     Example: layerfold bench mobilenet.tflite --threads 2
     """

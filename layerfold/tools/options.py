@@ -14,6 +14,10 @@ from layerfold.targets import MOST_THREADS
 ModelFile = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A .tflite, .mlir, .mlirbc or .lfm file.")
 ]
+InputFiles = Annotated[
+    list[Path] | None,
+    typer.Option("--input", "-i", metavar="FILE", help="An image, .npy or .npz; repeatable."),
+]
 TargetName = Annotated[
     str | None,
     typer.Option("--target", metavar="NAME", help="host (the default), or a CPU: cortex-a76..."),

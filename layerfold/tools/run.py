@@ -16,10 +16,7 @@ from layerfold.tools.terminal import note, report
 
 def run(
     model: options.ModelFile,
-    inputs: Annotated[
-        list[Path] | None,
-        typer.Option("--input", "-i", metavar="FILE", help="An image, .npy or .npz; repeatable."),
-    ] = None,
+    inputs: options.InputFiles = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="OUT.npz", help="Save the outputs.")
     ] = None,
