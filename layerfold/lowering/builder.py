@@ -20,7 +20,9 @@ def create(
     return created.operation
 
 
-def value(name: str, operands: Sequence[ir.Value], result: ir.Type, **attributes: Any) -> ir.Value:
+def value(
+    name: str, operands: Sequence[ir.Value], result: ir.Type, /, **attributes: Any
+) -> ir.Value:
     """Append an operation with one result, and give that."""
     return create(name, operands, [result], **attributes).result
 

@@ -166,9 +166,7 @@ def constant(number: int | float, dtype: DType, lanes: int | None = None) -> Exp
         literal = ir.IntegerAttr.get(element_type(dtype), signed)
     if lanes is not None:
         literal = ir.DenseElementsAttr.get_splat(expression_type(dtype, lanes), literal)
-    type = expression_type(dtype, lanes)
-    attributes = {"value": literal}
-    return Expr(ir.Operation.create("arith.constant", [type], [], attributes).result, dtype, lanes)
+    return emit("arith.constant", [], dtype, lanes, value=literal)
 
 
 def as_index(index: Index) -> Expr:

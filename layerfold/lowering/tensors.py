@@ -35,8 +35,7 @@ class Tensor:
         array = np.asarray(data)
         type = tensor_type(array.shape, array.dtype)
         literal = ir.DenseElementsAttr.get(np.ascontiguousarray(array), type=type)
-        operation = ir.Operation.create("arith.constant", [type], [], {"value": literal})
-        return cls(operation.result, array.shape, array.dtype)
+        return cls.emit("arith.constant", [], array.shape, array.dtype, value=literal)
 
     @classmethod
     def empty(cls, shape: Shape, dtype: DType) -> "Tensor":
