@@ -17,9 +17,9 @@ from layerfold.errors import (
 )
 
 if TYPE_CHECKING:
-    from layerfold.dialect import Network, Quantization, TensorType
+    from layerfold.dialect import Network, Quantization, Tensor, TensorType
     from layerfold.passes import optimize
-    from layerfold.pipeline import compile, emit, export, load
+    from layerfold.pipeline import compile, emit, export, load, precompile
     from layerfold.reference import evaluate
     from layerfold.runtime import Model, Session
     from layerfold.signature import TensorSpec
@@ -35,6 +35,7 @@ __all__ = [
     "Quantization",
     "Session",
     "TargetError",
+    "Tensor",
     "TensorSpec",
     "TensorType",
     "UnsupportedError",
@@ -44,12 +45,13 @@ __all__ = [
     "export",
     "load",
     "optimize",
+    "precompile",
 ]
 
 _HOMES = {
-    "dialect": ("Network", "Quantization", "TensorType"),
+    "dialect": ("Network", "Quantization", "Tensor", "TensorType"),
     "passes": ("optimize",),
-    "pipeline": ("compile", "emit", "export", "load"),
+    "pipeline": ("compile", "emit", "export", "load", "precompile"),
     "reference": ("evaluate",),
     "runtime": ("Model", "Session"),
     "signature": ("TensorSpec",),

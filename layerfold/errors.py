@@ -1,5 +1,6 @@
 """The errors that layerfold raises, and the pieces that their messages share."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -77,3 +78,16 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> str:
     if close := get_close_matches(str(name), known, n=1, cutoff=0.75):
         return f"unknown {kind} {quoted(name)}; did you mean {quoted(close[0])}?"
     return f"unknown {kind} {quoted(name)}; choose from {printable(', '.join(known))}"
+
+
+_FAULT = "layerfold fault: "
+
+
+def run_time_fault(message: str) -> str:
+    """`message`, marked so that `fault_in` finds it in whatever IREE puts around it."""
+    return _FAULT + json.dumps(message)
+
+
+def fault_in(report: str) -> str | None:
+    _, found, rest = report.partition(_FAULT)
+    return str(json.JSONDecoder().raw_decode(rest)[0]) if found else None

@@ -3,6 +3,7 @@
 The compiler's parts are imported where they are used, so a model found in the cache needs none.
 """
 
+import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,14 +14,15 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 from layerfold.cache import cached
 from layerfold.errors import FileError, InputError, blaming, unknown
 from layerfold.files import PathLike, reading, replacing
-from layerfold.runtime.model import Model, module_bytes
+from layerfold.importers.options import Options
+from layerfold.runtime.model import IREE_VERSION, Model, module_bytes
 from layerfold.signature import Shapes, TensorSpec, check_shapes
 from layerfold.targets import Target, check_threads, resolve
 
 if TYPE_CHECKING:
-    from layerfold.dialect import Network
+    from layerfold.dialect import Network, Value
 
-__all__ = ["Stage", "compile", "emit", "export", "load"]
+__all__ = ["Stage", "compile", "emit", "export", "load", "precompile"]
 
 Targets = str | Target | Sequence[str | Target]
 
@@ -36,12 +38,25 @@ class Stage(StrEnum):
     ASM = auto()
 
 
-def load(path: PathLike, shapes: Shapes | None = None) -> "Network":
+def load(
+    path: PathLike,
+    shapes: Shapes | None = None,
+    *,
+    signature: str | None = None,
+    stand_ins: bool = False,
+    validate_shapes: bool = False,
+    allow_expanded_dims: bool = False,
+) -> "Network":
     """Read a `.tflite`, `.mlir` or `.mlirbc` file, or the network that a `.lfm` was built from.
 
     `shapes` gives inputs their shapes, by name. Only a TFLite model's can be changed.
+    `signature` picks one of a TFLite model's, instead of its main graph. With `stand_ins`, an
+    operator that layerfold lacks becomes a `stand_in` layer. `validate_shapes` holds a TFLite
+    model to the shapes that it declares, as MLIR always is, and `allow_expanded_dims` does so but
+    for axes of size 1.
     """
-    return _parse(path, _read(path), shapes or {})
+    options = Options(shapes or {}, signature, stand_ins, validate_shapes, allow_expanded_dims)
+    return _parse(path, _read(path), options)
 
 
 def compile(
@@ -66,7 +81,7 @@ def compile(
 
     def build() -> Model:
         if _is_path(network):
-            return _build(_parse(network, source, shapes or {}), settings)
+            return _build(_parse(network, source, Options(shapes or {})), settings)
         return _build(_network(network, shapes), settings)
 
     given = sorted((name, repr(shape)) for name, shape in (shapes or {}).items())
@@ -84,7 +99,7 @@ def export(
 ) -> None:
     """Write a bare `.vmfb`, whose `main` runs under IREE's own tools with nothing of ours."""
     settings = _Settings.checked(target, threads, kernels)
-    module = _compile(_network(network, shapes), settings, bare=True)
+    module = _compile(_core(_network(network, shapes)), settings, bare=True)
     with replacing(path) as file:
         file.write(module)
 
@@ -110,10 +125,30 @@ def emit(
     network = _network(network, shapes)
     if stage in (Stage.NN, Stage.OPTIMIZED):
         return (network if stage == Stage.NN else optimize(network)).text(elide)
-    module = _lower(network, settings, bare=True)
+    module = _lower(_core(network), settings, bare=True)
     if stage == Stage.LOWERED:
         return text(module, elide)
     return assembly(module, settings.target, settings.threads)
+
+
+def precompile(
+    body: "Network",
+    inputs: Sequence["Value"],
+    target: Targets = "host",
+    threads: int = 1,
+    *,
+    name: str | None = None,
+) -> tuple["Value", ...]:
+    """Compile `body` now, and call it from a new `pre_compiled` layer that reads `inputs`."""
+    from layerfold.dialect import PreCompiled, Value
+
+    settings, body = _Settings.checked(target, threads, True), _network(body, None)
+    if not inputs or not isinstance(inputs[0], Value):
+        raise InputError("give the values that the layer reads, as a list")
+    symbol = f"layers_{hashlib.sha256(body.bytecode() + ascii(settings).encode()).hexdigest()[:24]}"
+    module, cpu = module_bytes(_compile(_core(body), settings, True, symbol)), settings.target
+    fields = module, f"{symbol}.main", cpu.architecture, IREE_VERSION, ",".join(cpu.features)
+    return inputs[0].network.build(PreCompiled, list(inputs), body, *fields, name=name).results
 
 
 @dataclass(frozen=True)
@@ -141,14 +176,16 @@ def _read(path: PathLike) -> bytes:
     return Model.load(path).source if suffix == ".lfm" else content
 
 
-def _parse(path: PathLike, content: bytes, shapes: Shapes) -> "Network":
+def _parse(path: PathLike, content: bytes, options: Options) -> "Network":
     from layerfold.dialect import Network
     from layerfold.importers.tflite import import_tflite
 
     with blaming(path):
         if Path(path).suffix.lower() == ".tflite":
-            return import_tflite(content, shapes)
-        return _network(Network.parse(content), shapes)
+            return import_tflite(content, options)
+        if options.signature is not None:
+            raise InputError("only a TFLite model has signatures")
+        return _network(Network.parse(content, options.allow_expanded_dims), options.shapes)
 
 
 def _network(network: "Network | PathLike", shapes: Shapes | None) -> "Network":
@@ -166,25 +203,48 @@ def _specs(values: Mapping[str, Any]) -> tuple[TensorSpec, ...]:
     return tuple(value.type.spec(name) for name, value in values.items())
 
 
-def _lower(network: "Network", settings: _Settings, bare: bool) -> Any:
+def _core(network: "Network", caller: Target | None = None) -> "Network":
+    """In the layers that are lowered. It keeps only the precompiled ones that `caller` can call."""
+    from layerfold.dialect import PreCompiled
+    from layerfold.dialect.control import refuse_stand_ins
+    from layerfold.passes import to_core
+
+    def is_callable(op: PreCompiled) -> bool:
+        if caller is None or (op.architecture, op.iree_version) != (
+            caller.architecture,
+            IREE_VERSION,
+        ):
+            return False
+        return set(op.features.split(",")) <= {"", *caller.features}
+
+    if not network.outputs and not network.states:
+        raise InputError("the network has no outputs; name one with `network.output`")
+    refuse_stand_ins(network)
+    return to_core(network, is_callable)
+
+
+def _lower(core: "Network", settings: _Settings, bare: bool, name: str | None = None) -> Any:
     from layerfold.lowering import lower
     from layerfold.lowering.kernels import best_instruction_set
-    from layerfold.passes import optimize
 
-    if not network.outputs:
-        raise InputError("the network has no outputs; name one with `network.output`")
     isa = best_instruction_set(settings.target) if settings.kernels else None
-    core = optimize(optimize(network, ["decompose"]))
-    return lower(core, isa, settings.threads, bare)
+    return lower(core, isa, settings.threads, bare, name)
 
 
-def _compile(network: "Network", settings: _Settings, bare: bool) -> bytes:
+def _compile(core: "Network", settings: _Settings, bare: bool, name: str | None = None) -> bytes:
     from layerfold.lowering import compile_module
 
-    return compile_module(_lower(network, settings, bare), settings.target, settings.threads)
+    return compile_module(_lower(core, settings, bare, name), settings.target, settings.threads)
 
 
 def _build(network: "Network", settings: _Settings) -> Model:
-    module = module_bytes(_compile(network, settings, bare=False))
+    from layerfold.dialect import PreCompiled, walk
+
+    core = _core(network, settings.target)
+    module = module_bytes(_compile(core, settings, bare=False))
+    called = {
+        op.function: op.module for op in walk(core, groups=False) if isinstance(op, PreCompiled)
+    }
+    imports = tuple(module_bytes(each.tobytes()) for each in called.values())
     signature = _specs(network.inputs), _specs(network.outputs)
-    return Model(*signature, settings.target, module, source=network.bytecode())
+    return Model(*signature, settings.target, module, source=network.bytecode(), imports=imports)

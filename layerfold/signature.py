@@ -3,8 +3,9 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,6 +18,13 @@ DType = np.dtype[Any]
 Shape = tuple[int, ...]
 Shapes = Mapping[str, Sequence[int]]
 Arrays = Sequence[Array] | Mapping[str, Array]
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+
+
+def is_float(dtype: DType) -> bool:
+    """numpy does not count bfloat16 among its floats."""
+    return dtype.kind == "f" or dtype == BFLOAT16
 
 
 def describe(shape: Shape, dtype: DType) -> str:
@@ -53,6 +61,13 @@ class TensorSpec:
         return np.asarray(real, np.float32)
 
 
+@runtime_checkable
+class Typed(Protocol):
+    """Data that knows its own type, as a `Tensor` does."""
+
+    def data_for(self, spec: TensorSpec) -> Array: ...
+
+
 def match(specs: Sequence[TensorSpec], arrays: Arrays, role: str = "input") -> list[Array]:
     """`arrays` in the order of `specs`, each checked against its own. Nothing is converted."""
     if not isinstance(arrays, (list, tuple)):
@@ -62,15 +77,19 @@ def match(specs: Sequence[TensorSpec], arrays: Arrays, role: str = "input") -> l
     if len(arrays) != len(specs):
         names = ", ".join(quoted(spec.name) for spec in specs)
         raise InputError(f"the model has {len(specs)} {role}(s) ({names}), but got {len(arrays)}")
-    for spec, array in zip(specs, arrays, strict=True):
+    matched = list(arrays)
+    for index, (spec, array) in enumerate(zip(specs, arrays, strict=True)):
         if not isinstance(array, (np.ndarray, np.generic)):
+            if isinstance(array, Typed):
+                matched[index] = array.data_for(spec)
+                continue
             found = type(array).__name__
         elif array.shape != spec.shape or array.dtype.type is not spec.dtype.type:
             found = describe(array.shape, array.dtype)
         else:
             continue
         raise InputError(f"{role} {quoted(spec.name)} must be an array of {spec}, not {found}")
-    return list(arrays)
+    return matched
 
 
 def _in_order(specs: Sequence[TensorSpec], arrays: Mapping[str, Array], role: str) -> list[Array]:

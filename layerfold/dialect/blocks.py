@@ -1,67 +1,69 @@
-"""Layers that move blocks of pixels between an image's axes. Images are NHWC."""
+"""Layers that move blocks of pixels between an image's axes."""
 
 from layerfold.dialect.encoding import Pairs
-from layerfold.dialect.op import Op, Operand, Value
+from layerfold.dialect.layout import Layout, Spatial
+from layerfold.dialect.op import Verbatim
 from layerfold.dialect.types import TensorType, require
 from layerfold.signature import Shape
 
 
-class SpaceToDepth(Op, name="space_to_depth"):
+class SpaceToDepth(Spatial, Verbatim, name="space_to_depth"):
     """Pixel `(y, x)` of each square block goes to the channels from `(y * block + x) * C` on."""
 
-    input: Operand
     block: int
+    layout: Layout = Layout.NHWC
 
     def infer(self) -> TensorType:
-        (n, h, w, c), b = _image(self.input, (self.block,) * 2), self.block
+        (n, h, w, c), b = _image(self, (self.block,) * 2), self.block
         require(h % b == w % b == 0, f"blocks of {b} do not tile {h}x{w} pixels")
-        return self.input.type.moved((n, h // b, w // b, c * b * b))
+        return self.input.type.moved(self.laid_out((n, h // b, w // b, c * b * b)))
 
 
-class DepthToSpace(Op, name="depth_to_space"):
+class DepthToSpace(Spatial, Verbatim, name="depth_to_space"):
     """The inverse of `space_to_depth`."""
 
-    input: Operand
     block: int
+    layout: Layout = Layout.NHWC
 
     def infer(self) -> TensorType:
-        (n, h, w, c), b = _image(self.input, (self.block,) * 2), self.block
+        (n, h, w, c), b = _image(self, (self.block,) * 2), self.block
         require(c % (b * b) == 0, f"{c} channels do not make blocks of {b}x{b}")
-        return self.input.type.moved((n, h * b, w * b, c // (b * b)))
+        return self.input.type.moved(self.laid_out((n, h * b, w * b, c // (b * b))))
 
 
-class SpaceToBatchNd(Op, name="space_to_batch_nd"):
+class SpaceToBatchNd(Spatial, Verbatim, name="space_to_batch_nd"):
     """Pads with 0. Pixel `(y, x)` of each block goes to image `(y * block[1] + x) * N + n`."""
 
-    input: Operand
     block: tuple[int, ...]
     padding: Pairs = ((0, 0), (0, 0))
+    layout: Layout = Layout.NHWC
 
     def infer(self) -> TensorType:
-        (n, h, w, c), (down, across) = _image(self.input, self.block), _totals(self.padding)
+        (n, h, w, c), (down, across) = _image(self, self.block), _totals(self.padding)
         (bh, bw), h, w = self.block, h + down, w + across
         require(h % bh == w % bw == 0, f"blocks of {bh}x{bw} do not tile {h}x{w} pixels")
-        return self.input.type.moved((n * bh * bw, h // bh, w // bw, c))
+        return self.input.type.moved(self.laid_out((n * bh * bw, h // bh, w // bw, c)))
 
 
-class BatchToSpaceNd(Op, name="batch_to_space_nd"):
+class BatchToSpaceNd(Spatial, Verbatim, name="batch_to_space_nd"):
     """The inverse of `space_to_batch_nd`, which ends by cutting off `crops`."""
 
-    input: Operand
     block: tuple[int, ...]
     crops: Pairs = ((0, 0), (0, 0))
+    layout: Layout = Layout.NHWC
 
     def infer(self) -> TensorType:
-        (n, h, w, c), (down, across) = _image(self.input, self.block), _totals(self.crops)
+        (n, h, w, c), (down, across) = _image(self, self.block), _totals(self.crops)
         bh, bw = self.block
         require(n % (bh * bw) == 0, f"{n} images do not make blocks of {bh}x{bw}")
-        return self.input.type.moved((n // (bh * bw), h * bh - down, w * bw - across, c))
+        return self.input.type.moved(
+            self.laid_out((n // (bh * bw), h * bh - down, w * bw - across, c))
+        )
 
 
-def _image(x: Value, block: tuple[int, ...]) -> Shape:
-    require(x.rank == 4, f"the input must be NHWC, not {x.type}")
+def _image(op: Spatial, block: tuple[int, ...]) -> Shape:
     require(len(block) == 2 and min(block) > 0, "a block needs a positive height and width")
-    return x.shape
+    return op.image
 
 
 def _totals(margins: Pairs) -> list[int]:

@@ -2,11 +2,12 @@
 
 import math
 from enum import StrEnum, auto
+from typing import ClassVar
 
 import numpy as np
 
-from layerfold.dialect.op import Op, Operand, Value
-from layerfold.dialect.types import TensorType, require
+from layerfold.dialect.op import Op, Operand
+from layerfold.dialect.types import BOOL, TensorType, require
 from layerfold.errors import NetworkError
 from layerfold.signature import Shape
 
@@ -16,6 +17,7 @@ class ActivationFunction(StrEnum):
     CLAMP = auto()
     ELU = auto()
     GELU = auto()
+    GELU_TANH = auto()
     HARD_SWISH = auto()
     LEAKY_RELU = auto()
     LINEAR = auto()
@@ -28,12 +30,17 @@ class ActivationFunction(StrEnum):
 
 
 class Unary(Op):
-    """A function of one number. Quantized, it is a table of 256 codes."""
+    """A function of one number. Quantized, it is a table with an entry for each code."""
 
     input: Operand
 
     def infer(self) -> TensorType:
-        return self.computed(self.input.shape, self.input)
+        return self.computed(self.input.shape, self.input, integers=self.keeps_integers)
+
+    @property
+    def keeps_integers(self) -> bool:
+        """Whether it takes plain integers too."""
+        return False
 
 
 class Activation(Unary, name="activation"):
@@ -41,6 +48,8 @@ class Activation(Unary, name="activation"):
 
     `clamp` limits `x` to `min` and `max`; `linear` is `alpha * x + offset`; `tanh` is
     `alpha * tanh(beta * x)`; below zero, `leaky_relu` is `alpha * x` and `elu` `alpha * (e^x - 1)`.
+    `gelu_tanh` is the tanh approximation of `gelu`. `abs`, `clamp`, `relu` and `square` take plain
+    integers too.
     """
 
     function: ActivationFunction
@@ -54,6 +63,10 @@ class Activation(Unary, name="activation"):
     def bounds(self) -> tuple[float, float] | None:
         """The lowest and the highest result, if all that the function does is to limit `x`."""
         return {"relu": (0.0, math.inf), "clamp": (self.min, self.max)}.get(self.function)
+
+    @property
+    def keeps_integers(self) -> bool:
+        return self.function in ("abs", "clamp", "relu", "square")
 
     def infer(self) -> TensorType:
         require(self.min <= self.max, f"min ({self.min:g}) must not exceed max ({self.max:g})")
@@ -75,18 +88,36 @@ _PARAMETERS = {
 class UnaryOperation(StrEnum):
     ABS = auto()
     CEIL = auto()
+    COS = auto()
     EXP = auto()
     LOG = auto()
+    LOGICAL_NOT = auto()
     NEG = auto()
+    ROUND = auto()
     RSQRT = auto()
+    SIGN = auto()
     SIN = auto()
     SQRT = auto()
 
 
 class ElementwiseUnary(Unary, name="elementwise_unary"):
-    """A function of one number, with no parameters. `rsqrt` is `1 / sqrt(x)`."""
+    """A function of one number, with no parameters. `rsqrt` is `1 / sqrt(x)`.
+
+    `round` takes halves to even. `abs`, `neg` and `sign` take plain integers too, and
+    `logical_not` only bools.
+    """
 
     operation: UnaryOperation
+
+    @property
+    def keeps_integers(self) -> bool:
+        return self.operation in ("abs", "neg", "sign")
+
+    def infer(self) -> TensorType:
+        if self.operation != "logical_not":
+            return super().infer()
+        require(self.input.type.dtype == BOOL, f"logical_not needs bools, not {self.input.type}")
+        return self.input.type
 
 
 class Floor(Unary, name="floor"):
@@ -102,17 +133,90 @@ class BinaryOperation(StrEnum):
     MINIMUM = auto()
     POWER = auto()
     SQUARED_DIFFERENCE = auto()
+    FLOOR_DIV = auto()
+    FLOOR_MOD = auto()
 
 
-class ElementwiseBinary(Op, name="elementwise_binary"):
+class Binary(Op):
     """`left` combined with `right`, which broadcast against each other as in numpy."""
 
     left: Operand
     right: Operand
-    operation: BinaryOperation
+
+    @property
+    def shape(self) -> Shape:
+        return broadcast(self.left.shape, self.right.shape)
+
+
+class Arithmetic(Binary):
+    """A `BinaryOperation`, however the op spells it."""
+
+    @property
+    def kind(self) -> BinaryOperation:
+        raise NotImplementedError
 
     def infer(self) -> TensorType:
-        return self.computed(_broadcast(self.left, self.right), self.left, self.right)
+        return self.computed(self.shape, self.left, self.right, integers=True)
+
+
+class ElementwiseBinary(Arithmetic, name="elementwise_binary"):
+    """`left` combined with `right`, which broadcast against each other as in numpy.
+
+    Plain integers wrap around. Their `div`, and their `power` with a negative exponent, round
+    towards zero, and dividing them by zero gives 0.
+    """
+
+    operation: BinaryOperation
+
+    @property
+    def kind(self) -> BinaryOperation:
+        return self.operation
+
+
+class NamedBinary(Arithmetic):
+    """One of Arm NN's older layers, which each have a single operation."""
+
+    fixed: ClassVar[BinaryOperation]
+
+    @property
+    def kind(self) -> BinaryOperation:
+        return self.fixed
+
+
+class Addition(NamedBinary, name="addition"):
+    """`elementwise_binary` with the operation `add`."""
+
+    fixed = BinaryOperation.ADD
+
+
+class Subtraction(NamedBinary, name="subtraction"):
+    """`elementwise_binary` with the operation `sub`."""
+
+    fixed = BinaryOperation.SUB
+
+
+class Multiplication(NamedBinary, name="multiplication"):
+    """`elementwise_binary` with the operation `mul`."""
+
+    fixed = BinaryOperation.MUL
+
+
+class Division(NamedBinary, name="division"):
+    """`elementwise_binary` with the operation `div`."""
+
+    fixed = BinaryOperation.DIV
+
+
+class Maximum(NamedBinary, name="maximum"):
+    """`elementwise_binary` with the operation `maximum`."""
+
+    fixed = BinaryOperation.MAXIMUM
+
+
+class Minimum(NamedBinary, name="minimum"):
+    """`elementwise_binary` with the operation `minimum`."""
+
+    fixed = BinaryOperation.MINIMUM
 
 
 class Prelu(Op, name="prelu"):
@@ -122,11 +226,13 @@ class Prelu(Op, name="prelu"):
     alpha: Operand
 
     def infer(self) -> TensorType:
-        return self.computed(_broadcast(self.input, self.alpha), self.input, self.alpha)
+        return self.computed(broadcast(self.input.shape, self.alpha.shape), self.input, self.alpha)
 
 
-def _broadcast(left: Value, right: Value) -> Shape:
+def broadcast(*shapes: Shape) -> Shape:
     try:
-        return np.broadcast_shapes(left.shape, right.shape)
+        return np.broadcast_shapes(*shapes)
     except ValueError:
-        raise NetworkError(f"{left.type} and {right.type} do not broadcast") from None
+        raise NetworkError(
+            f"the shapes {' and '.join(map(str, shapes))} do not broadcast"
+        ) from None

@@ -13,12 +13,14 @@ from iree.compiler import ir
 
 from layerfold.dialect.types import Quantization, TensorType, require
 from layerfold.errors import NetworkError, unknown
-from layerfold.signature import Array, DType
+from layerfold.signature import BFLOAT16, Array, DType
 
 Pairs = tuple[tuple[int, int], ...]
 
-_ELEMENTS = {"float32": "f32", "int32": "i32", "int8": "i8", "uint8": "ui8"}
-_STORAGE = {"int8": "i8", "uint8": "u8"}
+_INTEGERS = {"int32": "i32", "int16": "i16", "int8": "i8"}
+_FLOATS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
+_ELEMENTS = {**_FLOATS, "int64": "i64", **_INTEGERS, "uint8": "ui8", "bool": "i1"}
+_STORAGE = {**_INTEGERS, "uint8": "u8"}
 # The bindings have no class for quantized types, so they are written and read as text.
 _UNIFORM = re.compile(r"!quant\.uniform<(\w+):f32(?::(\d+))?, \{?([^{}]*)\}?>")
 
@@ -88,22 +90,43 @@ def _decode_pairs(attribute: ir.Attribute) -> Pairs:
     return tuple((low, high) for low, high in _decode_rows(attribute))
 
 
-def _encode_array(array: Array) -> ir.Attribute:
+def encode_array(array: Array) -> ir.Attribute:
     require(
         array.dtype.name in _ELEMENTS, f"tensors hold {', '.join(_ELEMENTS)}, not {array.dtype}"
     )
     type = TensorType(array.shape, array.dtype.name)
     packed = np.ascontiguousarray(array, type.dtype)
-    return ir.DenseElementsAttr.get(packed, type=encode_type(type))
+    # Python's buffers have no format for bfloat16.
+    bits = packed.view(np.uint16) if packed.dtype == BFLOAT16 else packed
+    return ir.DenseElementsAttr.get(bits, type=encode_type(type))
 
 
-def _decode_array(attribute: ir.Attribute) -> Array:
+def decode_array(attribute: ir.Attribute) -> Array:
     elided = not isinstance(attribute, ir.DenseElementsAttr) and "__elided__" in str(attribute)
     require(not elided, "its data was elided when the network was printed; print it whole")
-    dense = ir.DenseElementsAttr(attribute)
-    type = decode_type(dense.type)
-    array = np.asarray(dense) if type.size else np.empty(type.shape, type.dtype)
-    return array.view(type.dtype).reshape(type.shape)
+    literal = ir.DenseElementsAttr(attribute)
+    type = decode_type(literal.type)
+    if not type.size:
+        return np.empty(type.shape, type.dtype)
+    if type.dtype == BFLOAT16:
+        return _decode_bfloat16(literal, type)
+    return np.asarray(literal).view(type.dtype).reshape(type.shape)
+
+
+def _decode_bfloat16(literal: ir.DenseElementsAttr, type: TensorType) -> Array:
+    """The bindings cannot read these, so they are read from their text: bytes, or numbers."""
+    text = str(literal).partition("<")[2].partition(">")[0]
+    if text.startswith('"'):
+        return np.frombuffer(bytes.fromhex(text[3:-1]), BFLOAT16).reshape(type.shape)
+    bits = [
+        int(word, 16) if "x" in word else np.array(float(word), BFLOAT16).view(np.uint16)
+        for word in re.findall(r"[^][,\s]+", text)
+    ]
+    return np.asarray(np.resize(np.array(bits, np.uint16), type.shape).view(BFLOAT16))
+
+
+def decode_text(attribute: ir.Attribute) -> str:
+    return str(ir.StringAttr(attribute).value_bytes.decode(errors="replace"))
 
 
 _CODECS: dict[Any, Codec] = {
@@ -121,7 +144,18 @@ _CODECS: dict[Any, Codec] = {
     ),
     tuple[tuple[int, ...], ...]: Codec("a list of arrays of integers", _encode_rows, _decode_rows),
     Pairs: Codec("a list of pairs of integers", _encode_rows, _decode_pairs),
-    Array: Codec("a dense array", _encode_array, _decode_array),
+    Array: Codec("a dense array", encode_array, decode_array),
+    str: Codec("text", ir.StringAttr.get, decode_text),
+    tuple[float, ...]: Codec(
+        "an array of floats",
+        lambda values: ir.DenseF32ArrayAttr.get(list(map(float, values))),
+        lambda attribute: tuple(ir.DenseF32ArrayAttr(attribute)),
+    ),
+    tuple[TensorType, ...]: Codec(
+        "a list of tensor types",
+        lambda types: ir.ArrayAttr.get([ir.TypeAttr.get(encode_type(each)) for each in types]),
+        lambda listed: tuple(decode_type(ir.TypeAttr(each).value) for each in ir.ArrayAttr(listed)),
+    ),
 }
 
 

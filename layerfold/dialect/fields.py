@@ -1,11 +1,13 @@
 """What the annotations of an op's class become: descriptors that read the MLIR operation."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from inspect import Parameter
 from typing import TYPE_CHECKING, Any
 
 from iree.compiler import ir
 
+from layerfold.dialect import storage
 from layerfold.dialect.encoding import Codec
 from layerfold.dialect.types import require
 from layerfold.errors import NetworkError
@@ -14,6 +16,8 @@ if TYPE_CHECKING:
     from layerfold.dialect.op import Op
 
 REQUIRED = Parameter.empty
+SEGMENTS = "operandSegmentSizes"
+"""MLIR's attribute for how many operands each field has, where their number cannot tell."""
 
 
 @dataclass(frozen=True)
@@ -27,16 +31,42 @@ class Field:
 
 @dataclass(frozen=True)
 class OperandField(Field):
-    """One operand, which is optional if it has a default; or all from `position` on."""
+    """One operand, which is optional if it has a default; or any number of them."""
 
     position: int
     variadic: bool
 
+    @property
+    def is_single(self) -> bool:
+        return self.default is REQUIRED and not self.variadic
+
+    def pick(self, op: "Op", items: Sequence[Any]) -> Any:
+        """This field's share of `items`, which has one for each operand of `op`."""
+        sizes = op.segment_sizes
+        start = sum(sizes[: self.position])
+        share = tuple(items[start : start + sizes[self.position]])
+        return share if self.variadic else next(iter(share), None)
+
     def __get__(self, op: "Op | None", owner: type) -> Any:
         if op is None:
             return self
+        if op.is_segmented:
+            return self.pick(op, op.operands)
         operands = op.operands[self.position :]
         return operands if self.variadic else next(iter(operands), None)
+
+
+@dataclass(frozen=True)
+class RegionField(Field):
+    """A network of its own, held as a function in a region. Reading it gives a copy."""
+
+    position: int
+
+    def __get__(self, op: "Op | None", owner: type) -> Any:
+        if op is None:
+            return self
+        function = storage.only_function(op.mlir.regions[self.position].blocks)
+        return type(op.network)(storage.module_of(function))
 
 
 @dataclass(frozen=True)

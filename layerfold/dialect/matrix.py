@@ -1,17 +1,20 @@
-"""Layers that multiply by a matrix of weights."""
+"""Layers that multiply matrices."""
 
 from typing import ClassVar
 
-from layerfold.dialect.op import Op, Operand
-from layerfold.dialect.types import FLOAT32, INT32, TensorType, require
+from layerfold.dialect.elementwise import broadcast
+from layerfold.dialect.layout import Layout
+from layerfold.dialect.op import Op, Operand, Value
+from layerfold.dialect.types import FLOAT32, INT16, INT32, INT64, TensorType, require
 from layerfold.signature import Shape
 
 
 class MultiplyAccumulate(Op):
     """Each result is a bias plus a sum of products of inputs and weights; channels come last.
 
-    Quantized, the weights may have a scale for each output channel, and the bias is plain int32,
-    in units of the input's scale times the weights'.
+    Weights of 8 bits may have a scale for each output channel. They serve a float input too,
+    which is dynamic-range quantization. For a quantized input the bias is plain int32, or int64
+    if the input has 16 bits, in units of the input's scale times the weights'.
     """
 
     input: Operand
@@ -21,30 +24,97 @@ class MultiplyAccumulate(Op):
     channel_axis: ClassVar[int] = 0
     """The axis of the weights that runs over output channels."""
 
+    @property
+    def is_dynamic_range(self) -> bool:
+        return self.input.type.is_float and not self.weights.type.is_float
+
     def accumulated(self, leading: Shape) -> TensorType:
         """Check what all these layers share, and give the type of `[*leading, channels]`."""
         weights = self.weights.type
         channels = weights.shape[self.channel_axis]
         require(weights.size, "the weights are empty")
         result = self.computed((*leading, channels), self.input)
-        if result.quantization:
-            require(weights.quantization, f"a quantized input needs quantized weights: {weights}")
+        if result.quantization or weights.quantization:
+            narrow = weights.quantization and weights.dtype.itemsize == 1
+            require(narrow, f"it needs quantized weights of 8 bits: {weights}")
             by_channel = weights.axis in (None, self.channel_axis)
             require(by_channel, f"the weights' scales must run along axis {self.channel_axis}")
         else:
-            require(weights.dtype == FLOAT32, f"a float32 input needs float32 weights: {weights}")
+            dtype = result.dtype
+            require(weights.dtype == dtype, f"a {dtype} input needs {dtype} weights: {weights}")
         if self.bias:
-            wanted = TensorType((channels,), INT32 if result.quantization else FLOAT32)
-            require(self.bias.type == wanted, f"the bias must be {wanted}, not {self.bias.type}")
+            integers = (INT32, INT64) if self.input.type.dtype == INT16 else (INT32,)
+            dtypes = integers if result.quantization else (result.dtype, FLOAT32)
+            wanted = [TensorType((channels,), dtype) for dtype in dtypes]
+            require(self.bias.type in wanted, f"the bias must be {wanted[0]}, not {self.bias.type}")
         return result
 
 
 class FullyConnected(MultiplyAccumulate, name="fully_connected"):
-    """`input[..., K]` times the transpose of `weights[O, K]` gives `[..., O]`."""
+    """`input[..., K]` times the transpose of `weights[O, K]` gives `[..., O]`.
+
+    Without `transpose_weights`, the weights are `[K, O]`.
+    """
+
+    transpose_weights: bool = True
+
+    @property
+    def channel_axis(self) -> int:  # type: ignore[override]
+        return 0 if self.transpose_weights else 1
 
     def infer(self) -> TensorType:
-        require(self.weights.rank == 2, f"the weights must be [O, K], not {self.weights.type}")
-        depth = self.weights.shape[1]
+        require(self.weights.rank == 2, f"the weights must be a matrix, not {self.weights.type}")
+        depth = self.weights.shape[1 - self.channel_axis]
         fits = self.input.shape[-1:] == (depth,)
         require(fits, f"the weights need an input of [..., {depth}], not {self.input.type}")
         return self.accumulated(self.input.shape[:-1])
+
+
+class BatchMatMul(Op, name="batch_mat_mul"):
+    """The matrix product of the last two axes. The axes before them broadcast, as in numpy.
+
+    Either operand may first be transposed or, if it is a square of floats, replaced by its
+    adjugate (`adjoint`). TFLite's and NNAPI's "adjoint" is the transpose. With a channels-last
+    `layout`, the matrices are the two axes before the last, in both operands and in the result.
+    """
+
+    left: Operand
+    right: Operand
+    transpose_left: bool = False
+    transpose_right: bool = False
+    adjoint_left: bool = False
+    adjoint_right: bool = False
+    layout: Layout = Layout.NCHW
+
+    @property
+    def sides(self) -> list[tuple[Value, bool, bool]]:
+        """Each operand, whether it is transposed, and whether its adjugate is taken."""
+        return [
+            (self.left, self.transpose_left, self.adjoint_left),
+            (self.right, self.transpose_right, self.adjoint_right),
+        ]
+
+    @property
+    def trailing(self) -> int:
+        """How many axes come after the matrices."""
+        return int(self.layout.endswith("c"))
+
+    def infer(self) -> TensorType:
+        (*first, rows, depth), (*second, inner, columns) = (self._shape(*s) for s in self.sides)
+        require(depth == inner > 0, f"rows of {depth} cannot meet columns of {inner}")
+        batch = broadcast(tuple(first), tuple(second))
+        place = len(batch) - self.trailing
+        shape = (*batch[:place], rows, columns, *batch[place:])
+        return self.computed(shape, self.left, self.right, integers=True)
+
+    def _shape(self, x: Value, transposed: bool, adjoint: bool) -> Shape:
+        """With the matrices last, as they are multiplied."""
+        end = x.rank - self.trailing
+        require(end >= 2, f"{x.type} has too few axes to hold matrices")
+        matrix = x.shape[end - 2 : end]
+        if adjoint:
+            require(not transposed, "transpose and adjoint exclude each other")
+            require(
+                x.type.is_float and len(set(matrix)) == 1, "only a float square has an adjugate"
+            )
+        return (*x.shape[: end - 2], *x.shape[end:], *(matrix[::-1] if transposed else matrix))

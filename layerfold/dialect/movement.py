@@ -2,13 +2,16 @@
 
 import math
 from enum import StrEnum, auto
+from itertools import accumulate, combinations
 
+from layerfold.dialect.elementwise import broadcast
 from layerfold.dialect.encoding import Pairs
-from layerfold.dialect.op import Op, Operand
+from layerfold.dialect.op import Operand, Verbatim
 from layerfold.dialect.types import TensorType, require
+from layerfold.signature import Shape
 
 
-class Reshape(Op, name="reshape"):
+class Reshape(Verbatim, name="reshape"):
     """The same elements, in the same order, with another shape."""
 
     input: Operand
@@ -20,7 +23,7 @@ class Reshape(Op, name="reshape"):
         return source.moved(self.shape)
 
 
-class Permutation(Op):
+class Permutation(Verbatim):
     """Reorders axes: result axis `i` is input axis `order[i]`, however the op spells that."""
 
     input: Operand
@@ -56,14 +59,49 @@ class Permute(Permutation, name="permute"):
         return tuple(map(self.mapping.index, range(len(self.mapping))))
 
 
-class Concat(Op, name="concat"):
-    """The inputs, joined along `axis`. They share one element type, quantization included."""
+class Concat(Verbatim, name="concat"):
+    """The inputs, joined along `axis`. They share one element type, quantization included.
+
+    Given `origins`, each input has its first corner there instead, and together they fill a box.
+    """
 
     inputs: tuple[Operand, ...]
-    axis: int
+    axis: int = 0
+    origins: tuple[tuple[int, ...], ...] = ()
+
+    @property
+    def corners(self) -> list[Shape]:
+        """Where each input begins in the result."""
+        if self.origins:
+            return list(self.origins)
+        first = self.inputs[0].type
+        axis = first.normalize(self.axis)
+        starts = accumulate((value.shape[axis] for value in self.inputs[:-1]), initial=0)
+        return [tuple(start * (each == axis) for each in range(first.rank)) for start in starts]
+
+    def _tiled(self, types: list[TensorType]) -> TensorType:
+        ranks = {*map(len, self.origins), *(type.rank for type in types)}
+        require(len(self.origins) == len(types) and len(ranks) == 1, "each input needs an origin")
+        require(len({type.moved(()) for type in types}) == 1, "the inputs' element types differ")
+        boxes = [
+            [(start, start + size) for start, size in zip(origin, type.shape, strict=True)]
+            for origin, type in zip(self.origins, types, strict=True)
+        ]
+        result = types[0].moved(max(end for _, end in axis) for axis in zip(*boxes, strict=True))
+        apart = all(
+            any(max(p[0], q[0]) >= min(p[1], q[1]) for p, q in zip(*pair, strict=True))
+            for pair in combinations(boxes, 2)
+        )
+        inside = all(start >= 0 for origin in self.origins for start in origin)
+        full = sum(type.size for type in types) == result.size
+        require(apart and inside and full, "the inputs must fill a box, and not overlap")
+        return result
 
     def infer(self) -> TensorType:
+        require(self.inputs, "it needs 1 operand or more")
         first, *others = (value.type for value in self.inputs)
+        if self.origins:
+            return self._tiled([first, *others])
         axis = first.normalize(self.axis)
 
         def sized(size: int) -> TensorType:
@@ -75,13 +113,14 @@ class Concat(Op, name="concat"):
         return sized(sum(value.shape[axis] for value in self.inputs))
 
 
-class Stack(Op, name="stack"):
+class Stack(Verbatim, name="stack"):
     """Inputs of one type, side by side along a new `axis`."""
 
     inputs: tuple[Operand, ...]
     axis: int
 
     def infer(self) -> TensorType:
+        require(self.inputs, "it needs 1 operand or more")
         first, count = self.inputs[0].type, len(self.inputs)
         for other in self.inputs:
             require(other.type == first, f"the inputs differ: {first} and {other.type}")
@@ -95,7 +134,7 @@ class PaddingMode(StrEnum):
     SYMMETRIC = auto()
 
 
-class Pad(Op, name="pad"):
+class Pad(Verbatim, name="pad"):
     """Adds `(before, after)` cells to each axis: the real number `value`, or a mirror image.
 
     `symmetric` repeats the edge in the mirror image, and `reflect` does not.
@@ -109,6 +148,11 @@ class Pad(Op, name="pad"):
     def infer(self) -> TensorType:
         source = self.input.type
         require(len(self.padding) == source.rank, f"padding needs a pair for each axis of {source}")
+        real = source.is_float or source.quantization
+        whole = real or (
+            self.value.is_integer() and source.limits[0] <= self.value <= source.limits[1]
+        )
+        require(whole, f"{source} cannot hold {self.value:g}")
         axes = list(zip(source.shape, self.padding, strict=True))
         for size, pair in axes:
             require(min(pair) >= 0, "padding cannot be negative")
@@ -116,3 +160,57 @@ class Pad(Op, name="pad"):
             fits = self.mode == "constant" or max(pair) <= mirrored
             require(fits, f"an axis of {size} is too short to mirror {max(pair)} cells")
         return source.moved(size + sum(pair) for size, pair in axes)
+
+
+class ChannelShuffle(Verbatim, name="channel_shuffle"):
+    """Deals `groups` equal parts of `axis` out in turn: `y[i * G + j] = x[j * (C / G) + i]`."""
+
+    input: Operand
+    groups: int
+    axis: int = -1
+
+    def infer(self) -> TensorType:
+        source = self.input.type
+        size = source.shape[source.normalize(self.axis)]
+        require(
+            self.groups > 0 and size % self.groups == 0, f"groups must divide an axis of {size}"
+        )
+        return source.moved(source.shape)
+
+
+class ReverseV2(Verbatim, name="reverse_v2"):
+    """The elements in the opposite order along each of `axes`."""
+
+    input: Operand
+    axes: tuple[int, ...]
+
+    def infer(self) -> TensorType:
+        source = self.input.type
+        require(len(source.distinct_axes(self.axes)) == len(self.axes), "an axis is given twice")
+        return source.moved(source.shape)
+
+
+class Tile(Verbatim, name="tile"):
+    """The input, repeated `multiples[i]` times along each axis `i`."""
+
+    input: Operand
+    multiples: tuple[int, ...]
+
+    def infer(self) -> TensorType:
+        source = self.input.type
+        fits = len(self.multiples) == source.rank and min(self.multiples, default=0) >= 0
+        require(fits, f"multiples needs a count for each axis of {source}")
+        return source.moved(n * size for n, size in zip(self.multiples, source.shape, strict=True))
+
+
+class BroadcastTo(Verbatim, name="broadcast_to"):
+    """The input, repeated to fill `shape` by numpy's rules."""
+
+    input: Operand
+    shape: tuple[int, ...]
+
+    def infer(self) -> TensorType:
+        source, result = self.input.type, self.input.type.moved(self.shape)
+        fits = broadcast(source.shape, self.shape) == self.shape
+        require(fits, f"{source} cannot be broadcast to {self.shape}")
+        return result

@@ -1,13 +1,16 @@
 """Layers that scale values by a statistic of their neighbours."""
 
 import math
+from enum import StrEnum, auto
+from typing import ClassVar
 
+from layerfold.dialect.layout import Layout, Spatial
 from layerfold.dialect.op import Op, Operand
 from layerfold.dialect.types import TensorType, require
 
 
-class Softmax(Op, name="softmax"):
-    """`e^(beta * x)`, divided by its sum along `axis`."""
+class Exponentiation(Op):
+    """Compares `e^(beta * x)` with its sum along `axis`."""
 
     input: Operand
     axis: int = -1
@@ -17,3 +20,89 @@ class Softmax(Op, name="softmax"):
         self.input.type.normalize(self.axis)
         require(0 <= self.beta < math.inf, "beta must be finite and not negative")
         return self.computed(self.input.shape, self.input)
+
+
+class Softmax(Exponentiation, name="softmax"):
+    """`e^(beta * x)`, divided by its sum along `axis`."""
+
+
+class LogSoftmax(Exponentiation, name="log_softmax"):
+    """The logarithm of `softmax`, computed so that it stays finite."""
+
+
+class Normalizing(Spatial):
+    """Keeps the shape of its input."""
+
+    def infer(self) -> TensorType:
+        require(all(self.image[1:]), f"an empty axis cannot be normalized: {self.input.type}")
+        return self.computed(self.input.shape, self.input)
+
+
+class BatchNormalization(Normalizing, name="batch_normalization"):
+    """`gamma * (x - mean) / sqrt(variance + epsilon) + beta`, for each channel, at any rank."""
+
+    mean: Operand
+    variance: Operand
+    beta: Operand
+    gamma: Operand
+    epsilon: float = 1e-4
+    layout: Layout = Layout.NHWC
+
+    dimensions: ClassVar[int | None] = None
+
+    def infer(self) -> TensorType:
+        channels = self.image[-1]
+        for operand in self.operands[1:]:
+            type = operand.type
+            fits = type.shape == (channels,) and (type.is_float or type.quantization)
+            require(fits, f"each statistic must be {channels} real numbers, not {type}")
+        return super().infer()
+
+
+class InstanceNormalization(Normalizing, name="instance_normalization"):
+    """`batch_normalization` by the mean and the variance of each channel of each image."""
+
+    gamma: float = 1.0
+    beta: float = 0.0
+    epsilon: float = 1e-12
+    layout: Layout = Layout.NHWC
+
+
+class L2Normalization(Normalizing, name="l2_normalization"):
+    """`x / sqrt(max(sum(x^2), epsilon))`, with the sum over the channels, at any rank."""
+
+    epsilon: float = 1e-12
+    layout: Layout = Layout.NHWC
+
+    dimensions: ClassVar[int | None] = None
+
+
+class Neighbourhood(StrEnum):
+    ACROSS = auto()
+    WITHIN = auto()
+
+
+class NormalizationMethod(StrEnum):
+    LOCAL_BRIGHTNESS = auto()
+    LOCAL_CONTRAST = auto()
+
+
+class Normalization(Normalizing, name="normalization"):
+    """Local response normalization: `x / (k + alpha * sum(x^2))^beta`.
+
+    The sum reaches `size // 2` to either side, `across` the channels or over a square `within`
+    one, and stops at the edges. `alpha` is not divided by the size. `local_contrast`, which Arm NN
+    names but does not define, first takes from each `x` the mean of that neighbourhood.
+    """
+
+    size: int
+    alpha: float = 1.0
+    beta: float = 0.5
+    k: float = 1.0
+    neighbourhood: Neighbourhood = Neighbourhood.ACROSS
+    method: NormalizationMethod = NormalizationMethod.LOCAL_BRIGHTNESS
+    layout: Layout = Layout.NHWC
+
+    def infer(self) -> TensorType:
+        require(self.size > 0, "size must be positive")
+        return super().infer()

@@ -1,15 +1,24 @@
 """Ops and values: Python's views of the MLIR module, which is the only graph."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from inspect import Parameter, Signature
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, get_origin, get_type_hints
 
+import numpy as np
 from iree.compiler import ir
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from layerfold.dialect.encoding import codec
-from layerfold.dialect.fields import REQUIRED, AttributeField, Field, OperandField
-from layerfold.dialect.types import FLOAT32, Quantization, TensorType, require
+from layerfold.dialect.fields import (
+    REQUIRED,
+    SEGMENTS,
+    AttributeField,
+    Field,
+    OperandField,
+    RegionField,
+)
+from layerfold.dialect.types import CODES, Quantization, TensorType, require
 from layerfold.errors import NetworkError, quoted
 from layerfold.signature import Shape
 
@@ -20,13 +29,45 @@ OPS: dict[str, type["Op"]] = {}
 """Every op of the dialect, by its name after `nn.`."""
 
 
+_Operator = Callable[["Value", "Value | ArrayLike"], "Value"]
+
+
+def _operator(operation: str) -> tuple[_Operator, _Operator]:
+    """An operator and its reflection."""
+
+    def forward(self: "Value", other: "Value | ArrayLike") -> "Value":
+        return self.network.elementwise_binary(self, self.like(other), operation)
+
+    return forward, lambda self, other: forward(self.like(other), self)
+
+
 @dataclass(frozen=True, repr=False)
 class Value:
-    """A tensor in a network: result `index` of `producer` or, with no producer, an input."""
+    """A tensor in a network: result `index` of `producer` or, with no producer, an input.
+
+    Unless it is quantized, `+`, `-`, `*` and `/` add an `elementwise_binary` to its network.
+    """
 
     network: "Network"
     producer: "Op | None"
     index: int
+
+    __add__, __radd__ = _operator("add")
+    __sub__, __rsub__ = _operator("sub")
+    __mul__, __rmul__ = _operator("mul")
+    __truediv__, __rtruediv__ = _operator("div")
+    __array_ufunc__ = None  # So that numpy leaves `array * value` to us.
+
+    def like(self, other: "Value | ArrayLike") -> "Value":
+        """`other` itself, or its numbers as a constant of this value's dtype."""
+        if isinstance(other, Value):
+            return other
+        numbers = np.asarray(other)
+        with np.errstate(all="ignore"):
+            stored = numbers.astype(self.type.dtype)
+        exact = self.type.is_float or np.array_equal(stored, numbers)
+        require(exact, f"{self.type.dtype} cannot hold that constant")
+        return self.network.constant(stored)
 
     @property
     def mlir(self) -> ir.Value:
@@ -60,7 +101,7 @@ class Value:
         return self.network.view(first.owner.operation)
 
     def __repr__(self) -> str:
-        source = self.producer or f"input {quoted(list(self.network.inputs)[self.index])}"
+        source = self.producer or self.network.arguments[self.index]
         return f"<{self.type} from {source}>"
 
 
@@ -77,19 +118,23 @@ class Declared(NamedTuple):
 class Op:
     """A layer. A subclass with a `name` declares the op `nn.<name>` and the builder method.
 
-    Its annotations are its fields, in the order of the builder's arguments: `Operand`s first, then
-    attributes. The last operands may be `Operand | None`, or one `tuple[Operand, ...]`. `infer`
+    Its annotations are its fields, in the order of the builder's arguments: `Operand`s, which may
+    also be `Operand | None` or `tuple[Operand, ...]`, then `Subgraph`s and attributes. `infer`
     checks the fields and gives the result's type; it serves the builder and the verifier alike.
     A subclass without a name is a trait, which rules and lowerings can match.
     """
 
     mnemonic: ClassVar[str]
     fields: ClassVar[tuple[Field, ...]] = ()
+    operand_fields: ClassVar[tuple[OperandField, ...]] = ()
+    is_segmented: ClassVar[bool] = False
     signature: ClassVar[Signature]
+    has_effect: ClassVar[bool] = False
+    """Whether it must run even if nothing reads its result, or if that is known beforehand."""
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         fields: list[Field] = []
-        for key, hint in get_type_hints(cls).items():
+        for key, hint in get_type_hints(cls, include_extras=True).items():
             if get_origin(hint) is ClassVar:
                 continue
             default = getattr(cls, key, REQUIRED)
@@ -97,10 +142,15 @@ class Op:
             if hint in (Operand, Operand | None, tuple[Operand, ...]):
                 position = sum(isinstance(field, OperandField) for field in fields)
                 fields.append(OperandField(key, default, position, get_origin(hint) is tuple))
+            elif RegionField in getattr(hint, "__metadata__", ()):
+                position = sum(isinstance(field, RegionField) for field in fields)
+                fields.append(RegionField(key, default, position))
             else:
                 fields.append(AttributeField(key, default, codec(hint)))
             setattr(cls, key, fields[-1])
         cls.fields = tuple(fields)
+        cls.operand_fields = tuple(field for field in fields if isinstance(field, OperandField))
+        cls.is_segmented = not all(field.is_single for field in cls.operand_fields[:-1])
         cls.signature = Signature(
             [Parameter(f.name, Parameter.POSITIONAL_OR_KEYWORD, default=f.default) for f in fields]
         )
@@ -117,38 +167,78 @@ class Op:
         """Check the operands and attributes with `require`, and give the type of each result."""
         raise NotImplementedError
 
-    def computed(self, shape: Shape, *operands: Value) -> TensorType:
-        """The type of arithmetic on `operands`: float32 if they are, else quantized as declared."""
+    def computed(self, shape: Shape, *operands: Value, integers: bool = False) -> TensorType:
+        """The type of arithmetic on `operands`: their own float type, or quantized as declared.
+
+        With `integers`, they may also be plain integers of one type.
+        """
         types = [operand.type for operand in operands]
-        if all(type.dtype == FLOAT32 for type in types):
-            return TensorType(shape)
-        if not all(type.quantization and type.axis is None for type in types):
-            found = " and ".join(map(str, types))
-            raise NetworkError(f"it computes in float32, or quantized per tensor, but got {found}")
+        plain = all(type.is_float or (integers and type.is_integer) for type in types)
+        if plain and all(type.dtype == types[0].dtype for type in types):
+            return TensorType(shape, types[0].dtype)
+        if not all(t.quantization and t.axis is None and t.dtype in CODES for t in types):
+            kind, found = "float or integer" if integers else "float", " and ".join(map(str, types))
+            raise NetworkError(
+                f"it computes in one {kind} type, or in 8 or 16 bits quantized per tensor, "
+                f"but got {found}"
+            )
         result = self.quantized(shape, types[0].dtype)
         require(result.axis is None, "its result must be quantized per tensor")
+        require(result.dtype in CODES, "its result must have 8 or 16 bits")
         return result
+
+    def declared_dtype(self, default: DTypeLike) -> DTypeLike:
+        return default if self.declared.dtype is None else self.declared.dtype
 
     def quantized(self, shape: Shape, dtype: DTypeLike) -> TensorType:
         """The declared, quantized type of the result; `dtype` is the default for its storage."""
-        declared = self.declared
-        require(declared.quantization, "its result is quantized, so give its quantization")
-        storage = dtype if declared.dtype is None else declared.dtype
-        return TensorType(shape, storage, declared.quantization)
+        require(self.declared.quantization, "its result is quantized, so give its quantization")
+        return TensorType(shape, self.declared_dtype(dtype), self.declared.quantization)
 
     def result_types(self, declared: Declared) -> tuple[TensorType, ...]:
         """Check this op against its declaration, and infer the types that its results must have."""
-        operands = [field for field in self.fields if isinstance(field, OperandField)]
-        count, least = len(self.mlir.operands), sum(f.default is REQUIRED for f in operands)
-        require(count >= least, f"it needs {least} operand(s), but has {count}")
-        bounded = count <= len(operands) or any(field.variadic for field in operands)
-        require(bounded, f"it takes at most {len(operands)} operand(s), but has {count}")
-        known = self.attributes
+        self._check_operands()
+        known = [*self.attributes, *[SEGMENTS] * self.is_segmented]
         for name in self.mlir.attributes:
             require(name in known, f"it has no attribute named {quoted(name)}")
+        regions = sum(isinstance(field, RegionField) for field in self.fields)
+        require(len(self.mlir.regions) == regions, f"it must have {regions} region(s)")
         self.declared = declared
         inferred = self.infer()
+        require(inferred, "it must have a result")
         return inferred if isinstance(inferred, tuple) else (inferred,)
+
+    def _check_operands(self) -> None:
+        fields = self.operand_fields
+        count, least = len(self.mlir.operands), sum(field.is_single for field in fields)
+        require(count >= least, f"it needs {least} operand(s), but has {count}")
+        bounded = count <= len(fields) or any(field.variadic for field in fields)
+        require(bounded, f"it takes at most {len(fields)} operand(s), but has {count}")
+        sizes = self.segment_sizes
+        fits = len(sizes) == len(fields) and all(
+            field.is_single <= size <= (count if field.variadic else 1)
+            for field, size in zip(fields, sizes, strict=True)
+        )
+        require(fits and sum(sizes) == count, f"its {SEGMENTS} do not fit its operands")
+
+    @property
+    def segment_sizes(self) -> list[int]:
+        """How many operands each operand field has."""
+        if not self.is_segmented:
+            singles = len(self.operand_fields) - 1
+            return [1] * singles + [len(self.mlir.operands) - singles] if singles >= 0 else []
+        attributes = self.mlir.attributes
+        stored = SEGMENTS in attributes and isinstance(attributes[SEGMENTS], ir.DenseI32ArrayAttr)
+        require(stored, f"it needs {SEGMENTS}, an array of i32")
+        return list(attributes[SEGMENTS])
+
+    def grouped(self, items: Sequence[Any]) -> dict[str, Any]:
+        """One item for each operand, by field: a tuple for a list, and None for one left out."""
+        return {field.name: field.pick(self, items) for field in self.operand_fields}
+
+    @property
+    def subgraphs(self) -> dict[str, "Network"]:
+        return {f.name: getattr(self, f.name) for f in self.fields if isinstance(f, RegionField)}
 
     @property
     def mlir(self) -> ir.Operation:
@@ -182,10 +272,24 @@ class Op:
         require(len(self.mlir.results) == 1, f"nn.{self.mnemonic} has several results")
         return Value(self.network, self, 0)
 
+    @property
+    def is_dead(self) -> bool:
+        return not any(result.is_used for result in self.results) and not self.must_run
+
+    @property
+    def must_run(self) -> bool:
+        """Whether it has an effect, or holds a layer that has."""
+        inner = (op for subgraph in self.subgraphs.values() for op in subgraph.ops)
+        return self.has_effect or any(op.must_run for op in inner)
+
     def __repr__(self) -> str:
         if self._mlir is None:
             return f"an erased nn.{self.mnemonic}"
         return f"layer {quoted(self.name)} (nn.{self.mnemonic})"
+
+
+class Verbatim(Op):
+    """Does no arithmetic. Any other op computes on float16 and bfloat16 by way of float32."""
 
 
 def location_name(location: ir.Location) -> str:

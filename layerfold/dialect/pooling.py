@@ -1,10 +1,11 @@
 """Pooling."""
 
 from enum import StrEnum, auto
+from typing import ClassVar
 
 from layerfold.dialect.encoding import Pairs
-from layerfold.dialect.op import Op, Operand
-from layerfold.dialect.types import TensorType, require
+from layerfold.dialect.layout import Layout, Spatial
+from layerfold.dialect.types import TensorType
 from layerfold.dialect.window import Slide, slides
 
 
@@ -14,14 +15,9 @@ class PoolingFunction(StrEnum):
     L2 = auto()
 
 
-class Pooling2d(Op, name="pooling2d"):
-    """The maximum, mean or root mean square of each window of an NHWC input.
+class Pooling(Spatial):
+    """The maximum, mean or root mean square of each window of an image."""
 
-    Padding never supplies values, and a window wholly in it gives zero. With `count_padding`, it
-    does count in the divisor. With `ceil`, the number of windows is rounded up.
-    """
-
-    input: Operand
     function: PoolingFunction
     size: tuple[int, ...]
     stride: tuple[int, ...] = (1, 1)
@@ -31,10 +27,33 @@ class Pooling2d(Op, name="pooling2d"):
 
     @property
     def window(self) -> tuple[Slide, ...]:
-        extents = self.input.shape[1:3]
-        return slides(extents, self.size, self.stride, (1, 1), self.padding, self.ceil)
+        extents, stride = self.image[1:-1], self.stride
+        if not any(stride):
+            stride = (max(extents) + max(map(sum, self.padding), default=0),) * len(stride)
+        return slides(extents, self.size, stride, (1,) * len(extents), self.padding, self.ceil)
 
     def infer(self) -> TensorType:
-        require(self.input.rank == 4, f"the input must be NHWC, not {self.input.type}")
-        batch, _, _, channels = self.input.shape
-        return self.computed((batch, *(axis.outputs for axis in self.window), channels), self.input)
+        batch, *_, channels = self.image
+        shape = (batch, *(axis.outputs for axis in self.window), channels)
+        return self.computed(self.laid_out(shape), self.input)
+
+
+class Pooling2d(Pooling, name="pooling2d"):
+    """The maximum, mean or root mean square of each window of an image.
+
+    Padding never supplies values, and a window wholly in it gives zero. With `count_padding`, it
+    does count in the divisor. With `ceil`, the number of windows is rounded up. If every stride
+    is 0, there is only the first window.
+    """
+
+    layout: Layout = Layout.NHWC
+
+
+class Pooling3d(Pooling, name="pooling3d"):
+    """As `pooling2d`. The fields go depth, height, width."""
+
+    stride: tuple[int, ...] = (1, 1, 1)
+    padding: Pairs = ((0, 0), (0, 0), (0, 0))
+    layout: Layout = Layout.NDHWC
+
+    dimensions: ClassVar[int | None] = 3

@@ -4,7 +4,7 @@ import math
 from enum import StrEnum, auto
 
 from layerfold.dialect.op import Op, Operand
-from layerfold.dialect.types import TensorType, require
+from layerfold.dialect.types import BOOL, TensorType, require
 
 
 class ReduceOperation(StrEnum):
@@ -29,7 +29,7 @@ class Reduction(Op):
     @property
     def reduced(self) -> tuple[int, ...]:
         """The axes, counted from the front, once each and in order."""
-        return tuple(sorted({self.input.type.normalize(axis) for axis in self.axes}))
+        return self.input.type.distinct_axes(self.axes)
 
     @property
     def count(self) -> int:
@@ -43,7 +43,9 @@ class Reduction(Op):
             shape = tuple(1 if axis in reduced else size for axis, size in sizes)
         else:
             shape = tuple(size for axis, size in sizes if axis not in reduced)
-        return self.computed(shape, self.input)
+        if self.input.type.dtype == BOOL and self.kind in ("max", "min"):
+            return TensorType(shape, BOOL)
+        return self.computed(shape, self.input, integers=True)
 
 
 class Mean(Reduction, name="mean"):
@@ -55,7 +57,10 @@ class Mean(Reduction, name="mean"):
 
 
 class Reduce(Reduction, name="reduce"):
-    """As `mean`, with any `operation`. As in numpy, an empty list of axes reduces none."""
+    """As `mean`, with any `operation`. As in numpy, an empty list of axes reduces none.
+
+    Of bools, `max` is "any" and `min` is "all". The mean of plain integers rounds towards zero.
+    """
 
     operation: ReduceOperation = ReduceOperation.SUM
 

@@ -2,7 +2,7 @@
 
 from enum import StrEnum, auto
 
-from layerfold.dialect.op import Op, Operand
+from layerfold.dialect.layout import Layout, Spatial
 from layerfold.dialect.types import TensorType, require
 
 
@@ -11,29 +11,27 @@ class ResizeMethod(StrEnum):
     NEAREST = auto()
 
 
-class Resize(Op, name="resize"):
-    """An NHWC input, sampled at a new `size`: height, then width. The element type stays.
+class Resize(Spatial, name="resize"):
+    """An image, sampled at a new `size`: height, then width. The element type stays.
 
     Output `i` lies at input `i * in / out`. With `align_corners`, the first and the last pixels of
     both coincide instead; with `half_pixel_centers`, their outer edges do.
     """
 
-    input: Operand
     size: tuple[int, ...]
     method: ResizeMethod = ResizeMethod.NEAREST
     align_corners: bool = False
     half_pixel_centers: bool = False
+    layout: Layout = Layout.NHWC
 
     def infer(self) -> TensorType:
-        source = self.input.type
-        require(
-            source.rank == 4 and all(source.shape[1:3]), f"the input must be NHWC, not {source}"
-        )
+        source, (batch, *extents, channels) = self.input.type, self.image
+        require(all(extents), f"the input has no pixels: {source}")
         require(len(self.size) == 2 and min(self.size) > 0, "size must be a height and a width")
         both = self.align_corners and self.half_pixel_centers
         require(not both, "align_corners and half_pixel_centers exclude each other")
-        real = source.quantization or source.dtype.kind == "f"
+        real = source.quantization or source.is_float
         require(
             real or self.method == "nearest", f"plain integers cannot be interpolated: {source}"
         )
-        return source.moved((source.shape[0], *self.size, source.shape[3]))
+        return source.moved(self.laid_out((batch, *self.size, channels)))

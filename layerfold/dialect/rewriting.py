@@ -45,8 +45,10 @@ def apply_rules(network: Network, rules: Sequence[Rule]) -> int:
     def visit(candidates: list[Rule], view: ir.OpView, rewriter: rewrite.PatternRewriter) -> bool:
         """True means that nothing changed."""
         nonlocal fired
+        if view.operation.block != network.body:  # A subgraph is a network of its own.
+            return True
         op = network.view(view.operation)
-        if not any(result.is_used for result in op.results):
+        if op.is_dead:
             rewriter.erase_op(network.release(op))
             return False
         for candidate in candidates:

@@ -1,10 +1,10 @@
 """Layers that take a tensor apart."""
 
-from layerfold.dialect.op import Op, Operand
+from layerfold.dialect.op import Operand, Verbatim
 from layerfold.dialect.types import TensorType, require
 
 
-class Selection(Op):
+class Selection(Verbatim):
     """Takes evenly spaced elements along each axis; the result may then add or drop axes of 1."""
 
     input: Operand
@@ -85,7 +85,7 @@ class StridedSlice(Selection, name="strided_slice"):
         return self.input.type.moved(size for entry, size in axes if not isinstance(entry, int))
 
 
-class Splitter(Op, name="splitter"):
+class Splitter(Verbatim, name="splitter"):
     """A result for each of several boxes, which have these `origins` and `sizes`."""
 
     input: Operand

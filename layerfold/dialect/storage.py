@@ -51,36 +51,40 @@ def _stamp(module: ir.Module) -> None:
     module.operation.attributes["nn.version"] = version
 
 
-def clone(module: ir.Module) -> ir.Module:
-    with module.context, ir.Location.unknown():
-        copy = ir.Module.create()
-        _stamp(copy)
-        module.body.operations[0].operation.clone(ip=ir.InsertionPoint(copy.body))
-    return copy
+def module_of(function: ir.OpView) -> ir.Module:
+    """A new module with a copy of `function`, which shares its weights."""
+    with function.context, ir.Location.unknown():
+        module = ir.Module.create()
+        _stamp(module)
+        _copy_function(function, module.body, "main")
+    return module
 
 
-def names(function: ir.OpView, key: str, count: int) -> list[str]:
-    """The names of the inputs (`arg_attrs`) or outputs (`res_attrs`), which text may leave out."""
-    role = "input" if key == "arg_attrs" else "output"
-    found = [f"{role}_{index}" for index in range(count)]
-    if key in function.attributes:
-        for index, attributes in enumerate(function.attributes[key]):
-            if "nn.name" in attributes:
-                require(isinstance(attributes["nn.name"], ir.StringAttr), "nn.name must be text")
-                found[index] = attributes["nn.name"].value_bytes.decode(errors="replace")
-    require(len(set(found)) == count, f"two {role}s have the same name")
-    return found
+def embed(module: ir.Module, region: ir.Region, symbol: str) -> None:
+    """Put a copy of the function of `module` into an empty region, in the current context."""
+    if module.context is not ir.Context.current:
+        module = ir.Module.parse(bytecode(module))
+    _copy_function(module.body.operations[0], region.blocks.append(), symbol)
 
 
-def set_signature(function: ir.OpView, inputs: Sequence[str], outputs: Sequence[str]) -> None:
-    """Name the function's arguments and results, and bring its type up to date with its body."""
-    body = function.regions[0].blocks[0]
-    returned = next(iter(reversed(body.operations))).operands
-    type = ir.FunctionType.get(body.arguments.types, [value.type for value in returned])
-    function.attributes["function_type"] = ir.TypeAttr.get(type)
-    for key, listed in ("arg_attrs", inputs), ("res_attrs", outputs):
-        named = [ir.DictAttr.get({"nn.name": ir.StringAttr.get(name)}) for name in listed]
-        function.attributes[key] = ir.ArrayAttr.get(named)
+def _copy_function(function: ir.OpView, block: ir.Block, symbol: str) -> None:
+    copy = function.operation.clone(ip=ir.InsertionPoint(block))
+    copy.attributes["sym_name"] = ir.StringAttr.get(symbol)
+
+
+def only_function(blocks: Sequence[ir.Block]) -> ir.OpView:
+    """The function that is all there is in a module or in a layer's region."""
+    functions = [function for block in blocks for function in block.operations]
+    single = len(blocks) == len(functions) == 1 and functions[0].operation.name == "func.func"
+    single = single and not blocks[0].arguments and len(functions[0].regions[0].blocks) == 1
+    require(single, "expected one func.func")
+    last = terminator(functions[0])
+    require(last.name == "func.return", "the function must end with a return")
+    return functions[0]
+
+
+def terminator(function: ir.OpView) -> ir.Operation:
+    return next(iter(reversed(function.regions[0].blocks[0].operations))).operation
 
 
 def parse(source: str | bytes) -> ir.Module:
@@ -92,12 +96,8 @@ def parse(source: str | bytes) -> ir.Module:
     except ir.MLIRError as error:
         raise FileError(f"not valid MLIR: {_first_diagnostic(error)}") from None
     _check_version(module)
-    functions = list(module.body.operations)
-    single = len(functions) == 1 and functions[0].operation.name == "func.func"
-    require(single and len(functions[0].regions[0].blocks) == 1, "expected one func.func")
-    *_, last = functions[0].regions[0].blocks[0].operations
-    require(last.operation.name == "func.return", "the function must end with a return")
-    for frame in module, functions[0], last:
+    function = only_function([module.body])
+    for frame in module, function, terminator(function):
         frame.operation.location = ir.Location.unknown(module.context)
     # The bindings hide the properties of an unregistered op, which would read as defaults.
     if found := _PROPERTIES.search(text(module, elide=True)):

@@ -9,11 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from layerfold.errors import NetworkError
-from layerfold.signature import Array, DType, Shape, TensorSpec, describe
+from layerfold.signature import BFLOAT16, Array, DType, Shape, TensorSpec, describe, is_float
 
-FLOAT32, INT32, INT8, UINT8 = map(np.dtype, ("float32", "int32", "int8", "uint8"))
-DTYPES = (FLOAT32, INT32, INT8, UINT8)
-QUANTIZED_DTYPES = (INT8, UINT8)
+FLOAT32, FLOAT16, BOOL = map(np.dtype, ("float32", "float16", "bool"))
+INT64, INT32, INT16, INT8, UINT8 = map(np.dtype, ("int64", "int32", "int16", "int8", "uint8"))
+DTYPES = (FLOAT32, FLOAT16, BFLOAT16, INT64, INT32, INT16, INT8, UINT8, BOOL)
+HALVES = (FLOAT16, BFLOAT16)
+CODES = (INT16, INT8, UINT8)
+"""The quantized types that layers compute in. Quantized int32 is only converted and moved."""
 
 
 def require(condition: object, message: str) -> None:
@@ -81,7 +84,7 @@ class TensorType:
 
     def _check(self, quantization: Quantization) -> None:
         require(isinstance(quantization, Quantization), "quantization must be a Quantization")
-        require(self.dtype in QUANTIZED_DTYPES, f"{self.dtype} cannot be quantized")
+        require(self.dtype in (*CODES, INT32), f"{self.dtype} cannot be quantized")
         (low, high), points = self.limits, quantization.zero_points
         require(low <= min(points) <= max(points) <= high, f"a zero point is outside {self.dtype}")
         if (axis := quantization.axis) is not None:
@@ -101,9 +104,25 @@ class TensorType:
         return math.prod(self.shape)
 
     @property
+    def is_float(self) -> bool:
+        return is_float(self.dtype)
+
+    @property
+    def is_integer(self) -> bool:
+        """Whether it holds plain integers, and not codes."""
+        return self.dtype.kind in "iu" and not self.quantization
+
+    @property
     def limits(self) -> tuple[int, int]:
         """The lowest and the highest code of an integer type."""
+        if self.dtype == BOOL:
+            return 0, 1
         return int(np.iinfo(self.dtype).min), int(np.iinfo(self.dtype).max)
+
+    @property
+    def span(self) -> int:
+        """How far a code can lie from its zero point."""
+        return self.limits[1] - self.limits[0]
 
     @property
     def axis(self) -> int | None:
@@ -141,8 +160,16 @@ class TensorType:
         require(-self.rank <= axis < self.rank, f"there is no axis {axis} in {self}")
         return axis % self.rank
 
+    def distinct_axes(self, axes: Iterable[int]) -> tuple[int, ...]:
+        """`axes` counted from the front, once each and in order."""
+        return tuple(sorted({self.normalize(axis) for axis in axes}))
+
     def with_shape(self, shape: Iterable[int]) -> "TensorType":
         return TensorType(shape, self.dtype, self.quantization)
+
+    def squeezed(self) -> Shape:
+        """The shape, without its axes of size 1."""
+        return tuple(size for size in self.shape if size != 1)
 
     def moved(self, shape: Iterable[int]) -> "TensorType":
         """The type of these elements in other places, which a quantized axis could not follow."""

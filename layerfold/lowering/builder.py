@@ -52,3 +52,11 @@ def inside(parent: ir.Operation, *arguments: ir.Type, region: int = 0) -> Iterat
     block = parent.regions[region].blocks.append(*arguments)
     with ir.InsertionPoint(block):
         yield list(block.arguments)
+
+
+def current_module() -> ir.Block:
+    """The body of the module that is being appended to."""
+    operation = ir.InsertionPoint.current.block.owner.operation
+    while operation.parent is not None:
+        operation = operation.parent
+    return operation.regions[0].blocks[0]

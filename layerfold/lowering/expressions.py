@@ -8,10 +8,10 @@ import numpy as np
 from iree.compiler import ir
 from numpy.typing import DTypeLike
 
+from layerfold.dialect.types import BOOL, FLOAT16
 from layerfold.lowering.builder import segments, value
 from layerfold.signature import DType
 
-BOOL, INT16, INT64 = map(np.dtype, ("bool", "int16", "int64"))
 # MLIR's `index` is marked as a kind of dtype that no tensor has.
 INDEX = np.dtype("timedelta64")
 
@@ -21,7 +21,7 @@ def element_type(dtype: DType) -> ir.Type:
     if dtype == INDEX:
         return ir.IndexType.get()
     if dtype.kind == "f":
-        return ir.F32Type.get()
+        return ir.F16Type.get() if dtype == FLOAT16 else ir.F32Type.get()
     return ir.IntegerType.get_signless(1 if dtype == BOOL else 8 * dtype.itemsize)
 
 
@@ -56,11 +56,14 @@ class Expr:
     __sub__, __rsub__ = _arithmetic("subi", "subi", "subf", neutral=0)
     __mul__, __rmul__ = _arithmetic("muli", "muli", "mulf", neutral=1)
     __truediv__, __rtruediv__ = _arithmetic("", "", "divf")
-    # Only indices are divided, and none of them is negative.
+    # These are for indices, none of which is negative.
     __floordiv__, _ = _arithmetic("divui", "divui", "", neutral=1)
     __mod__, _ = _arithmetic("remui", "remui", "")
+    # As in C, these round towards zero. To divide an integer by zero kills the process.
+    quotient, _ = _arithmetic("divsi", "divui", "divf")
+    remainder, _ = _arithmetic("remsi", "remui", "remf")
     __rshift__, _ = _arithmetic("shrsi", "shrui", "", neutral=0)
-    __lshift__, _ = _arithmetic("shli", "shli", "", neutral=0)
+    __lshift__, __rlshift__ = _arithmetic("shli", "shli", "", neutral=0)
     __or__, _ = _arithmetic("ori", "ori", "")
     __xor__, _ = _arithmetic("xori", "xori", "", neutral=0)
     __and__, _ = _arithmetic("andi", "andi", "")
@@ -69,13 +72,27 @@ class Expr:
     minimum, _ = _arithmetic("minsi", "minui", "minimumf")
 
     def __neg__(self) -> "Expr":
-        return self.apply("arith.negf")
+        return self.apply("arith.negf") if self.dtype.kind == "f" else 0 - self
+
+    def __abs__(self) -> "Expr":
+        if self.dtype.kind == "f":
+            return self.apply("math.absf")
+        return where(self < 0, -self, self)
+
+    def __invert__(self) -> "Expr":
+        return self ^ (1 if self.dtype == BOOL else -1)
 
     def __lt__(self, other: "Number") -> "Expr":
         return self._compare(other, signed=2, unsigned=6, real=4)
 
     def __gt__(self, other: "Number") -> "Expr":
         return self._compare(other, signed=4, unsigned=8, real=2)
+
+    def __le__(self, other: "Number") -> "Expr":
+        return self._compare(other, signed=3, unsigned=7, real=5)
+
+    def __ge__(self, other: "Number") -> "Expr":
+        return self._compare(other, signed=5, unsigned=9, real=3)
 
     def equals(self, other: "Number") -> "Expr":
         return self._compare(other, signed=0, unsigned=0, real=1)
@@ -106,8 +123,12 @@ class Expr:
             return self
         if INDEX in (source, dtype):
             name = "index_cast"
+        elif source.kind == dtype.kind == "f":
+            name = "truncf" if dtype.itemsize < source.itemsize else "extf"
         elif "f" in (source.kind, dtype.kind):
-            name = {"f": "fptosi", "u": "uitofp"}.get(source.kind, "sitofp")
+            name = {"f": "fptosi", "i": "sitofp"}.get(source.kind, "uitofp")
+        elif source == BOOL:
+            name = "extui"
         elif dtype.itemsize == source.itemsize:
             return Expr(self.mlir, dtype, self.lanes)
         elif dtype.itemsize < source.itemsize:
@@ -136,6 +157,13 @@ class Expr:
     def widened(self, lanes: int) -> "Expr":
         """This vector, followed by lanes that hold anything."""
         return self[[lane % len(self) for lane in range(lanes)]]
+
+    def padded(self, lanes: int) -> "Expr":
+        """This vector, followed by zeros."""
+        if len(self) == lanes:
+            return self
+        chosen = [lane if lane < len(self) else lanes for lane in range(lanes)]
+        return shuffle(self.widened(lanes), constant(0, self.dtype, lanes), chosen)
 
     def splat(self, lanes: int) -> "Expr":
         return emit("vector.broadcast", [self], self.dtype, lanes)

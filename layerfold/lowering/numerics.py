@@ -3,8 +3,8 @@
 import math
 
 from layerfold.dialect import TensorType
-from layerfold.dialect.types import FLOAT32, INT32
-from layerfold.lowering.expressions import INT64, Expr, Number, where
+from layerfold.dialect.types import FLOAT32, INT32, INT64
+from layerfold.lowering.expressions import Expr, Number, where
 from layerfold.reference.numerics import FixedPoint
 
 # Adding this leaves a float32 below 2**22 with no bits after the point, and with the integer in
@@ -20,17 +20,27 @@ def clamp(x: Expr, low: float, high: float) -> Expr:
 
 
 def round_steps(x: Expr) -> Expr:
-    """The nearest int32, halves to even, for any `x` that is not far outside every 8-bit type."""
-    return (clamp(x, -1024, 1024) + _ROUNDER).view(INT32) - _ROUNDER_BITS
+    """The nearest int32, halves to even, for any `x` that is not far outside every 16-bit type."""
+    return (clamp(x, -(2**20), 2**20) + _ROUNDER).view(INT32) - _ROUNDER_BITS
 
 
 def centered(code: Expr, type: TensorType) -> Expr:
-    """A code less its zero point, as int32. A float stays as it is."""
-    return code.to(INT32) - type.zero_point if type.quantization else code
+    """A code less its zero point, in a type that holds that. Anything else stays as it is."""
+    if not type.quantization:
+        return code
+    return code.to(INT64 if type.dtype == INT32 else INT32) - type.zero_point
+
+
+def code_product(x: Expr, y: Expr, fixed: FixedPoint) -> Expr:
+    """`fixed(x * y)`, for centred codes."""
+    dtype = INT32 if fixed.largest < 2**31 else INT64
+    return weighted_sum(fixed, x.to(dtype) * y.to(dtype))
 
 
 def saturate(steps: Expr, type: TensorType, zero_point: Number | None = None) -> Expr:
     """The code that lies `steps` from the zero point, which a per-axis type must be given."""
+    if type.dtype == INT32:
+        steps = steps.to(INT64)
     codes = steps + (type.zero_point if zero_point is None else zero_point)
     return clamp(codes, *type.limits).to(type.dtype)
 
@@ -47,12 +57,12 @@ def from_real(real: Expr, type: TensorType) -> Expr:
     return saturate(nearest_steps(real, type.scale), type) if type.quantization else real
 
 
-def fits_int32(fixed: FixedPoint, largest_term: int = 255) -> bool:
-    return sum(map(abs, fixed.multipliers)) * largest_term + fixed.half < 2**31 - 256
+def fits_int32(fixed: FixedPoint) -> bool:
+    return sum(map(abs, fixed.multipliers)) * fixed.largest + fixed.half < 2**31 - 256
 
 
-def weighted_sum(fixed: FixedPoint, *terms: Expr, largest_term: int = 255) -> Expr:
-    """`fixed(*terms)`, in int32 if terms of this size allow it, and otherwise in int64."""
-    dtype = INT32 if fits_int32(fixed, largest_term) else INT64
+def weighted_sum(fixed: FixedPoint, *terms: Expr) -> Expr:
+    """`fixed(*terms)`, in int32 if its terms' size allows it, and otherwise in int64."""
+    dtype = INT32 if fits_int32(fixed) else INT64
     products = [term.to(dtype) * each for term, each in zip(terms, fixed.multipliers, strict=True)]
     return (sum(products[1:], products[0]) + fixed.half) >> fixed.shift

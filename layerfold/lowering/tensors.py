@@ -1,4 +1,7 @@
-"""Tensors in the code being emitted. They hold bare numbers: quantization has been lowered away."""
+"""Tensors in the code being emitted. They hold bare numbers: quantization has been lowered away.
+
+A bool is a byte that holds 0 or 1, and a bfloat16 is its bits.
+"""
 
 import math
 from collections.abc import Sequence
@@ -8,13 +11,25 @@ import numpy as np
 from iree.compiler import ir
 from numpy.typing import ArrayLike
 
+from layerfold.dialect.types import BOOL, UINT8
 from layerfold.lowering.builder import create, inside, segments, value
 from layerfold.lowering.expressions import constant, element_type
-from layerfold.signature import DType, Shape
+from layerfold.signature import BFLOAT16, Array, DType, Shape
+
+_STORED: dict[DType, DType] = {BOOL: UINT8, BFLOAT16: np.dtype(np.uint16)}
+
+
+def stored(dtype: DType) -> DType:
+    return _STORED.get(dtype, dtype)
 
 
 def tensor_type(shape: Sequence[int], dtype: DType) -> ir.Type:
-    return ir.RankedTensorType.get(list(shape), element_type(dtype))
+    return ir.RankedTensorType.get(list(shape), element_type(stored(dtype)))
+
+
+def literal(array: Array) -> ir.Attribute:
+    bits = np.ascontiguousarray(array).view(stored(array.dtype))
+    return ir.DenseElementsAttr.get(bits, type=tensor_type(array.shape, array.dtype))
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +37,9 @@ class Tensor:
     mlir: ir.Value
     shape: Shape
     dtype: DType
+
+    def __post_init__(self) -> None:
+        vars(self).update(dtype=stored(self.dtype))
 
     @classmethod
     def emit(
@@ -33,9 +51,7 @@ class Tensor:
     @classmethod
     def constant(cls, data: ArrayLike) -> "Tensor":
         array = np.asarray(data)
-        type = tensor_type(array.shape, array.dtype)
-        literal = ir.DenseElementsAttr.get(np.ascontiguousarray(array), type=type)
-        return cls.emit("arith.constant", [], array.shape, array.dtype, value=literal)
+        return cls.emit("arith.constant", [], array.shape, array.dtype, value=literal(array))
 
     @classmethod
     def empty(cls, shape: Shape, dtype: DType) -> "Tensor":
@@ -43,6 +59,7 @@ class Tensor:
 
     @classmethod
     def full(cls, shape: Shape, dtype: DType, number: float) -> "Tensor":
+        dtype = stored(dtype)
         operands = [constant(number, dtype).mlir, cls.empty(shape, dtype).mlir]
         results = [tensor_type(shape, dtype)]
         fill = create("linalg.fill", operands, results, 1, operandSegmentSizes=segments(1, 1))

@@ -2,14 +2,14 @@
 
 from collections.abc import Hashable
 
-from layerfold.dialect import Network, Op, Permutation
+from layerfold.dialect import Network, Op, Permutation, StandIn
 
 
 def remove_dead_ops(network: Network) -> int:
-    """Erase the ops that no output depends on."""
+    """Erase the ops that no output depends on, and that have no effect."""
     erased = 0
     for op in reversed(network.ops):
-        if not any(result.is_used for result in op.results):
+        if op.is_dead:
             network.erase(op)
             erased += 1
     return erased
@@ -27,6 +27,8 @@ def merge_equal_ops(network: Network) -> int:
 
 
 def _identity(op: Op) -> Hashable:
+    if op.has_effect or len(op.mlir.regions) or isinstance(op, StandIn):
+        return op
     if isinstance(op, Permutation):
         return Permutation, op.input, op.order
     # MLIR interns attributes and types, so even weights compare by their address.

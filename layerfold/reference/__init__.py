@@ -3,17 +3,24 @@
 from layerfold.reference import (  # noqa: F401  Each family registers its ops.
     blocks,
     convolution,
+    detection,
     elementwise,
+    indexing,
+    logic,
     matrix,
     movement,
     normalization,
     pooling,
     quantization,
+    ranking,
+    recurrent,
     reduction,
     resize,
     slicing,
+    spectral,
     structural,
 )
-from layerfold.reference.interpreter import compute, evaluate
+from layerfold.reference.control import evaluate
+from layerfold.reference.interpreter import compute
 
 __all__ = ["compute", "evaluate"]

@@ -39,5 +39,5 @@ def space_to_batch_nd(op: SpaceToBatchNd, x: Array) -> Array:
 
 @compute.register
 def batch_to_space_nd(op: BatchToSpaceNd, x: Array) -> Array:
-    (top, _), (left, _), (_, height, width, _) = *op.crops, op.result.shape
+    (top, _), (left, _), (_, height, width, _) = *op.crops, op.channels_last(op.result.shape)
     return _woven(x, op.block[0], op.block[1], axis=0)[:, top : top + height, left : left + width]

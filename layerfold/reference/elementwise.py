@@ -4,11 +4,12 @@ from functools import partial
 
 import numpy as np
 
-from layerfold.dialect import Activation, ElementwiseBinary, ElementwiseUnary, Floor, Prelu, Unary
+from layerfold.dialect import Activation, Arithmetic, ElementwiseUnary, Floor, Prelu, Unary
 from layerfold.reference.interpreter import compute
 from layerfold.reference.numerics import (
     FixedPoint,
     centered,
+    converted,
     from_real,
     linear,
     product,
@@ -24,6 +25,9 @@ _ACTIVATIONS: dict[str, Callable[[Activation, Array], Array]] = {
     "clamp": lambda op, x: np.clip(x, op.min, op.max),
     "elu": lambda op, x: np.where(x < 0, op.alpha * np.expm1(x), x),
     "gelu": lambda op, x: x * (1 + _erf(x / math.sqrt(2))) / 2,
+    "gelu_tanh": lambda op, x: (
+        x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2
+    ),
     "hard_swish": lambda op, x: x * np.clip(x + 3, 0, 6) / 6,
     "leaky_relu": lambda op, x: np.where(x < 0, op.alpha * x, x),
     "linear": lambda op, x: op.alpha * x + op.offset,
@@ -38,10 +42,14 @@ _ACTIVATIONS: dict[str, Callable[[Activation, Array], Array]] = {
 _UNARY: dict[str, Callable[[Array], Array]] = {
     "abs": np.abs,
     "ceil": np.ceil,
+    "cos": np.cos,
     "exp": np.exp,
     "log": np.log,
+    "logical_not": np.logical_not,
     "neg": np.negative,
+    "round": np.rint,
     "rsqrt": lambda x: 1 / np.sqrt(x),
+    "sign": np.sign,
     "sin": np.sin,
     "sqrt": np.sqrt,
 }
@@ -55,15 +63,42 @@ _BINARY: dict[str, Callable[[Array, Array], Array]] = {
     "minimum": np.minimum,
     "power": np.power,
     "squared_difference": lambda a, b: np.square(a - b),
+    "floor_div": lambda a, b: np.floor(a / b),
+    "floor_mod": np.mod,
+}
+
+
+def _integer_power(base: Array, exponent: Array) -> Array:
+    fraction = np.where(np.abs(base) == 1, np.power(base, exponent & 1), 0)
+    return np.where(exponent < 0, fraction, np.power(base, np.maximum(exponent, 0)))
+
+
+# numpy's integers wrap around too, and give 0 when they are divided by 0.
+_INTEGER_BINARY: dict[str, Callable[[Array, Array], Array]] = {
+    **_BINARY,
+    "div": lambda a, b: (a - np.fmod(a, b)) // b,
+    "floor_div": np.floor_divide,
+    "power": _integer_power,
 }
 
 
 def _mapped(op: Unary, function: Callable[[Array], Array], x: Array) -> Array:
-    return from_real(function(to_real(x, op.input.type).astype(np.float64)), op.result.type)
+    source = op.input.type
+    if not source.is_float and not source.quantization:
+        return function(x)
+    return from_real(function(to_real(x, source).astype(np.float64)), op.result.type)
+
+
+def integer_bounds(op: Activation) -> tuple[int, int]:
+    """The limits of a clamp on plain integers. As in a cast, they round towards zero."""
+    low, high = converted(np.array(op.bounds, np.float32), op.input.type).tolist()
+    return low, high
 
 
 @compute.register
 def activation(op: Activation, x: Array) -> Array:
+    if op.input.type.is_integer and op.bounds:
+        return np.clip(x, *integer_bounds(op))
     return _mapped(op, partial(_ACTIVATIONS[op.function], op), x)
 
 
@@ -78,7 +113,7 @@ def floor(op: Floor, x: Array) -> Array:
 
 
 def code_table(op: Unary) -> Array:
-    """A quantized function's result for each of the 256 codes, from the lowest up."""
+    """A quantized function's result for each code, from the lowest up."""
     low, high = op.input.type.limits
     with np.errstate(all="ignore"):
         return np.asarray(compute(op, np.arange(low, high + 1)))
@@ -86,31 +121,34 @@ def code_table(op: Unary) -> Array:
 
 def code_bounds(op: Unary) -> tuple[int, int] | None:
     """The lowest and the highest code, if all that a quantized function does is to limit them."""
+    if op.input.type != op.result.type:
+        return None
     table, (low, high) = code_table(op), op.input.type.limits
     bounds = int(table[0]), int(table[-1])
     limits_only = np.array_equal(table, np.clip(np.arange(low, high + 1), *bounds))
-    return bounds if limits_only and op.input.type == op.result.type else None
+    return bounds if limits_only else None
 
 
-def sum_multipliers(op: ElementwiseBinary) -> FixedPoint:
+def sum_multipliers(op: Arithmetic) -> FixedPoint:
     """The arithmetic of a quantized `add` or `sub`."""
-    sign = -1 if op.operation == "sub" else 1
-    return linear(op.result.type, op.left.type.scale, sign * op.right.type.scale)
+    return linear(op.result.type, op.left.type, op.right.type, sign=-1 if op.kind == "sub" else 1)
 
 
 @compute.register
-def elementwise_binary(op: ElementwiseBinary, left: Array, right: Array) -> Array:
+def arithmetic(op: Arithmetic, left: Array, right: Array) -> Array:
     a, b, result = op.left.type, op.right.type, op.result.type
-    combine = _BINARY[op.operation]
+    if result.is_integer:
+        return _INTEGER_BINARY[op.kind](left, right)
+    combine = _BINARY[op.kind]
     if result.quantization:
         x, y = centered(left, a), centered(right, b)
-        match op.operation:
+        match op.kind:
             case "add" | "sub":
                 return saturate(sum_multipliers(op)(x, y), result)
             case "mul":
-                return saturate(product(result, a.scale * b.scale)(x * y), result)
+                return saturate(product(result, a, b)(x * y), result)
             case "maximum" | "minimum":
-                steps = combine(linear(result, a.scale)(x), linear(result, b.scale)(y))
+                steps = combine(linear(result, a)(x), linear(result, b)(y))
                 return saturate(steps, result)
     return from_real(combine(to_real(left, a), to_real(right, b)), result)
 
@@ -121,5 +159,5 @@ def prelu(op: Prelu, x: Array, alpha: Array) -> Array:
     x, alpha = centered(x, source), centered(alpha, slope)
     if not result.quantization:
         return np.where(x < 0, x * alpha, x)
-    below = product(result, source.scale * slope.scale)(x * alpha)
-    return saturate(np.where(x < 0, below, linear(result, source.scale)(x)), result)
+    below = product(result, source, slope)(x * alpha)
+    return saturate(np.where(x < 0, below, linear(result, source)(x)), result)

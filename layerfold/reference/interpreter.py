@@ -1,46 +1,40 @@
-"""Evaluating a network, one op at a time."""
+"""Evaluating one op."""
 
-from collections import Counter
 from collections.abc import Sequence
 from functools import singledispatch
 
 import numpy as np
 
-from layerfold.dialect import Network, Op
-from layerfold.errors import InputError, UnsupportedError
-from layerfold.signature import Array, Arrays, match
+from layerfold.dialect import Filtering, Op, Spatial, Verbatim
+from layerfold.dialect.types import HALVES
+from layerfold.errors import UnsupportedError
+from layerfold.signature import Array
 
 
 @singledispatch
 def compute(op: Op, *operands: Array) -> Array | tuple[Array, ...]:
-    """The result of `op` for these operands. Quantized tensors are arrays of codes."""
+    """The result of `op` for these operands. Quantized tensors are arrays of codes.
+
+    Images come and go with their channels last, and arithmetic gets 16-bit floats as float32.
+    """
     raise UnsupportedError(f"{op} has no reference", [f"nn.{op.mnemonic}"])
 
 
 def evaluate_op(op: Op, operands: Sequence[Array]) -> list[Array]:
     """Each result of `op`, with its declared dtype."""
-    types = [result.type for result in op.results]
+    types, arrays = [result.type for result in op.results], list(map(np.asarray, operands))
     if not any(type.size for type in types):
         return [np.empty(type.shape, type.dtype) for type in types]
+    if not isinstance(op, Verbatim):
+        arrays = [x.astype(np.float32) if x.dtype in HALVES else x for x in arrays]
     with np.errstate(all="ignore"):
-        computed = compute(op, *map(np.asarray, operands))
+        if isinstance(op, Spatial) and op.channels_first:
+            images = 1 + (isinstance(op, Filtering) and op.weights_follow_layout)
+            arrays[:images] = [np.moveaxis(x, 1, -1) for x in arrays[:images]]
+            computed: Array | tuple[Array, ...] = np.moveaxis(
+                np.asarray(compute(op, *arrays)), -1, 1
+            )
+        else:
+            computed = compute(op, *arrays)
         results = computed if isinstance(computed, tuple) else (computed,)
         return [np.asarray(each, type.dtype) for each, type in zip(results, types, strict=True)]
-
-
-def evaluate(network: Network, inputs: Arrays) -> list[Array]:
-    """The outputs of `network`, for a list of inputs or a dict of them by name."""
-    if not isinstance(network, Network):
-        raise InputError(f"expected a Network, but got {type(network).__name__}")
-    specs = [value.type.spec(name) for name, value in network.inputs.items()]
-    arrays = dict(zip(network.inputs.values(), match(specs, inputs), strict=True))
-    outputs = list(network.outputs.values())
-    readers = Counter(outputs + [operand for op in network.ops for operand in op.operands])
-    for op in network.ops:
-        results = evaluate_op(op, [arrays[operand] for operand in op.operands])
-        arrays.update(zip(op.results, results, strict=True))
-        for operand in op.operands:
-            readers[operand] -= 1
-            if not readers[operand]:
-                del arrays[operand]
-    return [np.array(arrays[value], value.type.dtype, order="C") for value in outputs]

@@ -1,8 +1,19 @@
 import numpy as np
 
-from layerfold.dialect import Concat, Pad, Permute, Reshape, Stack, Transpose
+from layerfold.dialect import (
+    BroadcastTo,
+    ChannelShuffle,
+    Concat,
+    Pad,
+    Permute,
+    Reshape,
+    ReverseV2,
+    Stack,
+    Tile,
+    Transpose,
+)
 from layerfold.reference.interpreter import compute
-from layerfold.reference.numerics import from_real
+from layerfold.reference.numerics import filling
 from layerfold.signature import Array
 
 
@@ -23,7 +34,12 @@ def permute(op: Permute, x: Array) -> Array:
 
 @compute.register
 def concat(op: Concat, *inputs: Array) -> Array:
-    return np.concatenate(inputs, op.axis)
+    if not op.origins:
+        return np.concatenate(inputs, op.axis)
+    joined = np.empty(op.result.shape, op.result.type.dtype)
+    for origin, part in zip(op.origins, inputs, strict=True):
+        joined[tuple(map(slice, origin, np.add(origin, part.shape)))] = part
+    return joined
 
 
 @compute.register
@@ -36,5 +52,25 @@ def pad(op: Pad, x: Array) -> Array:
     if not op.padding:
         return x
     if op.mode == "constant":
-        return np.pad(x, op.padding, constant_values=from_real(op.value, op.result.type))
+        return np.pad(x, op.padding, constant_values=filling(op.value, op.result.type))
     return np.pad(x, op.padding, "reflect" if op.mode == "reflect" else "symmetric")
+
+
+@compute.register
+def channel_shuffle(op: ChannelShuffle, x: Array) -> Array:
+    return x.take(np.arange(x.shape[op.axis]).reshape(op.groups, -1).T.ravel(), op.axis)
+
+
+@compute.register
+def reverse_v2(op: ReverseV2, x: Array) -> Array:
+    return np.flip(x, op.axes)
+
+
+@compute.register
+def tile(op: Tile, x: Array) -> Array:
+    return np.tile(x, op.multiples)
+
+
+@compute.register
+def broadcast_to(op: BroadcastTo, x: Array) -> Array:
+    return np.broadcast_to(x, op.shape)

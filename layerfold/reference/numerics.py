@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from layerfold.dialect import MultiplyAccumulate, TensorType
-from layerfold.signature import Array
+from layerfold.dialect import BatchMatMul, MultiplyAccumulate, TensorType
+from layerfold.signature import Array, is_float
 
 
 def centered(codes: Array, type: TensorType) -> Array:
@@ -29,20 +29,40 @@ def to_real(array: Array, type: TensorType) -> Array:
 
 
 def from_real(real: ArrayLike, type: TensorType) -> Array:
-    """Real numbers as a tensor of `type`. Halves round to even, and NaN quantizes as zero."""
+    """Real numbers as float32, or as integers of `type`: halves to even, and NaN as zero."""
     with np.errstate(over="ignore"):
         real = np.asarray(real, np.float32)
-        if type.dtype.kind == "f":
+        if type.is_float:
             return real
         return saturate(np.nan_to_num(np.rint(real / type.scales).astype(np.float64)), type)
 
 
-def accumulator_scales(op: MultiplyAccumulate) -> Array:
-    """For each output channel, the float32 factor from a sum of products to steps of the result."""
+def filling(value: float, type: TensorType) -> Array:
+    """A tensor of `type`, or one element of it, that holds the real number `value`."""
+    if type.quantization:
+        return from_real(value, type)
+    return converted(np.float32(value), type)
+
+
+def converted(numbers: ArrayLike, type: TensorType) -> Array:
+    """What `cast` makes of them."""
+    x = np.asarray(numbers)
+    with np.errstate(all="ignore"):
+        x = x.astype(np.float32) if type.is_float or is_float(x.dtype) else x
+        if x.dtype.kind != "f" or type.dtype.kind not in "iu":
+            return x.astype(type.dtype)
+        low, high = type.limits
+        inside = np.where((x > low) & (x < high + 1.0), x, 0).astype(type.dtype)
+        return np.where(x <= low, low, np.where(x >= high + 1.0, high, inside))
+
+
+def accumulator_scales(op: MultiplyAccumulate | BatchMatMul) -> Array:
+    """The float32 factor from a sum of products to steps of the result, for each channel or all."""
+    x, weights = (operand.type for operand in op.operands[:2])
     with np.errstate(over="ignore"):
-        scales = op.input.type.scales * op.weights.type.scales.ravel() / op.result.type.scales
-    finite = np.minimum(scales, np.finfo(np.float32).max)
-    return np.broadcast_to(finite, op.result.shape[-1:])
+        scales = x.scales * weights.scales.ravel() / op.result.type.scales
+    channels = weights.shape[op.channel_axis] if isinstance(op, MultiplyAccumulate) else 1
+    return np.broadcast_to(np.minimum(scales, np.finfo(np.float32).max), channels)
 
 
 @dataclass(frozen=True)
@@ -50,20 +70,24 @@ class FixedPoint:
     """A weighted sum in integers: `sum(term * multiplier) / 2**shift`, rounded half up.
 
     Integers give the same bits everywhere, whereas LLVM may fuse a float multiply and add.
+    No term may lie further from zero than `largest`.
     """
 
     multipliers: tuple[int, ...]
     shift: int
+    largest: int
 
     @classmethod
-    def of(cls, factors: Sequence[float], bits: int = 30) -> "FixedPoint":
+    def of(cls, factors: Sequence[float], largest: int, bits: int = 30) -> "FixedPoint":
         """The largest multiplier gets `bits` bits after its leading one, within the limits."""
-        exponent = math.frexp(max(map(abs, factors)))[1] - 1
-        # The least shift keeps a sum of 8-bit terms within a step; the greatest, and the limit on
-        # a factor, keep all within 64 bits. Past that limit, one step of a term saturates.
-        shift = min(max(bits - exponent, 12), 2 * bits - 10)
-        limited = np.clip(factors, -(2.0**24), 2.0**24)
-        return cls(tuple(round(factor * 2**shift) for factor in limited.tolist()), shift)
+        width = largest.bit_length()
+        # Past this limit on a factor, one step of a term saturates.
+        limit = 2.0 ** min(24, 58 - width)
+        limited = np.clip(factors, -limit, limit).tolist()
+        exponent = math.frexp(max(map(abs, limited)))[1] - 1
+        # The least shift keeps the sum within a step, and the greatest keeps it within 64 bits.
+        shift = min(max(bits - exponent, min(width, 16) + 4), 2 * bits - 10, 60 - width - exponent)
+        return cls(tuple(round(factor * 2**shift) for factor in limited), shift, largest)
 
     @property
     def half(self) -> int:
@@ -74,11 +98,23 @@ class FixedPoint:
         return np.asarray((sum(products) + self.half) >> self.shift)
 
 
-def linear(result: TensorType, *scales: float) -> FixedPoint:
-    """For a sum of one or two 8-bit terms. With 20 bits it fits int32, as XNNPACK's add does."""
-    return FixedPoint.of([scale / result.scale for scale in scales], bits=20)
+def linear(result: TensorType, *sources: TensorType, sign: int = 1) -> FixedPoint:
+    """For one centred code, or that plus `sign` times a second.
+
+    Between 8-bit types, 20 bits are enough and fit int32, as in XNNPACK's add.
+    """
+    factors = [
+        each * type.scale / result.scale for each, type in zip((1, sign), sources, strict=False)
+    ]
+    largest = max(type.span for type in sources)
+    return FixedPoint.of(factors, largest, bits=20 if max(largest, result.span) < 256 else 30)
 
 
-def product(result: TensorType, scale: float) -> FixedPoint:
-    """For one wide term: a product of codes, or the sum of a window."""
-    return FixedPoint.of([scale / result.scale])
+def product(result: TensorType, left: TensorType, right: TensorType) -> FixedPoint:
+    """For the product of two centred codes."""
+    return FixedPoint.of([left.scale * right.scale / result.scale], left.span * right.span)
+
+
+def total(result: TensorType, source: TensorType, count: int, divisor: int = 1) -> FixedPoint:
+    """For the sum of `count` centred codes, over `divisor`."""
+    return FixedPoint.of([source.scale / divisor / result.scale], source.span * count)

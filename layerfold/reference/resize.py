@@ -18,7 +18,7 @@ class Samples(NamedTuple):
 
 def samples(op: Resize, axis: int) -> Samples:
     """Positions are float32, as in TFLite: that decides which pixel is nearest at a tie."""
-    inputs, outputs = op.input.shape[axis], op.result.shape[axis]
+    inputs, outputs = op.image[axis], op.size[axis - 1]
     ends = int(op.align_corners and outputs > 1)
     step, half = np.float32(inputs - ends) / np.float32(outputs - ends), op.half_pixel_centers / 2
     places = (np.arange(outputs, dtype=np.float32) + half) * step

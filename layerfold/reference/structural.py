@@ -1,8 +1,26 @@
-from layerfold.dialect import Constant
+import numpy as np
+
+from layerfold.dialect import Constant, Fill, Marker, Measurement
 from layerfold.reference.interpreter import compute
+from layerfold.reference.numerics import filling
 from layerfold.signature import Array
 
 
 @compute.register
 def constant(op: Constant) -> Array:
     return op.value
+
+
+@compute.register
+def fill(op: Fill) -> Array:
+    return np.broadcast_to(filling(op.value, op.result.type), op.shape)
+
+
+@compute.register
+def measurement(op: Measurement, x: Array) -> Array:
+    return np.array(op.measure)
+
+
+@compute.register
+def marker(op: Marker, x: Array) -> Array:
+    return x

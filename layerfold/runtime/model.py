@@ -26,13 +26,17 @@ _PIECE = 1 << 16
 
 @dataclass(frozen=True, eq=False)
 class Executable:
-    """All that a Session needs. `module` is IREE's, as aligned bytes that Sessions share."""
+    """All that a Session needs. `module` is IREE's, as aligned bytes that Sessions share.
+
+    `imports` are the modules of its PreCompiled layers.
+    """
 
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     target: Target
     module: Array = field(repr=False)
     iree_version: str = IREE_VERSION
+    imports: tuple[Array, ...] = field(default=(), repr=False, kw_only=True)
 
     @classmethod
     def load(cls, path: PathLike) -> "Executable":
@@ -53,16 +57,18 @@ class Model(Executable):
 
     def save(self, path: PathLike) -> None:
         """Write a `.lfm` file. If that fails, any earlier file of the name is left as it was."""
+        imports = {f"import{index}.vmfb": each.tobytes() for index, each in enumerate(self.imports)}
         manifest = {
             "format": FORMAT_VERSION,
             "iree": self.iree_version,
             "inputs": [asdict(spec) | {"dtype": spec.dtype.name} for spec in self.inputs],
             "outputs": [asdict(spec) | {"dtype": spec.dtype.name} for spec in self.outputs],
-            "parts": [{"file": _MODULE, "target": asdict(self.target)}],
+            "parts": [{"file": _MODULE, "target": asdict(self.target), "imports": list(imports)}],
         }
         members = {
             _MANIFEST: json.dumps(manifest, indent=1).encode(),
             _MODULE: self.module.tobytes(),
+            **imports,
             _SOURCE: self.source,
         }
         with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
@@ -107,6 +113,7 @@ def _read_executable(archive: zipfile.ZipFile) -> dict[str, Any]:
         "outputs": tuple(map(_spec, manifest["outputs"])),
         "target": Target(**_with_tuples(part["target"])),
         "module": _read_module(archive, part["file"]),
+        "imports": tuple(_read_module(archive, name) for name in part.get("imports", ())),
         "iree_version": str(manifest["iree"]),
     }
 

@@ -12,6 +12,11 @@ _MEMORY = int(rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE)
 _USAGE = int(rt.BufferUsage.DEFAULT | rt.BufferUsage.MAPPING)
 _ELEMENTS = {
     "float32": rt.HalElementType.FLOAT_32,
+    "float16": rt.HalElementType.FLOAT_16,
+    "bfloat16": rt.HalElementType.BFLOAT_16,
+    "bool": rt.HalElementType.BOOL_8,
+    "int64": rt.HalElementType.INT_64,
+    "int16": rt.HalElementType.INT_16,
     "int32": rt.HalElementType.INT_32,
     "int8": rt.HalElementType.INT_8,
     "uint8": rt.HalElementType.UINT_8,
@@ -36,7 +41,9 @@ class Port:
 
     def handle(self, array: Array) -> rt.HalBuffer | rt.HalBufferView:
         """IREE's name for the memory of `array`, which the caller must keep alive."""
-        buffer = self._allocator.import_host_allocation(array, _MEMORY, _USAGE)
+        buffer = self._allocator.import_host_allocation(
+            array.reshape(-1).view(np.uint8), _MEMORY, _USAGE
+        )
         return (
             rt.HalBufferView(buffer, self._spec.shape, self._element) if self._is_input else buffer
         )

@@ -2,10 +2,13 @@
 
 import threading
 import weakref
+from collections.abc import Sequence
 
 import iree.runtime as rt
+import numpy as np
 
-from layerfold.errors import FileError, LayerfoldError
+from layerfold.debugging import Observer, traced
+from layerfold.errors import FileError, LayerfoldError, fault_in
 from layerfold.runtime import devices
 from layerfold.signature import Array
 
@@ -14,31 +17,67 @@ _UNLOAD_SECONDS = 5
 
 
 class Program:
-    """`code` must be aligned. It is not copied, so several programs can share their weights."""
+    """The last of `modules`, which may call the others.
 
-    def __init__(self, code: Array, device: rt.HalDevice) -> None:
-        instance, freed = devices.instance(), threading.Event()
+    They must be aligned. They are not copied, so several programs can share their weights.
+    """
+
+    def __init__(self, modules: Sequence[Array], device: rt.HalDevice, observe: Observer) -> None:
+        instance, freed = devices.instance(), [threading.Event() for _ in modules]
+        # Observers run after the call, since what they raise cannot pass through IREE.
+        shown: list[tuple[str, Array]] = []
+
+        def trace(key: str, views: Sequence[rt.HalBufferView]) -> None:
+            shown.append(
+                traced(
+                    key,
+                    views[0].map().asarray((views[0].byte_length,), np.dtype(np.uint8)).tobytes(),
+                )
+            )
+
         try:
-            module = rt.VmModule.wrap_buffer(instance, code.data, destroy_callback=freed.set)
-            context = rt.VmContext(instance, [rt.create_hal_module(instance, device), module])
+            loaded = [
+                rt.VmModule.wrap_buffer(instance, code.data, destroy_callback=event.set)
+                for code, event in zip(modules, freed, strict=True)
+            ]
+            hal = rt.create_hal_module(instance, device, debug_sink=rt.HalModuleDebugSink(trace))
+            context = rt.VmContext(instance, [hal, *loaded])
         except (RuntimeError, ValueError) as error:
             raise FileError(f"IREE cannot load its module: {error}") from None
-        self._loaded = {"context": context, "main": module.lookup_function("main")}
-        self._returned = rt.VmVariantList(0)
+        self._loaded = {name: loaded[-1].lookup_function(name) for name in ("main", "reset")}
+        self._loaded["context"] = context
+        self._returned, self._shown, self._observe = rt.VmVariantList(0), shown, observe
         weakref.finalize(self, _unload, self._loaded, freed, device)
 
-    def call(self, arguments: rt.VmVariantList) -> None:
+    def call(self, arguments: rt.VmVariantList, function: str = "main") -> None:
         try:
-            self._loaded["context"].invoke(self._loaded["main"], arguments, self._returned)
+            self._loaded["context"].invoke(self._loaded[function], arguments, self._returned)
         except (KeyError, RuntimeError, ValueError) as error:
-            raise LayerfoldError(f"the model failed to run: {error}") from None
+            raise LayerfoldError(
+                fault_in(str(error)) or f"the model failed to run: {error}"
+            ) from None
+        finally:
+            if self._shown:
+                self._show()
+
+    def _show(self) -> None:
+        shown, self._shown[:] = list(self._shown), []
+        for layer, array in shown:
+            self._observe(layer, array)
+
+    def reset(self) -> None:
+        if self._loaded["reset"] is not None:
+            self.call(rt.VmVariantList(0), "reset")
 
 
-def _unload(loaded: dict[str, object], freed: threading.Event, device: rt.HalDevice) -> None:
-    """Hold on to `device` until the module is gone.
+def _unload(
+    loaded: dict[str, object], freed: Sequence[threading.Event], device: rt.HalDevice
+) -> None:
+    """Hold on to `device` until the modules are gone.
 
-    After a call, a worker may be the last to hold the module, and needs the GIL to free it.
+    After a call, a worker may be the last to hold a module, and needs the GIL to free it.
     Freeing the device waits for its workers with the GIL held: at the same time, they deadlock.
     """
     loaded.clear()
-    freed.wait(_UNLOAD_SECONDS)
+    for event in freed:
+        event.wait(_UNLOAD_SECONDS)

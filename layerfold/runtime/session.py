@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import iree.runtime as rt
 import numpy as np
 
+from layerfold.debugging import Debugging, observer
 from layerfold.errors import FileError, InputError, LayerfoldError, blaming, quoted
 from layerfold.files import PathLike
 from layerfold.runtime import devices
@@ -20,11 +21,17 @@ from layerfold.targets import check_threads
 class Session:
     """A model, ready to run on this machine. `model` is a Model or the path of a `.lfm`.
 
-    Calls on one Session take turns. Several Sessions on one Model share its weights.
+    It keeps the model's state from call to call, and calls on it take turns. Several Sessions on
+    one Model share its weights, and each has state of its own.
+
+    Debug layers call `debug(name, array)`. If `debug` is a folder, they write `<name>.npy` there;
+    by default, they print a line of JSON on stderr.
     """
 
-    def __init__(self, model: Executable | PathLike, threads: int = 1) -> None:
-        self.threads = check_threads(threads)
+    def __init__(
+        self, model: Executable | PathLike, threads: int = 1, *, debug: Debugging = None
+    ) -> None:
+        self.threads, self._observe = check_threads(threads), observer(debug)
         if isinstance(model, Executable):
             self._open(model)
         elif isinstance(model, str | os.PathLike):
@@ -45,7 +52,7 @@ class Session:
         self.target = model.target
         self._model, self._lock, self._process = model, threading.Lock(), os.getpid()
         device = devices.cpu(self.threads)
-        self._program = Program(model.module, device)
+        self._program = Program([*model.imports, model.module], device, self._observe)
         self._sources = [Port(device, spec, is_input=True) for spec in model.inputs]
         self._sinks = [Port(device, spec, is_input=False) for spec in model.outputs]
         self._spares = _arguments([(port, None) for port in self._sources + self._sinks])
@@ -58,8 +65,8 @@ class Session:
         Large arrays that are contiguous, writable and aligned to 64 bytes are not copied.
         """
         arrays = match(self._model.inputs, inputs)
-        if self.threads > 1 and self._process != os.getpid():
-            raise LayerfoldError("a Session's threads do not survive a fork; open a new Session")
+        if self.threads > 1:
+            self._refuse_fork()
         if out is not None:
             return self._run_into(arrays, _writable(self._model.outputs, out))
         if self._has_large_output or any(map(Port.can_share, self._sources, arrays)):
@@ -91,7 +98,15 @@ class Session:
         return results
 
     def reset(self) -> None:
-        """Clear the state that layers keep between calls. None of today's layers keeps any."""
+        """Put the state that the model keeps between calls back to how it began."""
+        if self.threads > 1:
+            self._refuse_fork()
+        with self._lock:
+            self._program.reset()
+
+    def _refuse_fork(self) -> None:
+        if self._process != os.getpid():
+            raise LayerfoldError("a Session's threads do not survive a fork; open a new Session")
 
 
 def _arguments(bound: Sequence[tuple[Port, Array | None]]) -> rt.VmVariantList:

@@ -5,17 +5,20 @@ import math
 import numpy as np
 
 import layerfold as lf
+from layerfold.signature import is_float
 
 DTYPES = ["float32", "uint8", "int8"]
+CODES = ["uint8", "int8", "int16"]
+ALL_DTYPES = [*DTYPES, "int16", "float16", "bfloat16", "int32", "int64", "bool"]
 
 
 class Cases:
     """Unrelated layers side by side in one network, so that one compilation tests them all."""
 
-    def __init__(self, seed, dtype="float32"):
+    def __init__(self, seed, dtype="float32", plain=False):
         self.network, self.random = lf.Network(), np.random.default_rng(seed)
         self.dtype, self.inputs = np.dtype(dtype), []
-        self.quantized = self.dtype.kind != "f"
+        self.quantized = self.dtype.name in CODES and not plain
 
     def pick(self, *choices):
         return choices[self.random.integers(len(choices))]
@@ -29,18 +32,24 @@ class Cases:
 
     def data(self, shape, dtype=None):
         dtype = np.dtype(dtype or self.dtype)
-        if dtype.kind == "f":
+        if is_float(dtype):
             return np.asarray(self.random.standard_normal(shape), dtype)
-        return np.asarray(self.random.integers(0, 256, shape)).astype(dtype)
+        if dtype.itemsize > 2:
+            return np.asarray(self.random.integers(-99, 100, shape), dtype)
+        count = 2 if dtype.kind == "b" else 256**dtype.itemsize
+        return np.asarray(self.random.integers(0, count, shape)).astype(dtype)
 
     def zero_point(self, dtype=None):
         low, high = np.iinfo(dtype or self.dtype).min, np.iinfo(dtype or self.dtype).max
         return self.pick(low, high, self.integer(low, high), self.integer(low + 96, high - 96))
 
     def quantization(self, scale=0.02):
-        """None, if the cases are in float."""
+        """None, unless the cases are quantized. 16 bits span the same numbers as 8."""
         if not self.quantized:
             return None
+        if self.dtype == "int16":
+            zero_point = self.pick(0, 0, self.zero_point())
+            return lf.Quantization(scale / 256 * self.random.uniform(0.5, 2), zero_point)
         return lf.Quantization(scale * self.random.uniform(0.5, 2), self.zero_point())
 
     def input(self, shape, quantization=None):
@@ -51,15 +60,15 @@ class Cases:
         type = lf.TensorType(array.shape, array.dtype, quantization)
         return self.network.input(f"x{len(self.inputs)}", type)
 
-    def output(self, value):
-        self.network.output(f"y{len(self.network.outputs)}", value)
+    def output(self, values):
+        for value in values if isinstance(values, tuple) else [values]:
+            self.network.output(f"y{len(self.network.outputs)}", value)
 
-    def weights(self, shape, axis):
+    def weights(self, shape, axis, dynamic_range=False):
         """In every form: either signedness, symmetric or not, per tensor or per channel."""
-        if not self.quantized:
-            return self.network.constant(
-                self.data(shape) / math.sqrt(math.prod(shape) / shape[axis])
-            )
+        if not self.quantized and not dynamic_range:
+            real = self.data(shape) / math.sqrt(math.prod(shape) / shape[axis])
+            return self.network.constant(real.astype(self.dtype))
         dtype, count = self.pick("int8", "int8", "uint8"), self.pick(1, shape[axis])
         symmetric = dtype == "int8" and self.pick(True, True, False)
         points = [0 if symmetric else self.zero_point(dtype) for _ in range(count)]
@@ -71,6 +80,7 @@ class Cases:
         if self.pick(False, False, False, True):
             return None
         codes = self.random.integers(-9000, 9000, channels, np.int32)
+        codes = codes.astype(self.pick("int32", "int64")) * 256 if self.dtype == "int16" else codes
         return self.network.constant(codes if self.quantized else self.data(channels))
 
     def compiled(self, target="host", threads=1, **options):
@@ -98,8 +108,12 @@ def describe(value, depth=3):
 def assert_close(ours, theirs, steps=0, message=""):
     """Integers are within `steps`, and floats within rounding."""
     assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), message
-    if ours.dtype.kind == "f":
-        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=2e-5, err_msg=message)
+    if is_float(ours.dtype):
+        rtol = {"float16": 2**-10, "bfloat16": 2**-7}.get(ours.dtype.name, 1e-4)
+        wide = ours.astype(np.float32), theirs.astype(np.float32)
+        np.testing.assert_allclose(*wide, rtol=rtol, atol=2e-5, err_msg=message)
+    elif not steps:
+        np.testing.assert_array_equal(ours, theirs, err_msg=message)
     else:
         wide = ours.astype(np.int64), theirs.astype(np.int64)
         np.testing.assert_allclose(*wide, rtol=0, atol=steps, err_msg=message)

@@ -2,17 +2,24 @@
 
 from layerfold.importers.tflite import (  # noqa: F401  Each family registers its operators.
     blocks,
+    control,
     convolution,
+    detection,
     elementwise,
+    indexing,
+    logic,
     matrix,
     movement,
     normalization,
     pooling,
     quantization,
+    ranking,
+    recurrent,
     reduction,
     resize,
     slicing,
+    spectral,
     structural,
 )
-from layerfold.importers.tflite.graph import import_tflite as import_tflite
+from layerfold.importers.tflite.model import import_tflite as import_tflite
 from layerfold.importers.tflite.node import CONVERTERS as CONVERTERS

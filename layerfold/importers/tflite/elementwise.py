@@ -1,3 +1,4 @@
+from functools import reduce
 from typing import Any
 
 from layerfold.dialect import Activation, ElementwiseBinary, ElementwiseUnary, Floor, Prelu, Value
@@ -20,6 +21,8 @@ _ACTIVATIONS: dict[str, dict[str, Any]] = {
 _BINARY = {
     "ADD": "add",
     "DIV": "div",
+    "FLOOR_DIV": "floor_div",
+    "FLOOR_MOD": "floor_mod",
     "MAXIMUM": "maximum",
     "MINIMUM": "minimum",
     "MUL": "mul",
@@ -41,7 +44,7 @@ def with_fused_activation(node: Node, value: Value) -> Value:
 
 @converts(*_ACTIVATIONS)
 def activation(node: Node) -> Value:
-    return node.compute(Activation, node.number(0), **_ACTIVATIONS[node.operator.name])
+    return node.compute(Activation, node.input(0), **_ACTIVATIONS[node.operator.name])
 
 
 @converts("LEAKY_RELU")
@@ -51,13 +54,14 @@ def leaky_relu(node: Node) -> Value:
 
 @converts("GELU")
 def gelu(node: Node) -> Value:
-    supports(not node.option("Approximate"), "with the tanh approximation")
-    return node.compute(Activation, node.number(0), "gelu")
+    return node.compute(
+        Activation, node.number(0), "gelu_tanh" if node.option("Approximate") else "gelu"
+    )
 
 
-@converts("CEIL", "EXP", "LOG", "NEG", "RSQRT", "SIN")
+@converts("CEIL", "COS", "EXP", "LOG", "LOGICAL_NOT", "NEG", "ROUND", "RSQRT", "SIGN", "SIN")
 def unary(node: Node) -> Value:
-    return node.compute(ElementwiseUnary, node.number(0), node.operator.name.lower())
+    return node.compute(ElementwiseUnary, node.input(0), node.operator.name.lower())
 
 
 @converts("FLOOR")
@@ -68,8 +72,16 @@ def floor(node: Node) -> Value:
 @converts(*_BINARY)
 def binary(node: Node) -> Value:
     operation = _BINARY[node.operator.name]
-    result = node.compute(ElementwiseBinary, node.number(0), node.number(1), operation)
+    result = node.compute(ElementwiseBinary, node.input(0), node.input(1), operation)
     return with_fused_activation(node, result)
+
+
+@converts("ADD_N")
+def add_n(node: Node) -> Value:
+    supports(not node.result_type.quantization, "with quantized tensors")
+    return reduce(
+        lambda a, b: node.move(ElementwiseBinary, a, b, "add"), node.inputs[1:], node.input(0)
+    )
 
 
 @converts("PRELU")

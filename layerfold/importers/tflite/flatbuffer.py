@@ -11,6 +11,7 @@ import numpy as np
 import tflite
 
 from layerfold.errors import FileError, quoted
+from layerfold.importers.tflite.packing import Level, densified, nibbles
 from layerfold.signature import Array, Shape
 
 
@@ -26,7 +27,7 @@ class Tensor:
     zero_points: list[int]
     axis: int
     data: Array | None
-    is_sparse: bool
+    is_variable: bool
 
 
 @dataclass(frozen=True)
@@ -37,29 +38,58 @@ class Operator:
     inputs: list[Tensor | None]
     outputs: list[Tensor]
     options: dict[str, Any]
+    custom_options: bytes
+    intermediates: list[Tensor]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Subgraph:
     inputs: list[Tensor]
     outputs: list[Tensor]
     operators: list[Operator]
 
 
-def read(content: bytes) -> list[Subgraph]:
-    """The subgraphs of a model, the main one first."""
+@dataclass(frozen=True)
+class Entry:
+    """A way to call a model: a graph, with names for its inputs and outputs."""
+
+    graph: Subgraph
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Model:
+    """The main graph comes first."""
+
+    subgraphs: list[Subgraph]
+    signatures: dict[str, Entry]
+
+
+def custom(name: str) -> str:
+    """The `name` of an operator that is not a builtin."""
+    return f"custom operator {quoted(name)}"
+
+
+def read(content: bytes) -> Model:
     if content[4:8] != b"TFL3":
         raise FileError("not a TFLite model: it lacks the TFL3 identifier")
     try:
         model = tflite.Model.GetRootAs(content)
         codes = [_code(code) for code in _tables(model, "OperatorCodes")]
         buffers = [_buffer(buffer, content) for buffer in _tables(model, "Buffers")]
-        subgraphs = [_subgraph(each, codes, buffers) for each in _tables(model, "Subgraphs")]
-    except (struct.error, IndexError, KeyError, OverflowError, TypeError, ValueError):
+        graphs = _tables(model, "Subgraphs")
+        tensors = [_tensors(graph, buffers) for graph in graphs]
+        subgraphs = [_subgraph(*each, codes) for each in zip(graphs, tensors, strict=True)]
+        signatures = {
+            _text(each.SignatureKey()): _entry(each, subgraphs, tensors)
+            for each in _tables(model, "SignatureDefs")
+        }
+    except (struct.error, LookupError, MemoryError, OverflowError, TypeError, ValueError):
         raise FileError("the model is truncated or damaged") from None
     if not subgraphs:
         raise FileError("the model has no graph")
-    return subgraphs
+    return Model(subgraphs, signatures)
 
 
 @cache
@@ -85,7 +115,7 @@ def _text(raw: bytes | None) -> str:
 def _code(code: Any) -> str:
     number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
     name = enumeration("BuiltinOperator").get(number, f"builtin operator {number}")
-    return f"custom operator {quoted(_text(code.CustomCode()))}" if name == "CUSTOM" else name
+    return custom(_text(code.CustomCode())) if name == "CUSTOM" else name
 
 
 def _buffer(buffer: Any, content: bytes) -> Array | None:
@@ -94,10 +124,21 @@ def _buffer(buffer: Any, content: bytes) -> Array | None:
     return np.asarray(buffer.DataAsNumpy()) if buffer.DataLength() else None
 
 
-def _subgraph(graph: Any, codes: list[str], buffers: list[Array | None]) -> Subgraph:
+def _tensors(graph: Any, buffers: list[Array | None]) -> dict[int, Tensor]:
     tables = enumerate(_tables(graph, "Tensors"))
-    tensors = {index: _tensor(table, index, buffers) for index, table in tables}
+    return {index: _tensor(table, index, buffers) for index, table in tables}
 
+
+def _entry(table: Any, subgraphs: list[Subgraph], tensors: list[dict[int, Tensor]]) -> Entry:
+    index = table.SubgraphIndex()
+    inputs, outputs = (
+        {_text(each.Name()): tensors[index][each.TensorIndex()] for each in _tables(table, side)}
+        for side in ("Inputs", "Outputs")
+    )
+    return Entry(subgraphs[index], inputs, outputs)
+
+
+def _subgraph(graph: Any, tensors: dict[int, Tensor], codes: list[str]) -> Subgraph:
     def listed(parent: Any, field: str) -> list[Tensor]:
         return [tensors[index] for index in _numbers(parent, field)]
 
@@ -106,7 +147,9 @@ def _subgraph(graph: Any, codes: list[str], buffers: list[Array | None]) -> Subg
             codes[table.OpcodeIndex()],
             [None if index == -1 else tensors[index] for index in _numbers(table, "Inputs")],
             listed(table, "Outputs"),
-            _options(table),
+            _options(table, "BuiltinOptions") | _options(table, "BuiltinOptions2"),
+            bytes(_numbers(table, "CustomOptions")),
+            listed(table, "Intermediates"),
         )
         for table in _tables(graph, "Operators")
     ]
@@ -114,16 +157,32 @@ def _subgraph(graph: Any, codes: list[str], buffers: list[Array | None]) -> Subg
 
 
 # Types that numpy has under the same name. The data of any other is left unread.
-_NUMERIC = {"float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "bool"}
+_NUMERIC = {
+    "bfloat16",
+    "float16",
+    "float32",
+    "float64",
+    "complex64",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "uint8",
+    "bool",
+}
 
 
 def _tensor(table: Any, index: int, buffers: list[Array | None]) -> Tensor:
     type = enumeration("TensorType").get(table.Type(), f"type {table.Type()}").lower()
-    shape, is_sparse = tuple(_numbers(table, "Shape")), table.Sparsity() is not None
+    shape = tuple(_numbers(table, "Shape"))
     signature = _numbers(table, "ShapeSignature") or shape
-    data = None
-    if type in _NUMERIC and not is_sparse:
-        if table.Buffer() and (raw := buffers[table.Buffer()]) is not None:
+    data, raw = None, buffers[table.Buffer()] if table.Buffer() else None
+    if type == "int4" and raw is not None:
+        type, raw = "int8", nibbles(raw, math.prod(shape))
+    if type in _NUMERIC:
+        if (sparsity := table.Sparsity()) is not None:
+            data = _densified(np.frombuffer(b"" if raw is None else raw, type), shape, sparsity)
+        elif raw is not None:
             data = np.frombuffer(raw, type, math.prod(shape)).reshape(shape)
         elif 0 in shape:
             data = np.empty(shape, type)
@@ -137,17 +196,37 @@ def _tensor(table: Any, index: int, buffers: list[Array | None]) -> Tensor:
         zero_points=_numbers(quantization, "ZeroPoint"),
         axis=quantization.QuantizedDimension() if quantization else 0,
         data=data,
-        is_sparse=is_sparse,
+        is_variable=table.IsVariable(),
     )
 
 
-def _options(operator: Any) -> dict[str, Any]:
-    kind = enumeration("BuiltinOptions").get(operator.BuiltinOptionsType(), "NONE")
-    if kind == "NONE" or (table := operator.BuiltinOptions()) is None:
+def _densified(values: Array, shape: Shape, sparsity: Any) -> Array:
+    def vector(level: Any, field: str) -> Array | None:
+        table = _member(level, field, "SparseIndexVector") if level.Format() else None
+        return table and np.array(_numbers(table, "Values"), np.int64)
+
+    levels = [
+        Level(each.DenseSize(), vector(each, "ArraySegments"), vector(each, "ArrayIndices"))
+        for each in _tables(sparsity, "DimMetadata")
+    ]
+    order, blocked = _numbers(sparsity, "TraversalOrder"), _numbers(sparsity, "BlockMap")
+    return densified(values, shape, order, blocked, levels)
+
+
+def _member(parent: Any, field: str, union: str) -> Any:
+    """The table in a field that can hold one of several kinds, or None."""
+    kind = enumeration(union).get(getattr(parent, f"{field}Type")(), "NONE")
+    if kind == "NONE" or (table := getattr(parent, field)()) is None:
+        return None
+    member = getattr(tflite, kind)()
+    member.Init(table.Bytes, table.Pos)
+    return member
+
+
+def _options(operator: Any, field: str) -> dict[str, Any]:
+    if (options := _member(operator, field, field)) is None:
         return {}
-    options = getattr(tflite, kind)()
-    options.Init(table.Bytes, table.Pos)
-    scalars, vectors = _option_names(kind)
+    scalars, vectors = _option_names(type(options).__name__)
     found = {name: getattr(options, name)() for name in scalars}
     return found | {name: _numbers(options, name) for name in vectors}
 

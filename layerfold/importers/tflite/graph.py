@@ -1,128 +1,146 @@
 """Walking a TFLite graph, and gathering everything in it that layerfold lacks."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 
-from layerfold.dialect import Network, Value, constant_value, require
-from layerfold.dialect.types import INT32
+import numpy as np
+
+from layerfold.dialect import Constant, Network, StandIn, Value, require
+from layerfold.dialect.verifier import check_declared
 from layerfold.errors import NetworkError, UnsupportedError, quoted
-from layerfold.importers.shapes import fix_shapes
-from layerfold.importers.tflite import flatbuffer
+from layerfold.importers.options import Options
 from layerfold.importers.tflite.flatbuffer import Operator, Subgraph, Tensor
-from layerfold.importers.tflite.node import CONVERTERS, Node, supports, tensor_type
-from layerfold.reference.interpreter import evaluate_op
-from layerfold.signature import Shapes
+from layerfold.importers.tflite.node import CONVERTERS, Node, relabelled, supports, tensor_type
+from layerfold.importers.tflite.variables import Handles, Variable, find_handles
+
+# A complex tensor has one more axis in the dialect, and only these converters know that.
+_ON_COMPLEX = {"COMPLEX_ABS", "IMAG", "REAL", "RESHAPE", "RFFT2D", "SHAPE", "SQUEEZE"}
 
 
-def import_tflite(content: bytes, shapes: Shapes) -> Network:
-    """The main graph of a TFLite model. Each layer is named after the tensor that it writes."""
-    main, *others = flatbuffer.read(content)
-    importer = _Importer()
-    importer.convert(main, shapes)
-    for operator in (operator for graph in others for operator in graph.operators):
-        if importer.missing and operator.name not in CONVERTERS:
-            importer.lacks(operator, "")
-    if importer.missing:
-        lines = [
-            f"\n  {what}: {quoted(names[0])}" + f" and {len(names) - 1} more" * (len(names) > 1)
-            for what, names in sorted(importer.missing.items())
-        ]
-        raise UnsupportedError(f"layerfold cannot import{''.join(lines)}", sorted(importer.missing))
-    return importer.network
+@dataclass
+class Import:
+    """What the graphs of one model share while they are converted."""
+
+    subgraphs: Sequence[Subgraph]
+    options: Options
+    missing: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    """For each thing that layerfold lacks, the layers that need it."""
+
+    @contextmanager
+    def noting(self, what: str, layer: str) -> Iterator[None]:
+        """Go on past what is unsupported, so that it can all be reported at once."""
+        try:
+            yield
+        except UnsupportedError as error:
+            self.missing[f"{what} {error}".strip()].append(layer)
+        except NetworkError:
+            if not self.missing:  # Otherwise a placeholder's stale shape may be the cause.
+                raise
 
 
-class _Importer:
-    def __init__(self) -> None:
+class GraphImporter:
+    """Give it the `values` of the graph's inputs and of its `variables`, then `convert`."""
+
+    def __init__(self, shared: Import, graph: Subgraph, handles: Handles) -> None:
+        self.shared, self.graph, self.handles = shared, graph, find_handles(graph, handles)
         self.network = Network()
         self.values: dict[Tensor, Value] = {}
-        self.missing: dict[str, list[str]] = defaultdict(list)
+        self.variables: dict[Variable, Value] = {}
 
-    def convert(self, graph: Subgraph, shapes: Shapes) -> None:
-        inputs = _by_unique_name(graph.inputs)
-        fixed = fix_shapes({name: tensor.signature for name, tensor in inputs.items()}, shapes)
-        for name, tensor in inputs.items():
-            try:
-                self.values[tensor] = self.network.input(name, tensor_type(tensor, fixed[name]))
-            except UnsupportedError as error:
-                self.missing[f"a model {error}"].append(name)
-        for operator in graph.operators:
-            try:
-                self._convert_operator(operator)
-            except UnsupportedError as error:
-                self.lacks(operator, str(error))
-            except NetworkError:
-                if not self.missing:  # Otherwise a stand-in's stale shape may be the cause.
-                    raise
-        if not self.missing:
-            for name, tensor in _by_unique_name(graph.outputs).items():
-                self.network.output(name, self._value_of(tensor))
+    def convert(self) -> None:
+        for operator in self.graph.operators:
+            node = Node(self, operator)
+            with self.shared.noting(operator.name, node.name):
+                try:
+                    self._convert(node)
+                except NetworkError as error:
+                    if quoted(node.name) in str(error):
+                        raise
+                    raise NetworkError(
+                        f"layer {quoted(node.name)} ({operator.name}): {error}"
+                    ) from None
 
-    def lacks(self, operator: Operator, form: str) -> None:
-        layer = operator.outputs[0].name if operator.outputs else operator.name
-        self.missing[f"{operator.name} {form}".strip()].append(layer)
-
-    def _convert_operator(self, operator: Operator) -> None:
-        supports(operator.name in CONVERTERS, "")
-        require(operator.outputs, f"{operator.name} has no output")
-        node = Node(self.network, operator, self._value_of)
+    def _convert(self, node: Node) -> None:
+        outputs = [each for each in node.operator.outputs if each not in self.handles]
         try:
-            converted = CONVERTERS[operator.name](node)
-            results = [converted] if isinstance(converted, Value) else converted
-            require(len(results) == len(operator.outputs), f"it has {len(results)} output(s)")
-            for tensor, value in zip(operator.outputs, results, strict=True):
-                self.values[tensor] = _relabelled(tensor, _folded(value))
-        except NetworkError as error:
-            if quoted(name := operator.outputs[0].name) in str(error):
+            converted = _converted(node)
+        except UnsupportedError:
+            if not self.shared.options.stand_ins or not outputs:
                 raise
-            raise NetworkError(f"layer {quoted(name)} ({operator.name}): {error}") from None
+            inputs = [self.value_of(each) for each in node.operator.inputs if each]
+            converted = node.build(
+                StandIn, inputs, node.operator.name, [*map(tensor_type, outputs)]
+            )
+        results = [converted] if isinstance(converted, Value) else converted
+        if node.operator.name == "LSTM":  # Further outputs are its kernel's working memory.
+            del outputs[len(results) :]
+        require(len(results) == len(outputs), f"it has {len(results)} output(s)")
+        for tensor, value in zip(outputs, results, strict=True):
+            self.values[tensor] = self._as_declared(tensor, value)
+            if tensor in self.variables:
+                self.assign(tensor, value)
 
-    def _value_of(self, tensor: Tensor) -> Value:
+    def _as_declared(self, tensor: Tensor, value: Value) -> Value:
+        found, declared, options = value.type, tensor_type(tensor), self.shared.options
+        require(
+            found.dtype == declared.dtype, f"its result is {found}, but the file says {declared}"
+        )
+        if declared.quantization:
+            value = relabelled(value, declared, tensor.name)
+        # Old converters give no shape where they do not know it.
+        checks = options.validate_shapes or options.allow_expanded_dims
+        if (
+            checks
+            and tensor.shape
+            and None not in tensor.signature
+            and found.shape != declared.shape
+        ):
+            check_declared(
+                [value.type],
+                [value.type.with_shape(declared.shape)],
+                options.allow_expanded_dims,
+                "declared",
+            )
+            return self.network.reshape(value, declared.shape, name=tensor.name)
+        return value
+
+    def value_of(self, tensor: Tensor) -> Value:
+        if tensor in self.variables:
+            return self.variables[tensor]
         if tensor not in self.values:
             type = tensor_type(tensor)
-            if tensor.data is not None:
-                value = self.network.constant(
-                    tensor.data, name=tensor.name, quantization=type.quantization
-                )
+            if (data := tensor.data) is not None:
+                data = np.stack([data.real, data.imag], -1) if data.dtype.kind == "c" else data
+                value = self.network.constant(data, name=tensor.name, result=type)
             else:
-                # Stand in for the result of an unsupported operator, to check those that read it.
-                require(self.missing, f"nothing computes the tensor {quoted(tensor.name)}")
+                # For the result of an unsupported operator, to check those that read it.
+                require(self.shared.missing, f"nothing computes the tensor {quoted(tensor.name)}")
                 value = self.network.input(f"\0{len(self.values)}", type)
             self.values[tensor] = value
         return self.values[tensor]
 
+    def read(self, variable: Variable) -> Value:
+        require(variable in self.variables, "its variable is unknown")
+        return self.variables[variable]
 
-def _folded(value: Value) -> Value:
-    """Arithmetic on shapes becomes constants, which later operators take as attributes."""
-    op = value.producer
-    if op is None or not op.operands or value.type.dtype != INT32:
-        return value
-    # One operator may become several layers, which share its name.
-    operands = [_folded(x) if x.producer and x.producer.name == op.name else x for x in op.operands]
-    known = [data for data in map(constant_value, operands) if data is not None]
-    if len(known) < len(op.operands):
-        return value
-    return value.network.constant(evaluate_op(op, known)[value.index], name=op.name)
+    def assign(self, variable: Variable, value: Value) -> None:
+        held = self.read(variable).type
+        supports(value.shape == held.shape, "that changes the shape of a variable")
+        name = variable if isinstance(variable, str) else variable.name
+        self.variables[variable] = relabelled(value, held, name)
 
-
-def _relabelled(tensor: Tensor, value: Value) -> Value:
-    """LiteRT's reshapes and pools copy codes, even where the file gives them a new meaning."""
-    found, declared = value.type, tensor_type(tensor)
-    require(found.dtype == declared.dtype, f"its result is {found}, but the file says {declared}")
-    if declared.quantization in (None, found.quantization):
-        return value
-    supports(found.quantization, "that gives plain integers a quantization")
-    return value.network.activation(
-        value,
-        "linear",
-        alpha=declared.scale / found.scale,
-        offset=(found.zero_point - declared.zero_point) * declared.scale,
-        name=tensor.name,
-        quantization=declared.quantization,
-    )
+    def drop_unused_constants(self) -> None:
+        """Those that became attributes, or were folded into others."""
+        for op in self.network.ops:
+            if isinstance(op, Constant) and op.is_dead:
+                self.network.erase(op)
 
 
-def _by_unique_name(tensors: Iterable[Tensor]) -> dict[str, Tensor]:
-    named: dict[str, Tensor] = {}
-    for index, tensor in enumerate(tensors):
-        named[f"{tensor.name}_{index}" if tensor.name in named else tensor.name] = tensor
-    return named
+def _converted(node: Node) -> Value | Sequence[Value]:
+    operator: Operator = node.operator
+    supports(operator.name in CONVERTERS, "")
+    types = {each.type for each in (*operator.inputs, *operator.outputs) if each}
+    supports("complex64" not in types or operator.name in _ON_COMPLEX, "with complex64 tensors")
+    return CONVERTERS[operator.name](node)

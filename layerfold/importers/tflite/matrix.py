@@ -1,14 +1,14 @@
-from layerfold.dialect import FullyConnected, Reshape, Value, require
+from layerfold.dialect import BatchMatMul, Dequantize, FullyConnected, Reshape, Value, require
 from layerfold.importers.tflite.elementwise import with_fused_activation
 from layerfold.importers.tflite.node import Node, converts, supports
 
 
-def factors(node: Node) -> tuple[Value, Value, Value | None]:
-    """The input, the weights and the bias of a multiply-accumulate."""
-    x, weights = node.number(0), node.number(1)
-    supports(x.type.quantization or not weights.type.quantization, "with dynamic-range weights")
+def factors(node: Node, *places: int) -> tuple[Value, Value, Value | None]:
+    """A multiply-accumulate's input, weights and bias: inputs 0 to 2, or those at `places`."""
+    first, second, third = places or range(3)
+    x = node.number(first)
+    weights, bias = node.weights(second, x), node.optional(third)
     supports(node.result_type.quantization or not x.type.quantization, "with an unquantized result")
-    bias = node.input(2) if node.has(2) else None
     if bias and bias.rank != 1:
         bias = node.move(Reshape, bias, [bias.type.size])
     return x, weights, bias
@@ -23,3 +23,18 @@ def fully_connected(node: Node) -> Value:
     if not node.option("KeepNumDims") and x.shape != rows:
         x = node.move(Reshape, x, rows)
     return with_fused_activation(node, node.compute(FullyConnected, x, weights, bias))
+
+
+@converts("BATCH_MATMUL")
+def batch_mat_mul(node: Node) -> Value:
+    left, right, flags = node.input(0), node.input(1), (node.option("AdjX"), node.option("AdjY"))
+    supports(
+        node.result_type.quantization or not left.type.quantization, "with an unquantized result"
+    )
+    # Only a fully connected layer takes dynamic-range weights, or a scale for each column.
+    if right.type.quantization and (left.type.is_float or right.type.axis is not None):
+        if right.rank == 2 and not flags[0]:
+            return node.compute(FullyConnected, left, right, transpose_weights=bool(flags[1]))
+        supports(left.type.is_float, "with batches of weights that are quantized per axis")
+        right = node.move(Dequantize, right)
+    return node.compute(BatchMatMul, left, right, *map(bool, flags))

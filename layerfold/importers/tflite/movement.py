@@ -1,9 +1,26 @@
 import math
 
-from layerfold.dialect import Concat, Pad, Quantize, Reshape, Stack, Transpose, Value, require
+from layerfold.dialect import (
+    BroadcastTo,
+    Concat,
+    Pad,
+    Quantize,
+    Reshape,
+    ReverseV2,
+    Stack,
+    Tile,
+    Transpose,
+    Value,
+    require,
+)
 from layerfold.importers.tflite.elementwise import with_fused_activation
 from layerfold.importers.tflite.node import Node, converts, tensor_type
 from layerfold.reference.numerics import to_real
+
+
+def dimensions(node: Node) -> int:
+    """The rank of the first input, less the axis that holds the parts of a complex number."""
+    return node.input(0).rank - (node.tensor(0).type == "complex64")
 
 
 @converts("RESHAPE")
@@ -14,6 +31,7 @@ def reshape(node: Node) -> Value:
     else:
         shape = node.option("NewShape", [])
         shape = [] if shape == [0] else shape  # How old converters spelled a scalar.
+    shape = [*shape, *x.shape[dimensions(node) :]]
     if shape.count(-1) == 1 and (known := -math.prod(shape)) > 0:
         shape = [x.type.size // known if size == -1 else size for size in shape]
     return node.move(Reshape, x, shape)
@@ -22,7 +40,10 @@ def reshape(node: Node) -> Value:
 @converts("SQUEEZE")
 def squeeze(node: Node) -> Value:
     x = node.input(0)
-    axes = [x.type.normalize(axis) for axis in node.option("SqueezeDims", [])]
+    axes = [
+        x.type.normalize(axis + dimensions(node) * (axis < 0))
+        for axis in node.option("SqueezeDims", [])
+    ]
     axes = axes or [axis for axis, size in enumerate(x.shape) if size == 1]
     return node.move(Reshape, x, [size for axis, size in enumerate(x.shape) if axis not in axes])
 
@@ -45,15 +66,15 @@ def transpose(node: Node) -> Value:
 @converts("CONCATENATION")
 def concatenation(node: Node) -> Value:
     wanted = node.result_type.quantization
-    inputs = [node.input(index) for index in range(len(node.operator.inputs))]
-    inputs = [x if x.type.quantization == wanted else node.compute(Quantize, x) for x in inputs]
+    inputs = [
+        x if x.type.quantization == wanted else node.compute(Quantize, x) for x in node.inputs
+    ]
     return with_fused_activation(node, node.move(Concat, inputs, node.option("Axis")))
 
 
 @converts("PACK")
 def pack(node: Node) -> Value:
-    inputs = [node.input(index) for index in range(len(node.operator.inputs))]
-    return node.move(Stack, inputs, node.option("Axis"))
+    return node.move(Stack, node.inputs, node.option("Axis"))
 
 
 @converts("PAD", "PADV2")
@@ -70,3 +91,18 @@ def pad(node: Node) -> Value:
 def mirror_pad(node: Node) -> Value:
     mode = node.member("Mode", "MirrorPadMode").lower()
     return node.move(Pad, node.input(0), node.pairs(1, "padding"), mode=mode)
+
+
+@converts("REVERSE_V2")
+def reverse(node: Node) -> Value:
+    return node.move(ReverseV2, node.input(0), node.integers(1, "axes"))
+
+
+@converts("TILE")
+def tile(node: Node) -> Value:
+    return node.move(Tile, node.input(0), node.integers(1, "multiples"))
+
+
+@converts("BROADCAST_TO")
+def broadcast_to(node: Node) -> Value:
+    return node.move(BroadcastTo, node.input(0), node.integers(1, "shape"))

@@ -1,22 +1,27 @@
-import numpy as np
+from layerfold.dialect import Cast, Dequantize, Quantize, Value
+from layerfold.importers.tflite.node import Node, converts, relabelled, tensor_type
 
-from layerfold.dialect import Constant, Dequantize, Quantize, Value, constant_value
-from layerfold.importers.tflite.node import Node, converts
-from layerfold.reference.numerics import to_real
+
+def _source(node: Node) -> Value:
+    """These operators are the only ones for which int32 can be quantized."""
+    x = node.input(0)
+    if x.type.is_integer:
+        return relabelled(x, tensor_type(node.tensor(0), x.shape, wide=True), node.name)
+    return x
 
 
 @converts("QUANTIZE")
 def quantize(node: Node) -> Value:
-    return node.compute(Quantize, node.number(0))
+    dtype = node.result_type.dtype
+    quantization = tensor_type(node.operator.outputs[0], wide=True).quantization
+    return node.move(Quantize, _source(node), dtype=dtype, quantization=quantization)
 
 
 @converts("DEQUANTIZE")
 def dequantize(node: Node) -> Value:
-    """Of a constant, this is how a file stores float weights in less space."""
-    tensor = node.tensor(0)
-    if tensor.type == "float16" and tensor.data is not None:
-        return node.move(Constant, tensor.data.astype(np.float32))
-    x = node.number(0)
-    if (codes := constant_value(x)) is not None:
-        return node.move(Constant, to_real(codes, x.type))
-    return node.move(Dequantize, x)
+    return node.compute(Dequantize, _source(node))
+
+
+@converts("CAST")
+def cast(node: Node) -> Value:
+    return node.compute(Cast, node.input(0))

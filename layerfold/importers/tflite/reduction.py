@@ -1,12 +1,19 @@
 from layerfold.dialect import Mean, Reduce, Value
 from layerfold.importers.tflite.node import Node, converts
 
-_OPERATIONS = {"REDUCE_MAX": "max", "REDUCE_MIN": "min", "REDUCE_PROD": "prod", "SUM": "sum"}
+_OPERATIONS = {
+    "REDUCE_ALL": "min",
+    "REDUCE_ANY": "max",
+    "REDUCE_MAX": "max",
+    "REDUCE_MIN": "min",
+    "REDUCE_PROD": "prod",
+    "SUM": "sum",
+}
 
 
 @converts("MEAN", *_OPERATIONS)
 def reduction(node: Node) -> Value:
-    fields = node.number(0), node.integers(1, "axes"), bool(node.option("KeepDims"))
+    fields = node.input(0), node.integers(1, "axes"), bool(node.option("KeepDims"))
     if node.operator.name == "MEAN":
         return node.compute(Mean, *fields)
     return node.compute(Reduce, *fields, _OPERATIONS[node.operator.name])

@@ -2,9 +2,9 @@
 
 from layerfold.lowering.kernels import depthwise, matrix  # noqa: F401  Each registers its ops.
 from layerfold.lowering.kernels.arm import NeonDotprod
-from layerfold.lowering.kernels.dispatch import Kernel as Kernel
 from layerfold.lowering.kernels.fusion import Fusion as Fusion, fuse as fuse
 from layerfold.lowering.kernels.instruction_set import InstructionSet as InstructionSet
+from layerfold.lowering.kernels.kernel import Kernel as Kernel
 from layerfold.lowering.kernels.registry import generate as generate, has_kernel as has_kernel
 from layerfold.lowering.kernels.x86 import Avx2, Avx512Vnni
 from layerfold.targets import Target

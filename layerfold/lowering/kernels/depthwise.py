@@ -18,13 +18,14 @@ from itertools import groupby
 import numpy as np
 
 from layerfold.dialect import DepthwiseConvolution2d, Slide
+from layerfold.lowering.dispatch import Buffer
 from layerfold.lowering.expressions import Expr, Index, as_index, constant
-from layerfold.lowering.kernels.dispatch import Buffer, Kernel
 from layerfold.lowering.kernels.epilogue import Epilogue, Sums
 from layerfold.lowering.kernels.factors import Factors, block_start, fits, in_blocks, padded
 from layerfold.lowering.kernels.fusion import Fusion
-from layerfold.lowering.kernels.loops import Run, balanced, loop
+from layerfold.lowering.kernels.kernel import Kernel
 from layerfold.lowering.kernels.registry import generate
+from layerfold.lowering.loops import Run, balanced, loop
 from layerfold.lowering.portable.convolution import repeat_channels
 from layerfold.lowering.tensors import Tensor
 from layerfold.signature import Array, DType

@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+import numpy as np
+
 from layerfold.dialect import MultiplyAccumulate, TensorType
 from layerfold.dialect.types import FLOAT32
+from layerfold.lowering.dispatch import Buffer
 from layerfold.lowering.expressions import Expr, Index
-from layerfold.lowering.kernels.dispatch import Buffer, Kernel
-from layerfold.lowering.kernels.factors import padded
+from layerfold.lowering.kernels.factors import bias_of, padded
 from layerfold.lowering.kernels.fusion import Bounds, Fusion
+from layerfold.lowering.kernels.kernel import Kernel
 from layerfold.lowering.numerics import centered, clamp, weighted_sum
 from layerfold.reference.elementwise import sum_multipliers
 from layerfold.reference.numerics import accumulator_scales
@@ -51,6 +54,11 @@ class Epilogue:
             scales = accumulator_scales(op)
             self._scales = kernel.constant(padded(scales, width))
             self._may_overflow = scales.max() > 0.5
+        # Float inputs meet the codes of 8-bit weights, whose scale therefore precedes the bias.
+        self._affine: list[Buffer] = []
+        if op.is_dynamic_range:
+            for each in np.broadcast_arrays(op.weights.type.scales.ravel(), bias_of(op)):
+                self._affine.append(kernel.constant(padded(each.astype(FLOAT32), width)))
 
     def store(self, channel: Index, tile: Sequence[Sums]) -> None:
         """Lanes past the last channel are dropped; they occur only if `channel` is 0."""
@@ -63,7 +71,7 @@ class Epilogue:
                 vectors.append(_Vector(sums, row, start + first, first, used))
         if not self._type.quantization:
             for vector in vectors:
-                (self._result + vector.offset).store(self._real(vector)[: vector.used])
+                (self._result + vector.offset).store(self._real(vector, channel)[: vector.used])
             return
         # Narrowing costs least four vectors at a time, whichever pixels they belong to.
         for start in range(0, len(vectors), 4):
@@ -75,8 +83,12 @@ class Epilogue:
                 (self._result + part[0].offset).store(codes[lane : lane + count])
                 lane += lanes * len(part)
 
-    def _real(self, vector: _Vector) -> Expr:
-        real = self._isa.clamp(vector.sums, *self._fusion.bounds)
+    def _real(self, vector: _Vector, channel: Index) -> Expr:
+        real = vector.sums
+        if self._affine:
+            scale, bias = ((each + channel + vector.first).load(len(real)) for each in self._affine)
+            real = real * scale + bias
+        real = self._isa.clamp(real, *self._fusion.bounds)
         if not self._fusion.add:
             return real
         return self._isa.clamp(real + self._other(vector), *self._fusion.bounds_after_add)

@@ -30,13 +30,19 @@ class Factors:
         """The activation that means zero."""
         self.weights = np.moveaxis(centered(weights, op.weights.type), op.channel_axis, 0)
         """Less their zero point, with the output channels first."""
-        bias = constant_value(op.bias) if op.bias else np.zeros(len(self.weights), np.int32)
+        bias = np.zeros(len(self.weights)) if op.is_dynamic_range else bias_of(op)
         if source.quantization:
             bias = bias - self.zero * self.weights.reshape(len(self.weights), -1).sum(axis=1)
         self.bias = np.asarray(bias).astype(self.product.sum)
+        """Where the sums start."""
 
     def activations(self, codes: Expr) -> Expr:
         return (codes ^ 0x80 if self._flips else codes).to(self.product.activation)
+
+
+def bias_of(op: MultiplyAccumulate) -> Array:
+    zeros = np.zeros(op.result.shape[-1], np.int32)
+    return np.asarray(constant_value(op.bias)) if op.bias else zeros
 
 
 def fits(values: Array, dtype: DType) -> bool:

@@ -56,4 +56,7 @@ def _absorb_clamps(fusion: Fusion) -> Bounds:
 def _is_residual(op: ElementwiseBinary) -> bool:
     if op.operation != "add" or op.left.shape != op.right.shape:
         return False
-    return not op.result.type.quantization or fits_int32(sum_multipliers(op))
+    if not op.result.type.quantization:
+        return True
+    narrow = all(value.type.dtype.itemsize == 1 for value in (*op.operands, op.result))
+    return narrow and fits_int32(sum_multipliers(op))

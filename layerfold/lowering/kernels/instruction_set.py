@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from layerfold.dialect import TensorType
-from layerfold.dialect.types import FLOAT32, INT32
+from layerfold.dialect.types import FLOAT32, INT16, INT32
 from layerfold.lowering import numerics
-from layerfold.lowering.expressions import INT16, Expr, concatenate, shuffle
+from layerfold.lowering.expressions import Expr, concatenate, shuffle
 from layerfold.signature import DType
 
 
@@ -50,7 +50,7 @@ class InstructionSet:
         return sums + activations.to(INT32) * weights.to(INT32)
 
     def round(self, x: Expr) -> Expr:
-        """The nearest int32, halves to even, for `abs(x) <= 2**30`. It may saturate at 1024."""
+        """The nearest int32, halves to even, for `abs(x) <= 2**30`. It may saturate at 2**20."""
         return numerics.round_steps(x)
 
     def clamp(self, x: Expr, low: float, high: float) -> Expr:

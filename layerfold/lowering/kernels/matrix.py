@@ -11,16 +11,17 @@ from collections.abc import Sequence
 
 from layerfold.dialect import Convolution2d, FullyConnected, MultiplyAccumulate
 from layerfold.dialect.types import INT8
+from layerfold.lowering.dispatch import ALIGNMENT, Buffer
 from layerfold.lowering.expressions import Expr, Index, lesser
-from layerfold.lowering.kernels.dispatch import ALIGNMENT, Buffer, Kernel
 from layerfold.lowering.kernels.epilogue import Epilogue, Sums
 from layerfold.lowering.kernels.factors import Factors, block_start, fits, in_blocks, padded
 from layerfold.lowering.kernels.fusion import Fusion
-from layerfold.lowering.kernels.loops import balanced, chunks, loop
+from layerfold.lowering.kernels.kernel import Kernel
 from layerfold.lowering.kernels.offsets import Offsets, channel_offsets
 from layerfold.lowering.kernels.registry import generate
 from layerfold.lowering.kernels.staging import Lines, Pointwise, Windowed
 from layerfold.lowering.kernels.tiling import Tile, choose_tile
+from layerfold.lowering.loops import balanced, chunks, loop
 from layerfold.lowering.tensors import Tensor
 from layerfold.signature import Array
 
@@ -53,7 +54,8 @@ class _Matrix:
         pixels = op.result.type.size // self.channels
         weights = factors.weights.reshape(self.channels, -1)
         offsets = None if fits(weights, self.product.weight) else channel_offsets(weights)
-        widens = self.product.weight.itemsize == 2 and pixels < _FEW_PIXELS and fits(weights, INT8)
+        is_lean = self.product.weight.itemsize == 2 and pixels < _FEW_PIXELS
+        widens = (is_lean or op.is_dynamic_range) and fits(weights, INT8)
 
         self.lines, self.tile = self._geometry(op, factors, pixels, widens)
         self.width = self.tile.columns * self.isa.lanes

@@ -9,11 +9,12 @@ values. So each channel gives up an offset, and a pixel's sums get it back:
 import numpy as np
 
 from layerfold.dialect.types import INT32
+from layerfold.lowering.dispatch import Buffer
 from layerfold.lowering.expressions import Expr, Index, constant
-from layerfold.lowering.kernels.dispatch import Buffer, Kernel
 from layerfold.lowering.kernels.factors import padded
-from layerfold.lowering.kernels.loops import chunks, loop
+from layerfold.lowering.kernels.kernel import Kernel
 from layerfold.lowering.kernels.staging import Lines
+from layerfold.lowering.loops import chunks, loop
 from layerfold.signature import Array
 
 

@@ -6,12 +6,13 @@ from functools import singledispatch
 from layerfold.dialect import (
     Convolution2d,
     DepthwiseConvolution2d,
-    MultiplyAccumulate,
+    FullyConnected,
     Op,
     constant_value,
 )
-from layerfold.lowering.kernels.dispatch import Kernel
+from layerfold.dialect.types import INT16
 from layerfold.lowering.kernels.fusion import Fusion
+from layerfold.lowering.kernels.kernel import Kernel
 from layerfold.lowering.tensors import Tensor
 
 # A depthwise kernel unrolls its window, anew for each pixel whose window reaches past a side.
@@ -21,7 +22,9 @@ _MOST_TAPS, _MOST_EDGE_TAPS = 128, 1500
 
 def has_kernel(op: Op) -> bool:
     """Kernels pack their weights and fold their bias at compile time, so both must be known."""
-    if not isinstance(op, MultiplyAccumulate) or not op.result.type.size:
+    if not isinstance(op, Convolution2d | DepthwiseConvolution2d | FullyConnected):
+        return False
+    if not op.result.type.size or INT16 in (op.input.type.dtype, op.result.type.dtype):
         return False
     if any(constant_value(operand) is None for operand in op.operands[1:]):
         return False

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from layerfold.dialect import Convolution2d, MultiplyAccumulate
+from layerfold.lowering.dispatch import Buffer
 from layerfold.lowering.expressions import Expr, Index, as_index, constant, lesser
-from layerfold.lowering.kernels.dispatch import Buffer
 from layerfold.lowering.kernels.factors import Factors
-from layerfold.lowering.kernels.loops import branch, chunks, loop
+from layerfold.lowering.loops import branch, chunks, loop
 
 _COPIES_PER_ITERATION = 4
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from layerfold.lowering.kernels.instruction_set import InstructionSet, Product
-from layerfold.lowering.kernels.loops import balanced
+from layerfold.lowering.loops import balanced
 
 # Beyond these, a larger tile saves almost no loads and only makes more code.
 _MOST_ROWS, _MOST_COLUMNS = 12, 8

@@ -5,8 +5,8 @@ from functools import reduce
 from typing import ClassVar
 
 from layerfold.dialect import TensorType
-from layerfold.dialect.types import FLOAT32, INT8, INT32, UINT8
-from layerfold.lowering.expressions import INT16, Expr, constant, intrinsic, shuffle
+from layerfold.dialect.types import FLOAT32, INT8, INT16, INT32, UINT8
+from layerfold.lowering.expressions import Expr, constant, intrinsic, shuffle
 from layerfold.lowering.kernels.instruction_set import InstructionSet, Product
 from layerfold.signature import DType
 

@@ -1,13 +1,19 @@
-"""Every op as `linalg` and `tensor`, for any target that IREE has."""
+"""Every core op as `linalg` and `tensor` or, where it is sequential, as plain loops."""
 
 from layerfold.lowering.portable import (  # noqa: F401  Each family registers its ops.
     convolution,
+    detection,
     elementwise,
+    indexing,
+    logic,
+    lstm,
     matrix,
     movement,
     normalization,
     pooling,
     quantization,
+    ranking,
+    recurrent,
     reduction,
     resize,
     slicing,

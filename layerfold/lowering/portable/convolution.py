@@ -1,4 +1,4 @@
-from layerfold.dialect import Convolution2d, DepthwiseConvolution2d
+from layerfold.dialect import Convolution2d, Convolution3d, DepthwiseConvolution2d
 from layerfold.lowering.portable.generic import Access, Loops
 from layerfold.lowering.portable.matrix import contract, factors, finish
 from layerfold.lowering.portable.registry import lower_op
@@ -15,7 +15,7 @@ def convolution2d(op: Convolution2d, x: Tensor, w: Tensor, bias: Tensor | None =
     loops = Loops((*op.result.shape[:3], *w.shape[:2]), tuple(taps))
     (n, *pixel, group, o), (*tap, c) = loops.outer, loops.inner
     seen = Access(x, (n, *cells(op.window, pixel, tap), group, c))
-    return finish(op, contract(loops, seen, Access(w, (group, o, *tap, c))), bias)
+    return finish(op, contract(op, loops, seen, Access(w, (group, o, *tap, c))), bias)
 
 
 @lower_op.register
@@ -27,7 +27,16 @@ def depthwise_convolution2d(
     loops = Loops(op.result.shape, w.shape[1:3])
     (n, *pixel, c), tap = loops.outer, loops.inner
     seen = Access(x, (n, *cells(op.window, pixel, tap), c))
-    return finish(op, contract(loops, seen, Access(w.reshape(w.shape[1:]), (*tap, c))), bias)
+    return finish(op, contract(op, loops, seen, Access(w.reshape(w.shape[1:]), (*tap, c))), bias)
+
+
+@lower_op.register
+def convolution3d(op: Convolution3d, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor:
+    x, w = factors(op, x, w)
+    loops = Loops(op.result.shape, w.shape[:4])
+    (n, *voxel, o), (*tap, c) = loops.outer, loops.inner
+    seen = Access(covered(x, op.window, 0), (n, *cells(op.window, voxel, tap), c))
+    return finish(op, contract(op, loops, seen, Access(w, (*tap, c, o))), bias)
 
 
 def repeat_channels(x: Tensor, times: int) -> Tensor:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from iree.compiler import ir
 
+from layerfold.dialect.types import BOOL, UINT8
 from layerfold.lowering.builder import create, inside, segments
 from layerfold.lowering.expressions import INDEX, Expr, Index, as_index, element_type, emit
 from layerfold.lowering.tensors import Tensor, tensor_type
@@ -66,7 +67,8 @@ class Loops:
         dtypes = [each.tensor.dtype for each in accesses]
         with inside(generic, *map(element_type, dtypes)) as arguments:
             *elements, previous = map(Expr, arguments, dtypes)
-            create("linalg.yield", [body(previous, *elements).mlir])
+            result = body(previous, *elements)
+            create("linalg.yield", [(result.to(UINT8) if result.dtype == BOOL else result).mlir])
         return Tensor(generic.result, self.shape, initial.dtype)
 
 

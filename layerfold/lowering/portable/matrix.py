@@ -1,42 +1,66 @@
-from layerfold.dialect import FullyConnected, MultiplyAccumulate
-from layerfold.dialect.types import FLOAT32, INT32
-from layerfold.lowering.expressions import INT16, Expr
+import math
+
+import numpy as np
+
+from layerfold.dialect import BatchMatMul, FullyConnected, MultiplyAccumulate, TensorType
+from layerfold.dialect.types import FLOAT32, INT16, INT32, INT64
+from layerfold.lowering.expressions import Expr
 from layerfold.lowering.numerics import round_steps, saturate
 from layerfold.lowering.portable.generic import Access, Loops, elementwise
 from layerfold.lowering.portable.registry import lower_op
 from layerfold.lowering.tensors import Tensor
 from layerfold.reference.numerics import accumulator_scales
+from layerfold.signature import DType
+
+Product = MultiplyAccumulate | BatchMatMul
 
 
-def factors(op: MultiplyAccumulate, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-    """The input and the weights less their zero points, so that zero pads and sums are plain."""
-    if not op.result.type.quantization:
-        return x, weights
-
-    def center(codes: Tensor, zero_points: Tensor) -> Tensor:
-        return elementwise(
-            lambda q, z: (q.to(INT32) - z).to(INT16), codes, zero_points, dtype=INT16
-        )
-
-    return (
-        center(x, Tensor.constant(op.input.type.zero_points)),
-        center(weights, Tensor.constant(op.weights.type.zero_points)),
-    )
+def _reach(type: TensorType) -> int:
+    """The furthest that a code can lie from its zero point."""
+    return int(np.abs(np.subtract.outer(type.limits, type.zero_points.ravel())).max())
 
 
-def contract(loops: Loops, x: Access, weights: Access) -> Tensor:
-    dtype = FLOAT32 if x.tensor.dtype == FLOAT32 else INT32
+def center(codes: Tensor, type: TensorType) -> Tensor:
+    """Codes less their zero point, so that zero pads and sums are plain."""
+    if not type.quantization or not type.zero_points.any():
+        return codes
+    dtype = INT16 if _reach(type) < 2**15 else INT32
+    zero_points = Tensor.constant(type.zero_points)
+    return elementwise(lambda q, z: (q.to(INT32) - z).to(dtype), codes, zero_points, dtype=dtype)
+
+
+def factors(op: Product, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    return center(x, op.operands[0].type), center(weights, op.operands[1].type)
+
+
+def _sum_dtype(op: Product, count: int) -> DType:
+    x, weights = (operand.type for operand in op.operands[:2])
+    if not x.quantization:
+        return x.dtype
+    narrow = x.dtype.itemsize == weights.dtype.itemsize == 1
+    return INT32 if narrow or _reach(x) * _reach(weights) * count < 2**31 else INT64
+
+
+def products(loops: Loops, x: Access, weights: Access, dtype: DType) -> Tensor:
     return loops.fold(
         lambda total, a, b: total + a.to(dtype) * b.to(dtype), x, weights, dtype=dtype, start=0
     )
 
 
-def finish(op: MultiplyAccumulate, sums: Tensor, bias: Tensor | None) -> Tensor:
+def contract(op: Product, loops: Loops, x: Access, weights: Access) -> Tensor:
+    return products(loops, x, weights, _sum_dtype(op, math.prod(loops.reduced)))
+
+
+def finish(op: Product, sums: Tensor, bias: Tensor | None = None) -> Tensor:
     """Add the bias and, if the result is quantized, take the sums to its codes."""
     result = op.result.type
     sums = sums.reshape(result.shape)
+    if isinstance(op, MultiplyAccumulate) and op.is_dynamic_range:
+        scales = Tensor.constant(op.weights.type.scales.ravel())
+        sums = elementwise(Expr.__mul__, sums, scales, dtype=FLOAT32)
     if bias is not None:
-        sums = elementwise(lambda total, term: total + term, sums, bias, dtype=sums.dtype)
+        dtype = INT64 if op.operands[0].type.dtype == INT16 else sums.dtype
+        sums = elementwise(lambda total, b: total.to(dtype) + b.to(dtype), sums, bias, dtype=dtype)
     if not result.quantization:
         return sums
 
@@ -47,10 +71,33 @@ def finish(op: MultiplyAccumulate, sums: Tensor, bias: Tensor | None) -> Tensor:
     return elementwise(requantize, sums, scales, dtype=result.dtype)
 
 
+def by_transpose(x: Tensor, weights: Tensor) -> tuple[Loops, Access, Access]:
+    """The loops and reads of `x[..., K]` times the transpose of `weights[O, K]`."""
+    outputs, depth = weights.shape
+    loops = Loops((x.size // depth, outputs), (depth,))
+    (row, o), (k,) = loops.outer, loops.inner
+    return loops, Access(x.reshape((x.size // depth, depth)), (row, k)), Access(weights, (o, k))
+
+
 @lower_op.register
 def fully_connected(op: FullyConnected, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor:
-    outputs, depth = w.shape
-    x, w = factors(op, x.reshape((x.size // depth, depth)), w)
-    loops = Loops((x.shape[0], outputs), (depth,))
-    (row, o), (k,) = loops.outer, loops.inner
-    return finish(op, contract(loops, Access(x, (row, k)), Access(w, (o, k))), bias)
+    return finish(op, contract(op, *by_transpose(*factors(op, x, w))), bias)
+
+
+@lower_op.register
+def batch_mat_mul(op: BatchMatMul, left: Tensor, right: Tensor) -> Tensor:
+    loops = Loops(op.result.shape, (left.shape[-2 if op.transpose_left else -1],))
+    (*batch, row, column), (k,) = loops.outer, loops.inner
+
+    def read(x: Tensor, subscripts: tuple[object, object], transposed: bool) -> Access:
+        kept = [(n, each) for n, each in zip(x.shape[-3::-1], batch[::-1], strict=False) if n > 1][
+            ::-1
+        ]
+        squeezed = x.reshape([*(n for n, _ in kept), *x.shape[-2:]])
+        return Access(
+            squeezed, [*(each for _, each in kept), *subscripts[:: -1 if transposed else 1]]
+        )
+
+    left, right = factors(op, left, right)
+    reads = read(left, (row, k), op.transpose_left), read(right, (k, column), op.transpose_right)
+    return finish(op, contract(op, loops, *reads))

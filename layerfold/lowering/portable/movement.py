@@ -1,9 +1,9 @@
-from layerfold.dialect import Concat, Pad, Permutation, Reshape
+from layerfold.dialect import BroadcastTo, Concat, Pad, Permutation, Reshape
 from layerfold.lowering.expressions import Expr
 from layerfold.lowering.portable.generic import Access, Loops, element, position
 from layerfold.lowering.portable.registry import lower_op
 from layerfold.lowering.tensors import Tensor
-from layerfold.reference.numerics import from_real
+from layerfold.reference.numerics import filling
 
 
 @lower_op.register
@@ -21,18 +21,22 @@ def permutation(op: Permutation, x: Tensor) -> Tensor:
 @lower_op.register
 def concat(op: Concat, *inputs: Tensor) -> Tensor:
     result = op.result.type
-    joined, axis = Tensor.empty(result.shape, result.dtype), result.normalize(op.axis)
-    starts = [0] * result.rank
-    for part in inputs:
-        joined = joined.with_part(tuple(starts), part)
-        starts[axis] += part.shape[axis]
+    joined = Tensor.empty(result.shape, result.dtype)
+    for corner, part in zip(op.corners, inputs, strict=True):
+        joined = joined.with_part(corner, part)
     return joined
+
+
+@lower_op.register
+def broadcast_to(op: BroadcastTo, x: Tensor) -> Tensor:
+    loops = Loops(op.shape)
+    return loops.map(lambda same: same, loops.broadcast(x), dtype=x.dtype)
 
 
 @lower_op.register
 def pad(op: Pad, x: Tensor) -> Tensor:
     if op.mode == "constant":
-        return x.pad(op.padding, from_real(op.value, op.result.type).item())
+        return x.pad(op.padding, filling(op.value, op.result.type).view(x.dtype).item())
     repeated = int(op.mode == "symmetric")
 
     def source(axis: int) -> Expr:

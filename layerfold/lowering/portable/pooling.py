@@ -3,9 +3,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from layerfold.dialect import Pooling2d
-from layerfold.dialect.types import FLOAT32
-from layerfold.lowering.expressions import INT64, Expr, where
+from layerfold.dialect import Pooling
+from layerfold.dialect.types import FLOAT32, INT64
+from layerfold.lowering.expressions import Expr, where
 from layerfold.lowering.numerics import centered, from_real, saturate, to_real, weighted_sum
 from layerfold.lowering.portable.generic import Access, Loops, elementwise
 from layerfold.lowering.portable.reduction import sum_dtype
@@ -18,12 +18,12 @@ from layerfold.signature import Array, DType
 
 
 @lower_op.register
-def pooling2d(op: Pooling2d, x: Tensor) -> Tensor:
+def pooling(op: Pooling, x: Tensor) -> Tensor:
     return {"max": _maximum, "average": _average, "l2": _l2}[op.function](op, x)
 
 
 def _fold(
-    op: Pooling2d, body: Callable[..., Expr], x: Tensor, fill: float, dtype: DType, start: float
+    op: Pooling, body: Callable[..., Expr], x: Tensor, fill: float, dtype: DType, start: float
 ) -> Tensor:
     loops = Loops(op.result.shape, op.size)
     n, *pixel, c = loops.outer
@@ -36,7 +36,7 @@ def _by_window(table: Array) -> Tensor:
     return Tensor.constant(table.flat[0] if (table == table.flat[0]).all() else table)
 
 
-def _maximum(op: Pooling2d, x: Tensor) -> Tensor:
+def _maximum(op: Pooling, x: Tensor) -> Tensor:
     source, result = op.input.type, op.result.type
     lowest = source.limits[0] if source.quantization else -math.inf
     peaks = _fold(op, Expr.maximum, x, lowest, x.dtype, lowest)
@@ -45,13 +45,13 @@ def _maximum(op: Pooling2d, x: Tensor) -> Tensor:
         peak = where(count > 0, centered(peak, source), 0)
         if not result.quantization:
             return peak
-        return saturate(weighted_sum(linear(result, source.scale), peak), result)
+        return saturate(weighted_sum(linear(result, source), peak), result)
 
     counts = _by_window(cell_counts(op, with_padding=False).astype(np.int32))
     return elementwise(finish, peaks, counts, dtype=result.dtype)
 
 
-def _average(op: Pooling2d, x: Tensor) -> Tensor:
+def _average(op: Pooling, x: Tensor) -> Tensor:
     source, result = op.input.type, op.result.type
     dtype = sum_dtype(source, math.prod(op.size))
     sums = _fold(
@@ -69,7 +69,7 @@ def _average(op: Pooling2d, x: Tensor) -> Tensor:
     return elementwise(finish, sums, *tables, dtype=result.dtype)
 
 
-def _l2(op: Pooling2d, x: Tensor) -> Tensor:
+def _l2(op: Pooling, x: Tensor) -> Tensor:
     source, result = op.input.type, op.result.type
 
     def add_square(total: Expr, element: Expr) -> Expr:

@@ -1,11 +1,14 @@
-from layerfold.dialect import Dequantize, Quantize
-from layerfold.dialect.types import FLOAT32, INT32
-from layerfold.lowering.expressions import Expr
-from layerfold.lowering.numerics import centered, nearest_steps, saturate, weighted_sum
+import numpy as np
+
+from layerfold.dialect import Conversion, Dequantize, Quantize
+from layerfold.dialect.types import BOOL, FLOAT32, INT32, INT64
+from layerfold.lowering.expressions import Expr, where
+from layerfold.lowering.numerics import centered, clamp, nearest_steps, saturate, weighted_sum
 from layerfold.lowering.portable.generic import elementwise
 from layerfold.lowering.portable.registry import lower_op
 from layerfold.lowering.tensors import Tensor
 from layerfold.reference.numerics import linear
+from layerfold.signature import BFLOAT16, DType, is_float
 
 
 @lower_op.register
@@ -16,14 +19,17 @@ def quantize(op: Quantize, x: Tensor) -> Tensor:
         return saturate(nearest_steps(real, scale), result, zero_point)
 
     def from_code(code: Expr) -> Expr:
-        return saturate(weighted_sum(linear(result, source.scale), centered(code, source)), result)
+        return saturate(weighted_sum(linear(result, source), centered(code, source)), result)
 
     if not source.quantization:
         parameters = map(Tensor.constant, (result.scales, result.zero_points))
         return elementwise(from_float, x, *parameters, dtype=result.dtype)
     # Between int8 and uint8, converters keep the scale and move the codes by 128.
     moved = result.limits[0] - source.limits[0]
-    if moved and (result.scale, result.zero_point) == (source.scale, source.zero_point + moved):
+    if abs(moved) == 128 and (result.scale, result.zero_point) == (
+        source.scale,
+        source.zero_point + moved,
+    ):
         return elementwise(lambda code: (code ^ 0x80).to(result.dtype), x, dtype=result.dtype)
     return elementwise(from_code, x, dtype=result.dtype)
 
@@ -31,7 +37,46 @@ def quantize(op: Quantize, x: Tensor) -> Tensor:
 @lower_op.register
 def dequantize(op: Dequantize, x: Tensor) -> Tensor:
     def to_float(code: Expr, scale: Expr, zero_point: Expr) -> Expr:
-        return (code.to(INT32) - zero_point).to(FLOAT32) * scale
+        dtype = INT64 if code.dtype == INT32 else INT32
+        return (code.to(dtype) - zero_point.to(dtype)).to(FLOAT32) * scale
 
     parameters = map(Tensor.constant, (op.input.type.scales, op.input.type.zero_points))
     return elementwise(to_float, x, *parameters, dtype=FLOAT32)
+
+
+@lower_op.register
+def conversion(op: Conversion, x: Tensor) -> Tensor:
+    source, dtype = op.input.type.dtype, op.result.type.dtype
+    if source == dtype:
+        return x
+
+    def convert(number: Expr) -> Expr:
+        if source == BFLOAT16:
+            number = (number.to(INT32) << 16).view(FLOAT32)
+        elif is_float(source) or is_float(dtype):
+            number = number.to(FLOAT32)
+        if dtype == BOOL:  # By its bits: to a CPU that flushes them, subnormals equal zero.
+            return ~(number.view(INT32) << 1 if is_float(source) else number).equals(0)
+        if dtype == BFLOAT16:
+            return _bfloat16(number)
+        return (
+            _truncated(number, dtype)
+            if is_float(source) and not is_float(dtype)
+            else number.to(dtype)
+        )
+
+    return elementwise(convert, x, dtype=dtype)
+
+
+def _bfloat16(x: Expr) -> Expr:
+    bits = x.view(INT32)
+    nearest = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+    return where(x.equals(x), nearest, 0x7FC0).to(np.uint16)
+
+
+def _truncated(x: Expr, dtype: DType) -> Expr:
+    """x86 and Arm convert what is out of range differently, so nothing is."""
+    low, high = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+    below = float(np.nextafter(np.float32(high + 1), np.float32(0)))
+    inside = clamp(where(x.equals(x), x, 0), low, below).to(INT64 if dtype == INT64 else INT32)
+    return where(x > below, inside.like(high), inside).to(dtype)

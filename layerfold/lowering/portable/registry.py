@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from functools import singledispatch
 
 from layerfold.dialect import Op
@@ -6,6 +7,6 @@ from layerfold.lowering.tensors import Tensor
 
 
 @singledispatch
-def lower_op(op: Op, *operands: Tensor) -> Tensor:
-    """Emit `op` on these operands. Its result is never empty: such ops are left out."""
+def lower_op(op: Op, *operands: Tensor) -> Tensor | Sequence[Tensor]:
+    """Emit `op` on these operands. Some result has elements: `decompose` removes the others."""
     raise UnsupportedError(f"{op} has no lowering", [f"nn.{op.mnemonic}"])

@@ -1,4 +1,6 @@
-from layerfold.dialect import Constant
+from layerfold.debugging import trace_key
+from layerfold.dialect import Constant, Debug, Marker
+from layerfold.lowering.builder import create, segments
 from layerfold.lowering.portable.registry import lower_op
 from layerfold.lowering.tensors import Tensor
 
@@ -6,3 +8,16 @@ from layerfold.lowering.tensors import Tensor
 @lower_op.register
 def constant(op: Constant) -> Tensor:
     return Tensor.constant(op.value)
+
+
+@lower_op.register
+def marker(op: Marker, x: Tensor) -> Tensor:
+    return x
+
+
+@lower_op.register
+def debug(op: Debug, x: Tensor) -> Tensor:
+    shown = x if x.size else Tensor.constant(False)
+    key = trace_key(op.name, op.input.shape, op.input.type.dtype)
+    create("flow.tensor.trace", [shown.mlir], key=key, operandSegmentSizes=segments(1, 0))
+    return x

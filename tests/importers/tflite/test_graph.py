@@ -24,16 +24,16 @@ def test_everything_that_is_missing_is_listed_at_once(tmp_path):
     for name in "BUCKETIZE", "RELU", "BUCKETIZE", "My\x1bOp":
         x = graph.operator(name, [x], graph.tensor((1, 2, 2, 3)))
     graph.operator("TRANSPOSE", [x, graph.input((4,), "int32")], graph.tensor([]))
-    graph.operator("RELU", [graph.constant(np.ones(2, np.int16))], graph.tensor([], "int16"))
-    convolution(graph, x, graph.constant(np.ones((1, 1, 1, 3), np.int8), 0.5))
+    graph.operator("RELU", [graph.constant(np.ones(2))], graph.tensor([], "float64"))
+    convolution(graph, x, graph.constant(np.ones((1, 1, 1, 3), np.int8)))
     with pytest.raises(
         lf.UnsupportedError, match=r'(?s)model\.tflite.*BUCKETIZE: "t1" and 1 more'
     ) as caught:
         lf.load(graph.save(tmp_path / "model.tflite"))
     assert caught.value.missing == (
         "BUCKETIZE",
-        "CONV_2D with dynamic-range weights",
-        "RELU with int16 tensors",
+        "CONV_2D with plain int8 tensors",
+        "RELU with float64 tensors",
         "TRANSPOSE with its permutation computed at run time",
         r'custom operator "My\x1bOp"',
     )

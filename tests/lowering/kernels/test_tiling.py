@@ -2,9 +2,9 @@ from hypothesis import given, strategies as st
 
 from layerfold.lowering.kernels import InstructionSet
 from layerfold.lowering.kernels.arm import NeonDotprod
-from layerfold.lowering.kernels.loops import balanced, chunks
 from layerfold.lowering.kernels.tiling import choose_tile
 from layerfold.lowering.kernels.x86 import Avx2, Avx512Vnni
+from layerfold.lowering.loops import balanced, chunks
 
 sizes = st.integers(1, 2000)
 isas = st.sampled_from([InstructionSet(), NeonDotprod(), Avx2(), Avx512Vnni()])

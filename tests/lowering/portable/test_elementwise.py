@@ -12,6 +12,7 @@ PARAMETERS = {
     "linear": {"alpha": -2, "offset": 0.3},
     "tanh": {"alpha": 1.5, "beta": 0.6},
 }
+REAL_UNARY = [each for each in UnaryOperation if each != "logical_not"]
 SPECIAL = np.array([0, -0.0, 1, -1, 2, -2, 3, 0.5, -0.5, 100, -100, np.inf, -np.inf, np.nan], "f")
 
 
@@ -23,7 +24,7 @@ def test_activations(cases):
 
 
 def test_unary_operations_and_floor(cases):
-    for operation in UnaryOperation:
+    for operation in REAL_UNARY:
         x, quantization = cases.input(cases.shape()), cases.quantization()
         cases.output(cases.network.elementwise_unary(x, operation, quantization=quantization))
     cases.output(cases.network.floor(cases.input((5, 9)), quantization=cases.quantization()))
@@ -60,6 +61,26 @@ def test_other_binary_operations_are_within_a_step(cases):
     broadcasting(cases, ["div", "power", "squared_difference"]).check(steps=1)
 
 
+def test_floors_of_quotients(few_cases):
+    broadcasting(few_cases, ["floor_div", "floor_mod"]).check()
+
+
+def test_plain_integers_at_their_limits(integers):
+    cases, network, limits = integers, integers.network, np.iinfo(integers.dtype)
+    edges = np.array([limits.min, limits.min + 1, -7, -2, -1, 0, 1, 2, 3, 7, limits.max]).astype(
+        cases.dtype
+    )
+    column, row = cases.feed(edges[:, None]), cases.feed(edges)
+    for operation in BinaryOperation:
+        cases.output(network.elementwise_binary(column, row, operation))
+    for operation in "abs", "neg", "sign":
+        cases.output(network.elementwise_unary(row, operation))
+    for function in "abs", "relu", "square":
+        cases.output(network.activation(row, function))
+    cases.output(network.activation(row, "clamp", min=-2.5, max=1e30))
+    cases.check()
+
+
 def test_prelu(cases):
     for shapes in ((1, 5, 4, 19), (1, 1, 19)), ((7,), ()), ((3, 1), (2, 1, 4)):
         operands = map(cases.input, shapes)
@@ -73,7 +94,7 @@ def test_special_floats(target):
     column, row = cases.feed(SPECIAL[:, None]), cases.feed(SPECIAL)
     for function in ActivationFunction:
         cases.output(cases.network.activation(row, function))
-    for operation in UnaryOperation:
+    for operation in REAL_UNARY:
         cases.output(cases.network.elementwise_unary(row, operation))
     for operation in BinaryOperation:
         cases.output(cases.network.elementwise_binary(column, row, operation))

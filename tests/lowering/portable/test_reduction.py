@@ -22,3 +22,10 @@ def test_reduce(cases, operation):
         x, quantization = cases.input(cases.shape(3, 3)), cases.quantization(0.05)
         cases.output(cases.network.reduce(x, axes, False, operation, quantization=quantization))
     cases.check(steps=int(operation == "prod"))
+
+
+def test_plain_integers(integers):
+    for operation in ReduceOperation:
+        x = integers.input((3, 9, 5))
+        integers.output(integers.network.reduce(x, integers.pick([1], [-1, 0]), False, operation))
+    integers.check()

@@ -1,4 +1,5 @@
-def test_slice_and_splitter(cases):
+def test_slice_and_splitter(any_cases):
+    cases = any_cases
     for _ in range(4):
         x = cases.input(cases.shape())
         origins = [[cases.integer(0, size - 1) for size in x.shape] for _ in range(3)]
@@ -9,7 +10,8 @@ def test_slice_and_splitter(cases):
     cases.check()
 
 
-def test_strided_slice(cases):
+def test_strided_slice(any_cases):
+    cases = any_cases
     for _ in range(16):
         x = cases.input(cases.shape(cases.integer(2, 4), largest=9))
         stride = [cases.pick(1, 1, 2, 3, -1, -2) for _ in range(cases.integer(1, x.rank))]

@@ -1,13 +1,18 @@
-"""Rules that spell composite layers out in a small core, so that the lowerings stay small."""
+"""Layers that move elements, as slices, reshapes, transposes and broadcasts."""
+
+import math
 
 from layerfold.dialect import (
     BatchToSpaceNd,
+    ChannelShuffle,
     DepthToSpace,
     Op,
+    ReverseV2,
     SpaceToBatchNd,
     SpaceToDepth,
     Splitter,
     Stack,
+    Tile,
     Value,
     rule,
 )
@@ -62,7 +67,42 @@ def batch_to_space_as_transpose(op: BatchToSpaceNd) -> Value:
     return op.network.slice(whole, (0, op.crops[0][0], op.crops[1][0], 0), op.result.shape)
 
 
+@rule
+def channel_shuffle_as_transpose(op: ChannelShuffle) -> Value:
+    """[..., (g c), ...] -> [..., (c g), ...]."""
+    shape, axis = op.input.shape, op.input.type.normalize(op.axis)
+    split = (
+        math.prod(shape[:axis]),
+        op.groups,
+        shape[axis] // op.groups,
+        math.prod(shape[axis + 1 :]),
+    )
+    return _regrouped(op, op.input, split, (0, 2, 1, 3), shape)
+
+
+@rule
+def reverse_as_strided_slice(op: ReverseV2) -> Value:
+    """reverse_v2(x) -> x[::-1]."""
+    axes, rank = op.input.type.distinct_axes(op.axes), op.input.rank
+    stride, everything = [-1 if axis in axes else 1 for axis in range(rank)], 2**rank - 1
+    return op.network.strided_slice(
+        op.input, [0] * rank, [0] * rank, stride, everything, everything
+    )
+
+
+@rule
+def tile_as_broadcast(op: Tile) -> Value:
+    """[a, b] -> [1, a, 1, b] -> [m, a, n, b] -> [(m a), (n b)]."""
+    network, pairs = op.network, list(zip(op.multiples, op.input.shape, strict=True))
+    spaced = network.reshape(op.input, [n for _, size in pairs for n in (1, size)])
+    repeated = network.broadcast_to(spaced, [n for pair in pairs for n in pair])
+    return network.reshape(repeated, op.result.shape)
+
+
 RULES = (
+    channel_shuffle_as_transpose,
+    reverse_as_strided_slice,
+    tile_as_broadcast,
     splitter_as_slices,
     stack_as_concat,
     space_to_depth_as_transpose,

@@ -1,4 +1,4 @@
-"""A kernel's frame: its executable, its buffers, its workgroups, and the call to it."""
+"""Code that works on memory directly: its buffers, its workgroups, and the call to it."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from iree.compiler import ir
 
-from layerfold.lowering.builder import create, inside, segments, value
+from layerfold.lowering.builder import create, current_module, inside, segments, value
 from layerfold.lowering.expressions import INDEX, Expr, Index, as_index, element_type, emit
-from layerfold.lowering.kernels.instruction_set import InstructionSet
+from layerfold.lowering.loops import chunks
 from layerfold.lowering.tensors import Tensor, tensor_type
 from layerfold.signature import Array, DType, Shape
 
@@ -36,6 +36,28 @@ class Buffer:
         operands = [Expr(self.mlir, self.dtype), as_index(self.offset)]
         return emit("vector.load", operands, self.dtype, count)
 
+    def __getitem__(self, index: Index) -> Expr:
+        operands = [Expr(self.mlir, self.dtype), as_index(self.offset + index)]
+        return emit("memref.load", operands, self.dtype, None)
+
+    def __setitem__(self, index: Index, scalar: Expr) -> None:
+        assert scalar.dtype == self.dtype
+        create("memref.store", [scalar.mlir, self.mlir, as_index(self.offset + index).mlir])
+
+    def gather(self, indices: Expr) -> Expr:
+        """The elements at a vector of indices, which must be in bounds."""
+        lanes = (
+            emit("vector.extract", [indices], indices.dtype, None, static_position=(lane,))
+            for lane in range(len(indices))
+        )
+        elements = [self[index.to(INDEX)] for index in lanes]
+        return emit("vector.from_elements", elements, self.dtype, len(indices))
+
+    def copy(self, source: "Buffer", count: int) -> None:
+        for run in chunks(count, ALIGNMENT // self.dtype.itemsize):
+            with run.loop() as first:
+                (self + first).store((source + first).load(run.size))
+
     def store(self, vector: Expr) -> None:
         """In pieces that are powers of two: LLVM may store any other length lane by lane."""
         assert vector.dtype == self.dtype
@@ -56,22 +78,23 @@ class Buffer:
         )
 
 
-class Kernel:
+class Dispatch:
     """An executable being written. Ask it for buffers inside `body`, then `call` it."""
 
-    def __init__(self, module: ir.Module, symbol: str, isa: InstructionSet, threads: int) -> None:
-        self.isa, self._symbol, self._threads = isa, symbol, threads
+    def __init__(self, name: str, threads: int = 1) -> None:
+        module = current_module()
+        self._symbol, self._threads = f"{name}_{len(module.operations)}", threads
         self._groups, self._binding = 1, ir.Type.parse("!stream.binding")
         self._inputs: list[Tensor] = []
         self._results: list[tuple[Shape, DType]] = []
         self._constants = bytearray()
-        private = {"sym_name": symbol, "sym_visibility": "private"}
-        with ir.InsertionPoint(module.body):
+        private = {"sym_name": self._symbol, "sym_visibility": "private"}
+        with ir.InsertionPoint(module):
             self._executable = create("stream.executable", regions=1, **private)
 
     @contextmanager
-    def body(self, inputs: Sequence[Tensor], work: int) -> Iterator[list[Buffer]]:
-        """Open the kernel's function, which reads `inputs` and does `work` multiply-adds."""
+    def body(self, inputs: Sequence[Tensor], work: int = 0) -> Iterator[list[Buffer]]:
+        """Open the function, which reads `inputs` and does `work` multiply-adds."""
         self._inputs = list(inputs)
         self._groups = max(min(self._threads, work // _LEAST_WORK_PER_GROUP), 1)
         with inside(self._executable):
@@ -99,7 +122,7 @@ class Kernel:
         return Buffer(memory, dtype)
 
     def constant(self, array: Array) -> Buffer:
-        """All of a kernel's constants travel in one binding."""
+        """All the constants travel in one binding."""
         self._constants += bytes(-len(self._constants) % ALIGNMENT)
         offset = len(self._constants)
         self._constants += array.tobytes()
@@ -126,9 +149,10 @@ class Kernel:
         dimension = ir.IntegerAttr.get(element_type(INDEX), 0)
         return emit("stream.dispatch.workgroup.id", [], INDEX, None, dimension=dimension)
 
-    def call(self) -> Tensor:
-        """Dispatch the finished kernel, and give its first result."""
-        operands = [*self._inputs, Tensor.constant(np.frombuffer(self._constants, np.int8))]
+    def call(self) -> list[Tensor]:
+        """Dispatch the finished code, and give its results, in order, with the scratch memory."""
+        constants = np.frombuffer(self._constants or bytes(1), np.int8)
+        operands = [*self._inputs, Tensor.constant(constants)]
         dispatch = create(
             "flow.dispatch",
             [operand.mlir for operand in operands],
@@ -136,4 +160,4 @@ class Kernel:
             entry_points=[ir.SymbolRefAttr.get([self._symbol, self._symbol])],
             operandSegmentSizes=segments(0, len(operands), 0, 0),
         )
-        return Tensor(dispatch.results[0], *self._results[0])
+        return [Tensor(y, *type) for y, type in zip(dispatch.results, self._results, strict=True)]

@@ -43,6 +43,14 @@ def branch(condition: Expr, then: Callable[[], None], otherwise: Callable[[], No
             create("scf.yield")
 
 
+@contextmanager
+def when(condition: Expr) -> Iterator[None]:
+    """Like `if condition`."""
+    with inside(create("scf.if", [condition.mlir], regions=2)):
+        yield
+        create("scf.yield")
+
+
 @dataclass(frozen=True)
 class Run:
     """`count` pieces of `size` items each, from item `first` on. One loop body serves them all."""

@@ -1,0 +1,77 @@
+"""Layers that turn a detector's scores into a list of objects."""
+
+import math
+
+from layerfold.dialect.op import Op, Operand
+from layerfold.dialect.types import INT32, TensorType, require
+
+
+class NonMaxSuppression(Op, name="non_max_suppression"):
+    """For each row of `scores[C, N]`, the int32 indices of up to `limit` of `boxes[N, 4]`.
+
+    Boxes are `(ymin, xmin, ymax, xmax)`. The best score of at least `score_threshold` is taken,
+    the first in a tie, and never NaN. Boxes whose intersection over union with it exceeds
+    `iou_threshold` drop out, and so on. Unused places hold `N`, for which `gather` gives zeros.
+    """
+
+    boxes: Operand
+    scores: Operand
+    limit: int
+    iou_threshold: float
+    score_threshold: float = -math.inf
+
+    def infer(self) -> TensorType:
+        boxes, scores = self.boxes.type, self.scores.type
+        fits = scores.rank == 2 and boxes.size and boxes.shape == (scores.shape[1], 4)
+        require(fits, f"it needs boxes [N, 4] and scores [C, N], not {boxes} and {scores}")
+        require(boxes.is_float and scores.is_float, "the boxes and the scores must be floats")
+        require(0 <= self.iou_threshold <= 1, "iou_threshold must be from 0 to 1")
+        return TensorType((scores.shape[0], self.limit), INT32)
+
+
+class DetectionPostProcess(Op, name="detection_post_process"):
+    """Decodes `boxes[1, N, 4]` against `anchors[N, 4]`, and applies `non_max_suppression`.
+
+    Both are `(y, x, h, w)`, as is `scales`: a centre is `y / scale * anchor_h + anchor_y`, and a
+    height `exp(h / scale) * anchor_h`. `scores` is `[1, N, classes]`, perhaps with a column for
+    the background first. The results are float32: boxes `[1, D, 4]` as corners, classes `[1, D]`,
+    scores `[1, D]` and the count `[1]`, where `D = max_detections * classes_per_detection`.
+    Unused rows are 0.
+
+    By default it suppresses once, by each box's best score, and a box that is kept fills
+    `classes_per_detection` rows with its best classes. With `regular`, it keeps
+    `detections_per_class` of each class, then the best `max_detections` of all those. Ties go to
+    the first class, then to the first box.
+    """
+
+    boxes: Operand
+    scores: Operand
+    anchors: Operand
+    classes: int
+    max_detections: int
+    score_threshold: float
+    iou_threshold: float
+    scales: tuple[float, ...] = (1.0, 1.0, 1.0, 1.0)
+    regular: bool = False
+    classes_per_detection: int = 1
+    detections_per_class: int = 1
+
+    def infer(self) -> tuple[TensorType, ...]:
+        boxes, scores, anchors = (operand.type for operand in self.operands)
+        for type in boxes, scores, anchors:
+            require(type.is_float or type.quantization, f"{type} is neither float nor quantized")
+        fits = anchors.size and anchors.shape[1:] == (4,)
+        require(fits, f"the anchors must be [N, 4], not {anchors}")
+        count = anchors.shape[0]
+        fits = boxes.rank == 3 and boxes.shape[:2] == (1, count) and boxes.shape[2] >= 4
+        require(fits, f"the boxes must be [1, {count}, 4], not {boxes}")
+        shapes = [(1, count, self.classes + background) for background in (0, 1)]
+        require(scores.shape in shapes, f"the scores must be {list(shapes[1])}, not {scores}")
+        limits = self.max_detections, self.classes_per_detection, self.detections_per_class
+        require(
+            min(self.classes, *limits) > 0, "the numbers of classes and detections must be positive"
+        )
+        require(len(self.scales) == 4 and min(self.scales) > 0, "give four positive scales")
+        require(0 <= self.iou_threshold <= 1, "iou_threshold must be from 0 to 1")
+        rows = self.max_detections * self.classes_per_detection
+        return tuple(map(TensorType, [(1, rows, 4), (1, rows), (1, rows), (1,)]))

@@ -1,0 +1,79 @@
+"""A network's inputs, outputs and state, as the arguments and results of its function.
+
+Each has its name in `nn.name`. State is an argument with its initial value in `nn.state`, and a
+result of the same name, marked `nn.state`, for the value that the next call gets.
+"""
+
+from typing import NamedTuple
+
+from iree.compiler import ir
+
+from layerfold.dialect.encoding import decode_text
+from layerfold.dialect.storage import terminator
+from layerfold.dialect.types import require
+from layerfold.errors import quoted
+
+_KEYS = {"input": "arg_attrs", "output": "res_attrs"}
+
+
+class Port(NamedTuple):
+    role: str
+    name: str
+    state: ir.Attribute | None = None
+
+    @property
+    def is_state(self) -> bool:
+        return self.state is not None
+
+    def __str__(self) -> str:
+        return f"{'state' if self.is_state else self.role} {quoted(self.name)}"
+
+
+def read(function: ir.OpView, role: str) -> list[Port]:
+    """The arguments (role `input`) or the results (`output`). Text may leave their names out."""
+    type, key = function.attributes["function_type"].value, _KEYS[role]
+    count = len(type.inputs if role == "input" else type.results)
+    ports = [Port(role, f"{role}_{index}") for index in range(count)]
+    for index, stored in enumerate(function.attributes.get(key, ())):
+        fields = {each.name: each.attr for each in stored}
+        if (name := fields.get("nn.name")) is not None:
+            require(isinstance(name, ir.StringAttr), "nn.name must be text")
+        text = ports[index].name if name is None else decode_text(name)
+        ports[index] = Port(role, text, fields.get("nn.state"))
+    distinct = {(port.name, port.is_state) for port in ports}
+    require(len(distinct) == count, f"two {role}s have the same name")
+    return ports
+
+
+def add_argument(function: ir.OpView, port: Port, type: ir.Type) -> None:
+    ports = _extended(function, port)
+    function.regions[0].blocks[0].add_argument(type, ir.Location.current)
+    _write(function, ports)
+
+
+def add_result(function: ir.OpView, port: Port, value: ir.Value) -> None:
+    ports, old = _extended(function, port), terminator(function)
+    operands, point = [*old.operands, value], ir.InsertionPoint(old)
+    ir.Operation.create("func.return", operands=operands, loc=old.location, ip=point)
+    old.erase()
+    _write(function, ports)
+
+
+def _extended(function: ir.OpView, port: Port) -> list[Port]:
+    ports = read(function, port.role)
+    taken = any((each.name, each.is_state) == (port.name, port.is_state) for each in ports)
+    require(not taken, f"another {'state' if port.is_state else port.role} has that name")
+    return [*ports, port]
+
+
+def _write(function: ir.OpView, ports: list[Port]) -> None:
+    """Store one side's ports, and bring the function's type up to date with its body."""
+    returned = [value.type for value in terminator(function).operands]
+    type = ir.FunctionType.get(function.regions[0].blocks[0].arguments.types, returned)
+    function.attributes["function_type"] = ir.TypeAttr.get(type)
+    stored = [
+        {"nn.name": ir.StringAttr.get(port.name)}
+        | ({"nn.state": port.state} if port.is_state else {})
+        for port in ports
+    ]
+    function.attributes[_KEYS[ports[0].role]] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, stored)))

@@ -1,0 +1,47 @@
+"""Layers that find the largest or the smallest elements."""
+
+from enum import StrEnum, auto
+
+from layerfold.dialect.op import Op, Operand
+from layerfold.dialect.types import INT32, INT64, TensorType, require
+
+
+class Extreme(StrEnum):
+    MIN = auto()
+    MAX = auto()
+
+
+class ArgMinMax(Op, name="arg_min_max"):
+    """The index of the least or the greatest element along `axis`, as int32 or `dtype="int64"`.
+
+    The first wins a tie. As in numpy, NaN wins over every number, for either function.
+    """
+
+    input: Operand
+    function: Extreme
+    axis: int = -1
+
+    def infer(self) -> TensorType:
+        source = self.input.type.moved(self.input.shape)
+        axis = source.normalize(self.axis)
+        require(source.shape[axis], "an empty axis cannot be searched")
+        shape = source.shape[:axis] + source.shape[axis + 1 :]
+        result = TensorType(shape, self.declared_dtype(INT32))
+        require(result.dtype in (INT32, INT64), "its result must be int32 or int64")
+        return result
+
+
+class TopK(Op, name="top_k"):
+    """The `k` greatest elements along the last axis, in falling order, and their int32 indices.
+
+    The first wins a tie, and NaN wins over every number.
+    """
+
+    input: Operand
+    k: int
+
+    def infer(self) -> tuple[TensorType, ...]:
+        source = self.input.type
+        require(source.rank and 0 <= self.k <= source.shape[-1], f"{source} has no top {self.k}")
+        shape = (*source.shape[:-1], self.k)
+        return source.moved(shape), TensorType(shape, INT32)

@@ -1,0 +1,46 @@
+import numpy as np
+
+from layerfold.dialect import (
+    Comparison,
+    ComparisonOperation,
+    LogicalBinary,
+    Reshape,
+    Select,
+    Value,
+    require,
+)
+from layerfold.importers.tflite.node import Node, converts, relabelled
+
+
+@converts(*(each.name for each in ComparisonOperation))
+def comparison(node: Node) -> Value:
+    return node.move(Comparison, node.input(0), node.input(1), node.operator.name.lower())
+
+
+@converts("LOGICAL_AND", "LOGICAL_OR")
+def logical_binary(node: Node) -> Value:
+    operation = node.operator.name.removeprefix("LOGICAL_").lower()
+    return node.move(LogicalBinary, node.input(0), node.input(1), operation)
+
+
+@converts("SELECT", "SELECT_V2")
+def select(node: Node) -> Value:
+    condition = node.input(0)
+    chosen, otherwise = (relabelled(node.input(i), node.result_type, node.name) for i in (1, 2))
+    if node.operator.name == "SELECT" and condition.rank == 1 < chosen.rank:  # It picks rows.
+        condition = node.move(Reshape, condition, condition.shape + (1,) * (chosen.rank - 1))
+    return node.move(Select, condition, chosen, otherwise)
+
+
+@converts("ONE_HOT")
+def one_hot(node: Node) -> Value:
+    indices, depth, axis = node.input(0), node.integer(1, "depth"), node.option("Axis")
+    require(
+        -1 <= axis <= indices.rank and 0 <= depth < 2**24,
+        f"it cannot add an axis {axis} of {depth}",
+    )
+    axis %= indices.rank + 1
+    places = np.arange(depth).reshape(depth, *[1] * (indices.rank - axis))
+    spaced = node.move(Reshape, indices, (*indices.shape[:axis], 1, *indices.shape[axis:]))
+    hot = node.move(Comparison, spaced, node.literal(places, indices.type.dtype), "equal")
+    return node.move(Select, hot, *(node.move(Reshape, node.input(i), ()) for i in (2, 3)))

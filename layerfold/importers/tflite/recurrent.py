@@ -1,0 +1,109 @@
+from collections.abc import Sequence
+from typing import Any
+
+from layerfold.dialect import (
+    Lstm,
+    QLstm,
+    QuantizedLstm,
+    Reshape,
+    Slice,
+    Svdf,
+    UnidirectionalSequenceLstm,
+    Value,
+    require,
+)
+from layerfold.importers.tflite.elementwise import with_fused_activation
+from layerfold.importers.tflite.node import Node, converts, supports, tensor_type
+
+
+def _keep(node: Node, index: int, value: Value) -> None:
+    """An operator updates its state in place, unless that is an ordinary input."""
+    if node.tensor(index).is_variable:
+        node.graph.assign(node.tensor(index), value)
+
+
+def _state(node: Node, index: int, batch: int) -> Value:
+    """LiteRT minds only its size."""
+    state = node.input(index)
+    shape = batch, state.type.size // max(batch, 1)
+    return state if state.shape == shape else node.move(Reshape, state, shape)
+
+
+@converts("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM")
+def lstm(node: Node) -> Value | Sequence[Value]:
+    if node.member("KernelType", "LSTMKernelType") == "BASIC":
+        return _basic_lstm(node)
+    supports(not node.option("DiagonalRecurrentTensors"), "with diagonal recurrent weights")
+    x, activation = node.number(0), node.member("FusedActivationFunction", "ActivationFunctionType")
+    supports(activation in ("NONE", "RELU", "RELU6", "TANH"), f"with the activation {activation}")
+    supports(x.type.is_float or x.type.dtype == "int8", f"with {x.type.dtype} inputs")
+    require(x.rank in (2, 3), f"its input must be a step or a sequence, not {x.type}")
+    time_major = x.rank == 3 and (node.operator.name == "LSTM" or bool(node.option("TimeMajor")))
+
+    def listed(first: int, last: int) -> list[Value]:
+        # Without the input gate's weights, whatever else the file has for that gate is unused.
+        return [
+            node.weights(i, x) for i in range(first + (not node.has(1)), last + 1) if node.has(i)
+        ]
+
+    fields: dict[str, Any] = {
+        "input_weights": listed(1, 4),
+        "recurrent_weights": listed(5, 8),
+        "peephole_weights": listed(9, 11),
+        "biases": [node.input(index) for index in range(12 + (not node.has(1)), 16)],
+        "projection_weights": node.weights(16, x) if node.has(16) else None,
+        "projection_bias": node.optional(17),
+        "norm_weights": listed(20, 23),
+        "cell_clip": node.option("CellClip"),
+        "projection_clip": node.option("ProjClip"),
+    }
+    fields |= {"activation": activation.lower()} if x.type.is_float else _inner_scales(node, fields)
+    operands = x, *(_state(node, index, x.shape[time_major]) for index in (18, 19))
+    if x.rank == 3:
+        results = node.build(UnidirectionalSequenceLstm, *operands, time_major=time_major, **fields)
+    else:
+        results = node.build(Lstm if x.type.is_float else QLstm, *operands, **fields)
+    for index, state in zip((18, 19), results, strict=False):
+        shape = node.input(index).shape
+        _keep(node, index, state if state.shape == shape else node.move(Reshape, state, shape))
+    return results[2 if x.rank == 3 else 0]
+
+
+def _inner_scales(node: Node, fields: dict[str, Any]) -> dict[str, Any]:
+    """An integer LSTM has a tensor for each gate and one for the hidden state, just for these."""
+    supports(len(node.operator.intermediates) == 5, "with 8-bit gates")
+    *gates, hidden = node.operator.intermediates
+    scales = [tensor_type(gate).scale for gate in gates[4 - len(fields["norm_weights"]) :]]
+    type = tensor_type(hidden)
+    return {"gate_scales": scales, "hidden_scale": type.scale, "hidden_zero_point": type.zero_point}
+
+
+def _basic_lstm(node: Node) -> Sequence[Value]:
+    """One matrix holds all the weights, for the gates input, cell, forget and output."""
+    x, h, weights, bias, c = map(node.input, range(5))
+    require(x.rank == h.rank == weights.rank == 2 and bias.rank == 1, "it needs matrices")
+    depth, units = x.shape[1], h.shape[1]
+    tops = [gate * units for gate in (0, 2, 1, 3)]
+    fields = [
+        [node.move(Slice, weights, (top, 0), (units, depth)) for top in tops],
+        [node.move(Slice, weights, (top, depth), (units, units)) for top in tops],
+        [node.move(Slice, bias, [top], [units]) for top in tops],
+    ]
+    results = node.build(Lstm if x.type.is_float else QuantizedLstm, x, h, c, *fields)
+    _keep(node, 1, results[0])
+    _keep(node, 4, results[1])
+    return results
+
+
+@converts("SVDF")
+def svdf(node: Node) -> Value:
+    x, type = node.number(0), node.result_type
+    weights = node.weights(1, x), node.weights(2, x)
+    supports(x.type.is_float or node.input(4).type.dtype == "int16", "with an 8-bit state")
+    declared = {"dtype": type.dtype, "quantization": type.quantization}
+    y, state = node.build(
+        Svdf, x, node.input(4), *weights, node.optional(3), node.option("Rank"), **declared
+    )
+    _keep(node, 4, state)
+    # LiteRT's integer kernel demands a ReLU, and then does not apply it.
+    return y if type.quantization else with_fused_activation(node, y)

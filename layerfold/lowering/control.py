@@ -1,0 +1,66 @@
+"""Branches, loops and calls, which run on the host between dispatches."""
+
+from collections.abc import Callable, Sequence
+from functools import singledispatch
+
+from iree.compiler import ir
+
+from layerfold.dialect import Conditional, Network, Op, PreCompiled, WhileLoop
+from layerfold.dialect.types import INT32
+from layerfold.errors import run_time_fault
+from layerfold.lowering import abi
+from layerfold.lowering.builder import create, current_module, inside
+from layerfold.lowering.expressions import Expr, constant, element_type
+from layerfold.lowering.portable.generic import element
+from layerfold.lowering.tensors import Tensor
+
+Subgraph = Callable[[Network, Sequence[Tensor]], list[Tensor]]
+"""Emits the layers of a network here."""
+
+
+@singledispatch
+def lower_control(op: Op, subgraph: Subgraph, *operands: Tensor) -> Sequence[Tensor]:
+    """The results of `op` that have elements, for the operands that have."""
+    raise NotImplementedError(op)
+
+
+def _holds(predicate: Tensor) -> Expr:
+    return element(predicate, *[0] * len(predicate.shape)) > 0
+
+
+@lower_control.register
+def conditional(
+    op: Conditional, subgraph: Subgraph, predicate: Tensor, *inputs: Tensor
+) -> Sequence[Tensor]:
+    choice = create("scf.if", [_holds(predicate).mlir], abi.types(op.results), regions=2)
+    for region, branch in enumerate((op.then, op.otherwise)):
+        with inside(choice, region=region):
+            create("scf.yield", [y.mlir for y in subgraph(branch, inputs)])
+    return abi.tensors(choice.results, op.results)
+
+
+@lower_control.register
+def while_loop(op: WhileLoop, subgraph: Subgraph, *inputs: Tensor) -> Sequence[Tensor]:
+    types = [*abi.types(op.inputs), element_type(INT32)]
+    initial = [*(x.mlir for x in inputs), constant(0, INT32).mlir]
+    loop = create("scf.while", initial, types, regions=2)
+    with inside(loop, *types) as variables:
+        (predicate,) = subgraph(op.condition, abi.tensors(variables, op.inputs))
+        create("scf.condition", [_holds(predicate).mlir, *variables])
+    with inside(loop, *types, region=1) as variables:
+        turns = Expr(variables[-1], INT32)
+        create("cf.assert", [(turns < op.limit).mlir], msg=run_time_fault(op.overrun))
+        following = subgraph(op.body, abi.tensors(variables, op.inputs))
+        create("scf.yield", [*(y.mlir for y in following), (turns + 1).mlir])
+    return abi.tensors(loop.results, op.results)
+
+
+@lower_control.register
+def pre_compiled(op: PreCompiled, subgraph: Subgraph, *inputs: Tensor) -> Sequence[Tensor]:
+    module = current_module()
+    if op.function not in ir.SymbolTable(module.owner):
+        with ir.InsertionPoint(module):
+            abi.declare(op.function, op.inputs, op.results, sym_visibility="private")
+    callee = ir.FlatSymbolRefAttr.get(op.function)
+    call = create("func.call", [x.mlir for x in inputs], abi.types(op.results), callee=callee)
+    return abi.tensors(call.results, op.results)

@@ -1,0 +1,89 @@
+"""The functions that MLIR lacks, or that IREE gets wrong for some numbers or on some CPUs."""
+
+import math
+
+from layerfold.lowering.expressions import Expr, where
+from layerfold.lowering.numerics import clamp
+
+
+def soft_relu(x: Expr) -> Expr:
+    """ln(1 + e^x), arranged so that the power cannot overflow."""
+    return clamp(x, 0, math.inf) + (-abs(x)).apply("math.exp").apply("math.log1p")
+
+
+def _has_fraction(x: Expr) -> Expr:
+    """True of NaN too. On old CPUs `floor(x) == x` becomes a call to `truncf`, which IREE lacks."""
+    return where(x.equals(x), x - x.apply("math.floor"), 1) > 0
+
+
+def within_a_turn(x: Expr) -> Expr:
+    """`x` less its whole turns: `math.sin` and `math.cos` lose their way far from zero."""
+    turns = (x * (1 / math.tau) + 0.5).apply("math.floor")
+    # Two pi in parts, of which the first two are short enough for their products to be exact.
+    for part in 201 / 2**5, 127 / 2**16, math.tau - 201 / 2**5 - 127 / 2**16:
+        x = x - turns * part
+    return clamp(x, -4, 4)
+
+
+def power(base: Expr, exponent: Expr) -> Expr:
+    """`math.powf` is only right for a positive, finite base, so the other cases are spelled out."""
+    size = abs(base)
+    logarithm = size.apply("math.log")
+    magnitude = where(size.equals(1), size, (exponent * logarithm).apply("math.exp"))
+    signed = where(_has_fraction(exponent * 0.5), magnitude.apply("math.copysign", base), magnitude)
+    undefined = (base < 0) & (base > -math.inf)
+    result = where(
+        _has_fraction(exponent), where(undefined, base.like(math.nan), magnitude), signed
+    )
+    return where(exponent.equals(0), base.like(1), result)
+
+
+def sigmoid(x: Expr) -> Expr:
+    return 1 / ((-x).apply("math.exp") + 1)
+
+
+def gelu_tanh(x: Expr) -> Expr:
+    return x * sigmoid((x * x * 0.044715 + 1) * x * math.sqrt(8 / math.pi))
+
+
+def round_to_even(x: Expr) -> Expr:
+    """From 2**23 on, a float32 has no bits after the point."""
+    return where(abs(x) < 2**23, (abs(x) + 2**23 - 2**23).apply("math.copysign", x), x)
+
+
+def sign(x: Expr) -> Expr:
+    return where(x > 0, x.like(1), where(x < 0, x.like(-1), x))
+
+
+def _divisor(b: Expr) -> Expr:
+    """1 instead of the integers that can trap: 0, and -1, whose quotient may overflow."""
+    if b.dtype.kind == "f":
+        return b
+    return where(b.equals(0) | (b.equals(-1) & (b < 0)), b.like(1), b)
+
+
+def _is_short(remainder: Expr, b: Expr) -> Expr:
+    """Whether dividing towards zero stopped short of the floor."""
+    return ((remainder < 0) & (b > 0)) | ((remainder > 0) & (b < 0))
+
+
+def floor_mod(a: Expr, b: Expr) -> Expr:
+    remainder = a.remainder(_divisor(b))
+    return where(_is_short(remainder, b), remainder + b, remainder)
+
+
+def integer_div(a: Expr, b: Expr) -> Expr:
+    return where(_divisor(b).equals(b), a.quotient(_divisor(b)), a * b)
+
+
+def integer_floor_div(a: Expr, b: Expr) -> Expr:
+    return integer_div(a, b) - _is_short(a.remainder(_divisor(b)), b).to(a.dtype)
+
+
+def integer_power(base: Expr, exponent: Expr) -> Expr:
+    """By squaring. Below zero, the exponent's last bit is all that counts for 1 and -1."""
+    result, square = base.like(1), base
+    for bit in range(8 * base.dtype.itemsize):
+        result = where((exponent >> bit & 1).equals(0), result, result * square)
+        square = square * square
+    return where((exponent >= 0) | abs(base).equals(1), result, 0)

@@ -1,0 +1,71 @@
+"""Lowering the layers of a network, in order: to kernels, portably, or to control flow."""
+
+from collections.abc import Sequence
+
+from iree.compiler import ir
+
+from layerfold.dialect import Conditional, Constant, Network, Op, PreCompiled, Value, WhileLoop
+from layerfold.lowering import abi, control
+from layerfold.lowering.kernels import Fusion, InstructionSet, Kernel, fuse, generate, has_kernel
+from layerfold.lowering.portable import lower_op
+from layerfold.lowering.tensors import Tensor
+
+
+def lower_layers(
+    network: Network, sources: Sequence[Tensor], isa: InstructionSet | None, threads: int
+) -> list[Tensor]:
+    """The tensor of each result of `network`, given that of each argument. Empty ones have none."""
+    layers = _Layers(isa, threads)
+    layers.tensors.update(zip(abi.present(network.sources), sources, strict=True))
+    layers.lower(network)
+    return list(map(layers.tensor, abi.present(network.sinks)))
+
+
+class _Layers:
+    def __init__(self, isa: InstructionSet | None, threads: int) -> None:
+        self.isa, self.threads = isa, threads
+        self.tensors: dict[Value, Tensor] = {}
+
+    def lower(self, network: Network) -> None:
+        fusions: dict[Op, Fusion] = {}
+        for op in network.ops:
+            if self.isa and has_kernel(op):
+                fusion = fuse(op, taken=fusions)
+                fusions.update(dict.fromkeys(fusion.ops, fusion))
+        for op in network.ops:
+            if op not in fusions:
+                if not isinstance(op, Constant):
+                    self._lower_op(op)
+            # A kernel runs in the place of its last layer, by when its residual is ready.
+            elif self.isa and op is fusions[op].ops[-1]:
+                self.tensors[op.result] = self._call_kernel(fusions[op], self.isa)
+
+    def tensor(self, value: Value) -> Tensor:
+        """A constant is lowered on first use, so weights which a kernel packs appear once."""
+        if not value.type.size:
+            return Tensor.empty(value.shape, value.type.dtype)
+        if value not in self.tensors and value.producer:
+            self._lower_op(value.producer)
+        return self.tensors[value]
+
+    def _lower_op(self, op: Op) -> None:
+        def subgraph(network: Network, sources: Sequence[Tensor]) -> list[Tensor]:
+            return lower_layers(network, sources, self.isa, self.threads)
+
+        with ir.Location.name(op.name):
+            if isinstance(op, Conditional | WhileLoop | PreCompiled):
+                operands = map(self.tensor, abi.present(op.operands))
+                results = control.lower_control(op, subgraph, *operands)
+                self.tensors.update(zip(abi.present(op.results), results, strict=True))
+            else:
+                lowered = lower_op(op, *map(self.tensor, op.operands))
+                results = [lowered] if isinstance(lowered, Tensor) else lowered
+                self.tensors.update(zip(op.results, results, strict=True))
+
+    def _call_kernel(self, fusion: Fusion, isa: InstructionSet) -> Tensor:
+        op = fusion.ops[0]
+        inputs = [self.tensor(value) for value in (op.operands[0], fusion.residual) if value]
+        with ir.Location.name(op.name):
+            kernel = Kernel(op.mnemonic, isa, self.threads)
+            generate(op, fusion, kernel, inputs)
+            return kernel.call()[0]

@@ -1,0 +1,81 @@
+import math
+from collections.abc import Sequence
+
+from layerfold.dialect import Gather, GatherNd, ScatterNd, TensorType
+from layerfold.dialect.types import BOOL, INT32
+from layerfold.lowering.dispatch import Dispatch
+from layerfold.lowering.expressions import INDEX, Expr, constant, where
+from layerfold.lowering.loops import chunks, loop, when
+from layerfold.lowering.portable.elementwise import BINARY
+from layerfold.lowering.portable.generic import Access, Loops, element, position
+from layerfold.lowering.portable.registry import lower_op
+from layerfold.lowering.tensors import Tensor
+
+_LANES = 16
+
+
+def _places(indices: Tensor, extents: Sequence[int]) -> Tensor:
+    """For each row of subscripts, its flat place within `extents`, or -1 if it is outside."""
+
+    def place() -> Expr:
+        flat, inside = constant(0, INT32), constant(1, BOOL)
+        for axis, extent in enumerate(extents):
+            index = element(rows, position(0), axis)
+            inside &= (index >= -extent) & (index < extent)
+            flat = flat * extent + where(index < 0, index + extent, index).to(INT32)
+        return where(inside, flat, -1)
+
+    rows = indices.reshape((indices.size // len(extents), len(extents)))
+    return Loops(rows.shape[:1]).map(place, dtype=INT32).isolated()
+
+
+def _gathered(x: Tensor, places: Tensor, result: TensorType) -> Tensor:
+    """From `x[batch, before, place, after]`, at `places[batch, i]`."""
+    batch, before, _, after = x.shape
+    loops = Loops((batch, before, places.size // batch, after))
+    chosen = Access(places.reshape((batch, loops.shape[2])), loops.outer[::2])
+
+    def read(place: Expr) -> Expr:
+        found = element(x, position(0), position(1), place.maximum(0), position(3))
+        return where(place >= 0, found, result.zero_point)
+
+    return loops.map(read, chosen, dtype=x.dtype).isolated().reshape(result.shape)
+
+
+@lower_op.register
+def gather(op: Gather, x: Tensor, indices: Tensor) -> Tensor:
+    axis, shape = op.input.type.normalize(op.axis), x.shape
+    parts = (
+        shape[: op.batch_dims],
+        shape[op.batch_dims : axis],
+        shape[axis : axis + 1],
+        shape[axis + 1 :],
+    )
+    grouped = x.reshape([math.prod(part) for part in parts])
+    return _gathered(grouped, _places(indices, parts[2]), op.result.type)
+
+
+@lower_op.register
+def gather_nd(op: GatherNd, x: Tensor, indices: Tensor) -> Tensor:
+    extents = x.shape[: indices.shape[-1]]
+    grouped = x.reshape((1, 1, math.prod(extents), x.size // math.prod(extents)))
+    return _gathered(grouped, _places(indices, extents), op.result.type)
+
+
+@lower_op.register
+def scatter_nd(op: ScatterNd, indices: Tensor, updates: Tensor, x: Tensor) -> Tensor:
+    """One update at a time, since several may meet in one place."""
+    places = _places(indices, x.shape[: indices.shape[-1]])
+    size, dispatch = updates.size // places.size, Dispatch(op.mnemonic)
+    with dispatch.body([places, updates, x]) as (place, new, old):
+        result = dispatch.result(x.shape, x.dtype)
+        result.copy(old, x.size)
+        with loop(0, places.size) as row, when(place[row] >= 0):
+            for run in chunks(size, _LANES):
+                with run.loop() as first:
+                    target = result + place[row].to(INDEX) * size + first
+                    update = (new + row * size + first).load(run.size)
+                    if op.function != "update":
+                        update = BINARY[op.function](target.load(run.size), update)
+                    target.store(update)
+    return dispatch.call()[0]

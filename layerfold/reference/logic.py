@@ -1,0 +1,22 @@
+import numpy as np
+
+from layerfold.dialect import Comparison, LogicalBinary, Select
+from layerfold.reference.interpreter import compute
+from layerfold.reference.numerics import to_real
+from layerfold.signature import Array
+
+
+@compute.register
+def comparison(op: Comparison, left: Array, right: Array) -> Array:
+    compare = getattr(np, op.operation)
+    return np.asarray(compare(to_real(left, op.left.type), to_real(right, op.right.type)))
+
+
+@compute.register
+def logical_binary(op: LogicalBinary, left: Array, right: Array) -> Array:
+    return np.asarray(left & right if op.operation == "and" else left | right)
+
+
+@compute.register
+def select(op: Select, condition: Array, chosen: Array, otherwise: Array) -> Array:
+    return np.where(condition, chosen, otherwise)

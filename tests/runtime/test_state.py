@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+
+import layerfold as lf
+
+# Large enough for a Session to work on the caller's own memory.
+TYPE = lf.TensorType([40_000])
+
+
+@pytest.fixture(scope="module")
+def network():
+    """It gives the input before last, the last, and the sum of all so far, from 100."""
+    network = lf.Network()
+    x = network.input("x", TYPE)
+    older, last = network.state("older", TYPE), network.state("last", TYPE)
+    total = network.state("total", TYPE, np.full(TYPE.shape, 100, "f")) + x
+    network.state("idle", lf.TensorType([2], "int8", lf.Quantization(1, 7)))
+    for name, value in ("older", last), ("last", x), ("total", total):
+        network.update(name, value)
+    for name, value in ("older", older), ("last", last), ("total", total):
+        network.output(name, value)
+    return lf.Network.parse(lf.optimize(network).bytecode())
+
+
+def stream(run, numbers):
+    """One array is reused, and the results are scribbled on: state must alias neither."""
+    x, seen = lf.runtime.memory.aligned(TYPE.shape, TYPE.dtype), []
+    for number in numbers:
+        x[:] = number
+        results = run([x])
+        seen.append([np.unique(y).item() for y in results])
+        for y in results:
+            y[:] = -1
+    return seen
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_each_session_keeps_its_own_state_until_it_is_reset(network, threads):
+    model = lf.compile(network)
+    first, second = lf.Session(model, threads), lf.Session(model, threads)
+    assert [spec.name for spec in first.inputs] == ["x"]
+    for _ in range(2):
+        assert stream(first.run, [1, 2, 3]) == [[0, 0, 101], [0, 1, 103], [1, 2, 106]]
+        first.reset()
+    assert stream(second.run, [5]) == [[0, 0, 105]]
+
+
+def test_the_reference_keeps_it_in_a_dict(network):
+    state = {}
+    seen = stream(lambda inputs: lf.evaluate(network, inputs, state=state), [1, 2, 3])
+    assert (seen[-1], state["idle"].tolist()) == ([1, 2, 106], [7, 7])
+    assert stream(lambda inputs: lf.evaluate(network, inputs), [1, 1]) == [[0, 0, 101]] * 2
+    with pytest.raises(lf.InputError, match='unknown state "totl"'):
+        lf.evaluate(network, [np.zeros(TYPE.shape, "f")], state={"totl": state["total"]})
+
+
+def test_an_update_must_fit(network):
+    network = network.copy()
+    with pytest.raises(lf.NetworkError, match=r'state "idle": it is int8.*not float32'):
+        network.update("idle", network.inputs["x"])
+    with pytest.raises(lf.NetworkError, match="no such state"):
+        network.update("x", network.inputs["x"])
