@@ -18,6 +18,7 @@ VERSION = 1
 
 _BYTECODE_MAGIC = b"ML\xefR"
 _ELIDED_ABOVE = 16
+_UNNAMED = re.compile(r" loc\(unknown\)$", re.MULTILINE)
 _PROPERTIES = re.compile(r'^\s*(?:%\S+ = )?"(nn\.\w+)"\([^()]*\) <', re.MULTILINE)
 
 
@@ -96,9 +97,14 @@ def parse(source: str | bytes) -> ir.Module:
     except ir.MLIRError as error:
         raise FileError(f"not valid MLIR: {_first_diagnostic(error)}") from None
     _check_version(module)
-    function = only_function([module.body])
-    for frame in module, function, terminator(function):
-        frame.operation.location = ir.Location.unknown(module.context)
+    only_function([module.body])
+
+    def unname(operation: ir.Operation) -> ir.WalkResult:
+        if operation.name in ("builtin.module", "func.func", "func.return"):
+            operation.location = ir.Location.unknown(module.context)
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(unname)
     # The bindings hide the properties of an unregistered op, which would read as defaults.
     if found := _PROPERTIES.search(text(module, elide=True)):
         raise FileError(f"{found[1]} has properties, <{{...}}>; write them as attributes, {{...}}")
@@ -130,7 +136,7 @@ def text(module: ir.Module, elide: bool) -> str:
     printed: str = module.operation.get_asm(
         large_elements_limit=limit, enable_debug_info=True, use_local_scope=True
     )
-    return printed.replace(" loc(unknown)\n", "\n").removesuffix(" loc(unknown)").rstrip() + "\n"
+    return _UNNAMED.sub("", printed).rstrip() + "\n"
 
 
 def bytecode(module: ir.Module) -> bytes:

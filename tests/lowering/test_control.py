@@ -61,11 +61,11 @@ def test_merges_that_share_a_branch_run_it_once(engine):
         shared = n.debug(yes * 2, name="shared")
         first = n.merge(no, shared)
         again = n.switch(first * 3, p)
-        return first, n.merge(no + 1, shared + 1), n.merge(again[0], again[1] * 5)
+        return first, n.merge(no + 1, shared + 1), n.merge(again[0], again[1] * 5 + shared)
 
     seen = []
     run = engine(function(body, VECTOR, FLAG), debug=lambda name, _: seen.append(name))
-    assert np.array_equal(run([X, np.bool_([1])]), [X * 2, X * 2 + 1, X * 30])
+    assert np.array_equal(run([X, np.bool_([1])]), [X * 2, X * 2 + 1, X * 32])
     assert np.array_equal(run([X, np.bool_([0])]), [X, X + 1, X * 3])
     assert seen == ["shared"]
 

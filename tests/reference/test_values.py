@@ -84,8 +84,9 @@ def test_quantizing_what_is_not_a_number():
 
 @given(st.floats(-30, 20), st.floats(-30, 20), st.integers(-255, 255), st.integers(-255, 255))
 def test_a_fixed_point_sum_is_within_a_step_of_the_exact_one(left, right, x, y):
-    fixed = linear(lf.TensorType((), "int8", lf.Quantization(1)), 2**left, 2**right)
-    assert abs(int(fixed(np.int64(x), np.int64(y))) - (x * 2**left + y * 2**right)) < 0.6
+    types = [lf.TensorType((), "int8", lf.Quantization(2**power)) for power in (0, left, right)]
+    fixed, exact = linear(*types), x * types[1].scale + y * types[2].scale
+    assert abs(int(fixed(np.int64(x), np.int64(y))) - exact) < 0.6
 
 
 def test_evaluate_checks_its_inputs():

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+import numpy as np
+
 from layerfold.dialect import Network, TensorType
 from layerfold.errors import InputError, UnsupportedError, quoted, unknown
 from layerfold.importers.options import Options
@@ -75,6 +77,8 @@ def _declare_states(main: GraphImporter) -> dict[Variable, str]:
         if isinstance(variable, Tensor) and variable in main.values:
             main.variables[variable] = main.values.pop(variable)
             continue
+        if isinstance(variable, Tensor) and type.dtype == "uint8":
+            initial.setdefault(variable, np.zeros(type.shape, type.dtype))  # As in LiteRT.
         name = variable if isinstance(variable, str) else variable.name
         names[variable] = f"{name}_{index}" if name in names.values() else name
         main.variables[variable] = main.network.state(names[variable], type, initial.get(variable))

@@ -1,7 +1,7 @@
 import numpy as np
 
 from layerfold.dialect import Conversion, Dequantize, Quantize
-from layerfold.dialect.types import BOOL, FLOAT32, INT32, INT64
+from layerfold.dialect.types import BOOL, FLOAT16, FLOAT32, INT32, INT64
 from layerfold.lowering.expressions import Expr, where
 from layerfold.lowering.numerics import centered, clamp, nearest_steps, saturate, weighted_sum
 from layerfold.lowering.portable.generic import elementwise
@@ -53,12 +53,16 @@ def conversion(op: Conversion, x: Tensor) -> Tensor:
     def convert(number: Expr) -> Expr:
         if source == BFLOAT16:
             number = (number.to(INT32) << 16).view(FLOAT32)
+        elif source == FLOAT16:
+            number = _from_float16(number)
         elif is_float(source) or is_float(dtype):
             number = number.to(FLOAT32)
         if dtype == BOOL:  # By its bits: to a CPU that flushes them, subnormals equal zero.
             return ~(number.view(INT32) << 1 if is_float(source) else number).equals(0)
         if dtype == BFLOAT16:
             return _bfloat16(number)
+        if dtype == FLOAT16:
+            return _float16(number)
         return (
             _truncated(number, dtype)
             if is_float(source) and not is_float(dtype)
@@ -66,6 +70,22 @@ def conversion(op: Conversion, x: Tensor) -> Tensor:
         )
 
     return elementwise(convert, x, dtype=dtype)
+
+
+# Without F16C, x86 flushes float16's subnormals. They count in the last bit of float32's 0.5.
+_HALF = 0x3F000000
+
+
+def _from_float16(x: Expr) -> Expr:
+    bits = x.view(np.uint16).to(INT32)
+    small = (bits & 0x3FF | _HALF).view(FLOAT32) - 0.5
+    small = (small.view(INT32) | bits >> 15 << 31).view(FLOAT32)
+    return where((bits & 0x7C00).equals(0), small, x.to(FLOAT32))
+
+
+def _float16(x: Expr) -> Expr:
+    small = (abs(x) + 0.5).view(INT32) - _HALF | x.view(INT32) >> 16 & 0x8000
+    return where(abs(x) < 2**-14, small.to(np.uint16).view(FLOAT16), x.to(FLOAT16))
 
 
 def _bfloat16(x: Expr) -> Expr:

@@ -104,3 +104,26 @@ def test_a_damaged_model_is_refused_or_valid(tmp_path, data):
     except lf.LayerfoldError as error:
         outcome = str(error)
     assert isinstance(outcome, lf.Network) or outcome.startswith(str(path))
+
+
+def test_unknown_operators_can_be_kept_as_stand_ins(tmp_path):
+    graph = Graph()
+    x = graph.operator("Mystery", [graph.input([2])], graph.tensor([5], name="odd"))
+    graph.operator("RELU", [x], graph.tensor([]))
+    network = lf.load(graph.save(tmp_path / "model.tflite"), stand_ins=True)
+    assert [(op.mnemonic, op.result.shape) for op in network.ops] == [
+        ("stand_in", (5,)),
+        ("activation", (5,)),
+    ]
+    with pytest.raises(lf.UnsupportedError, match=r'"Mystery": layer "odd"'):
+        lf.compile(network)
+
+
+def test_declared_shapes_are_checked_on_request(tmp_path):
+    graph = Graph()
+    graph.operator("RELU", [graph.input([2, 3])], graph.tensor([2, 1, 3], name="y"))
+    path = graph.save(tmp_path / "model.tflite")
+    assert lf.load(path).outputs["y"].shape == (2, 3)
+    assert lf.load(path, allow_expanded_dims=True).outputs["y"].shape == (2, 1, 3)
+    with pytest.raises(lf.NetworkError, match=r'layer "y".*2x1x3'):
+        lf.load(path, validate_shapes=True)

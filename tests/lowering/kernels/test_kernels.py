@@ -7,7 +7,7 @@ import pytest
 
 import layerfold as lf
 from layerfold.dialect.types import INT32
-from layerfold.lowering import kernels
+from layerfold.lowering import dispatch, kernels
 from layerfold.lowering.expressions import concatenate
 from layerfold.lowering.kernels import InstructionSet
 from layerfold.lowering.kernels.x86 import Avx512Vnni
@@ -86,7 +86,7 @@ def test_kernels_and_portable_lowering_on_the_same_layers(seed, dtype):
 @seeds
 @dtypes
 def test_work_split_over_threads(seed, dtype, monkeypatch):
-    monkeypatch.setattr(kernels.dispatch, "_LEAST_WORK_PER_GROUP", 1)
+    monkeypatch.setattr(dispatch, "_LEAST_WORK_PER_GROUP", 1)
     cases = random_layers(seed, dtype, "threads", count=2)
     model = lf.compile(cases.network, threads=3, cache=False)
     for threads in 1, 2:

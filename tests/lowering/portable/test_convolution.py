@@ -19,7 +19,10 @@ def test_weights_that_arrive_at_run_time(cases):
         (network.depthwise_convolution2d, (1, 3, 2, 6)),
         (network.fully_connected, (5, 3)),
     ):
-        cases.output(kind(x, cases.input(shape), quantization=cases.quantization(0.2)))
+        weights = cases.input(shape)
+        if cases.dtype == "int16":
+            weights = cases.feed(cases.data(shape, "int8"), lf.Quantization(0.02))
+        cases.output(kind(x, weights, quantization=cases.quantization(0.2)))
     cases.check()
 
 

@@ -41,4 +41,4 @@ def test_a_longer_sequence_takes_no_more_code():
         cases.output(cases.network.unidirectional_sequence_lstm(**fields))
         return lf.emit(cases.network, "lowered").count("\n")
 
-    assert lines(10) == lines(10_000)
+    assert lines(128) == lines(12_800)
