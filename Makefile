@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 ARM_RUNTIME := build/aarch64/iree/_runtime_libs/iree-run-module
 
-.PHONY: setup demo test lint format conformance clean
+.PHONY: setup demo test lint format docs conformance clean
 
 setup: $(INSTALLED) $(ARM_RUNTIME)
 
@@ -26,6 +26,9 @@ lint: $(INSTALLED)
 format: $(INSTALLED)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+docs: $(INSTALLED)
+	$(BIN)/python docs/generate.py
 
 clean:
 	rm -rf .venv build dist

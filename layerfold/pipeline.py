@@ -67,6 +67,7 @@ def compile(
     shapes: Shapes | None = None,
     kernels: bool = True,
     cache: bool = True,
+    signature: str | None = None,
 ) -> Model:
     """Compile a Network, or any file that `load` reads, for `Session`.
 
@@ -81,11 +82,11 @@ def compile(
 
     def build() -> Model:
         if _is_path(network):
-            return _build(_parse(network, source, Options(shapes or {})), settings)
-        return _build(_network(network, shapes), settings)
+            return _build(_parse(network, source, Options(shapes or {}, signature)), settings)
+        return _build(_network(network, shapes, signature), settings)
 
     given = sorted((name, repr(shape)) for name, shape in (shapes or {}).items())
-    return cached(source, (kind, given, settings), build) if cache else build()
+    return cached(source, (kind, given, signature, settings), build) if cache else build()
 
 
 def export(
@@ -96,10 +97,11 @@ def export(
     *,
     shapes: Shapes | None = None,
     kernels: bool = True,
+    signature: str | None = None,
 ) -> None:
     """Write a bare `.vmfb`, whose `main` runs under IREE's own tools with nothing of ours."""
     settings = _Settings.checked(target, threads, kernels)
-    module = _compile(_core(_network(network, shapes)), settings, bare=True)
+    module = _compile(_core(_network(network, shapes, signature)), settings, bare=True)
     with replacing(path) as file:
         file.write(module)
 
@@ -113,6 +115,7 @@ def emit(
     shapes: Shapes | None = None,
     kernels: bool = True,
     elide: bool = False,
+    signature: str | None = None,
 ) -> str:
     """The program as text, after a Stage. `elide` leaves out large constants."""
     from layerfold.dialect.storage import text
@@ -122,7 +125,7 @@ def emit(
     if stage not in list(Stage):
         raise InputError(unknown("stage", stage, Stage))
     settings = _Settings.checked(target, threads, kernels)
-    network = _network(network, shapes)
+    network = _network(network, shapes, signature)
     if stage in (Stage.NN, Stage.OPTIMIZED):
         return (network if stage == Stage.NN else optimize(network)).text(elide)
     module = _lower(_core(network), settings, bare=True)
@@ -142,7 +145,7 @@ def precompile(
     """Compile `body` now, and call it from a new `pre_compiled` layer that reads `inputs`."""
     from layerfold.dialect import PreCompiled, Value
 
-    settings, body = _Settings.checked(target, threads, True), _network(body, None)
+    settings, body = _Settings.checked(target, threads, True), _network(body)
     if not inputs or not isinstance(inputs[0], Value):
         raise InputError("give the values that the layer reads, as a list")
     symbol = f"layers_{hashlib.sha256(body.bytecode() + ascii(settings).encode()).hexdigest()[:24]}"
@@ -183,18 +186,21 @@ def _parse(path: PathLike, content: bytes, options: Options) -> "Network":
     with blaming(path):
         if Path(path).suffix.lower() == ".tflite":
             return import_tflite(content, options)
-        if options.signature is not None:
-            raise InputError("only a TFLite model has signatures")
-        return _network(Network.parse(content, options.allow_expanded_dims), options.shapes)
+        network = Network.parse(content, options.allow_expanded_dims)
+        return _network(network, options.shapes, options.signature)
 
 
-def _network(network: "Network | PathLike", shapes: Shapes | None) -> "Network":
+def _network(
+    network: "Network | PathLike", shapes: Shapes | None = None, signature: str | None = None
+) -> "Network":
     from layerfold.dialect import Network
 
     if _is_path(network):
-        return load(network, shapes)
+        return load(network, shapes, signature=signature)
     if not isinstance(network, Network):
         raise InputError(f"expected a Network or a path, but got {type(network).__name__}")
+    if signature is not None:
+        raise InputError("only a TFLite model has signatures")
     check_shapes(_specs(network.inputs), shapes or {})
     return network
 

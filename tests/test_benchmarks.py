@@ -16,3 +16,9 @@ def test_the_comparison_measures_any_model_and_reports_those_that_fail(tmp_path)
     row = json.loads(done.stdout)[str(model)]
     assert row["largest_gap"] == 0
     assert {"ratio", "mb", "litert_mb", "compile_s", "compile_mb"} < set(row)
+
+
+def test_the_scaling_benchmark_gives_a_row_for_each_size():
+    command = [sys.executable, ROOT / "benchmarks/scaling.py", "5", "10"]
+    rows = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    assert [row.split()[0] for row in rows] == ["layers", "5", "10"]

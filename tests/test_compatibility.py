@@ -12,13 +12,15 @@ FIXTURES = Path(__file__).parent / "fixtures"
 
 # A later release may add parameters after these, and names beside them.
 PUBLIC = {
-    "load": "path shapes",
+    "load": "path shapes signature stand_ins validate_shapes allow_expanded_dims",
     "optimize": "network passes",
-    "compile": "network target threads shapes kernels cache",
-    "export": "network path target threads shapes kernels",
-    "emit": "network stage target threads shapes kernels elide",
-    "evaluate": "network inputs",
-    "Session": "model threads",
+    "compile": "network target threads shapes kernels cache signature",
+    "export": "network path target threads shapes kernels signature",
+    "emit": "network stage target threads shapes kernels elide signature",
+    "evaluate": "network inputs state debug",
+    "Session": "model threads debug",
+    "precompile": "body inputs target threads name",
+    "Tensor": "data type",
     "Quantization": "scale zero_point axis",
     "TensorType": "shape dtype quantization",
     "TensorSpec": "name shape dtype scale zero_point axis",
@@ -47,3 +49,10 @@ def test_a_stored_file_gives_the_answers_that_it_gave_then(name):
 def test_a_stored_model_has_its_manifest_read():
     model = lf.Model.load(FIXTURES / "version1.lfm")
     assert (model.target.name, model.inputs[0].dtype) == ("cortex-a53", np.int8)
+
+
+@pytest.mark.parametrize("suffix", [".mlir", ".mlirbc", ".lfm"])
+def test_stored_state_loops_and_precompiled_layers(suffix):
+    """The state doubles until it reaches 10, then has the input added."""
+    session = lf.Session(lf.compile(FIXTURES / f"version1_control{suffix}"))
+    assert [session.run([np.float32([x])])[0].item() for x in (-13, 1, 1)] == [3, 13, 14]

@@ -1,16 +1,21 @@
-"""Real models, against LiteRT."""
+"""Real models, against LiteRT and against the answers that are known for them."""
+
+import json
+import wave
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import layerfold as lf
-from layerfold.dialect import Constant
-from tests.support.machine import corpus, run_on_arm
-from tests.support.networks import Cases, assert_close
-from tests.support.tflite import litert, outputs
+from layerfold.dialect import Softmax
+from layerfold.reference.numerics import from_real, to_real
+from tests.support.corpus import Layers, picture, sample
+from tests.support.machine import CORPUS, corpus, run_on_arm
+from tests.support.networks import assert_close
+from tests.support.tflite import call, litert
 
-QUICK = [
+BENCHMARKED = [
     "mobilenet_v2_1.0_224_int8",
     "mobilenet_v2_1.0_224_uint8",
     "mobilenet_v1_0.25_224_float",
@@ -19,79 +24,126 @@ QUICK = [
     "mlperf_vww_mobilenet_v1_int8",
     "mlperf_vww_mobilenet_v1_float",
 ]
-SWEEP = [
-    "arm_har_cnn_int8",
-    "micro_speech_int8",
-    "mlperf_autoencoder_float",
-    "mlperf_autoencoder_int8",
-    "mlperf_kws_dscnn_int8",
+QUICK = [
+    "mobilenet_v2_1.0_224_int8",
     "mobilenet_v1_0.25_128_uint8",
-    "mobilenet_v1_0.75_192_uint8",
-    "mobilenet_v2_pytorch_int8",
-    "person_detect_int8_fixed_axis",
+    "mlperf_resnet8_float",
+    "arm_kws_dscnn_small_int16",
+    "keyword_svdf_scrambled_int8",
+    "mlperf_kws_dscnn_dynamic",
+    "mnist_lstm_float",
+    "mnist_lstm_int8",
+    "wakeword_hey_jarvis_int8",
 ]
-MODELS = [*QUICK, *(pytest.param(name, marks=pytest.mark.conformance) for name in SWEEP)]
+# LiteRT refuses the first, and runs the second only through XNNPACK, which keeps no tensors.
+UNCUT = "person_detect_int8", "mediapipe_selfie_segmentation_fp16"
+
+
+def swept(names):
+    slow = sorted(set(names) - set(QUICK))
+    quick = [name for name in QUICK if name in names or not names]
+    return [*quick, *(pytest.param(name, marks=pytest.mark.conformance) for name in slow)]
+
+
+def known_answers():
+    listed = json.loads(corpus("inputs/known_answers.json").read_text())
+    return [case for case in listed if case["model"].endswith(".tflite")]
+
+
+MODELS = swept([path.stem for path in CORPUS.glob("tflite/*") if path.stem not in UNCUT])
+ANSWERED = swept([case["model"][7:-7] for case in known_answers()] if CORPUS.is_dir() else [])
 
 
 def load(name):
-    """A model's path and network, and a photograph for it if it takes one."""
+    """A model's path and network, and inputs for one call or, if it has state, for several."""
     network = lf.load(path := corpus(f"tflite/{name}.tflite"))
-    (type,) = (value.type for value in network.inputs.values())
-    if type.rank != 4 or type.shape[3] != 3:
-        return path, network, [Cases(0).data(type.shape, type.dtype)]
-    photo = Image.open(corpus("inputs/grace_hopper.bmp")).resize(type.shape[2:0:-1])
-    pixels = np.asarray(photo, np.int32)[None]
-    values = pixels / 255 if type.dtype.kind == "f" else pixels + type.limits[0]
-    return path, network, [values.astype(type.dtype)]
+    seeds = range(4 if network.states else 1)
+    return path, network, [[sample(x.type, i) for x in network.inputs.values()] for i in seeds]
 
 
-def cut_at_every_tensor(network, tensors):
-    """Each source layer on its own: it reads the arrays in `tensors`, and writes an output."""
-    cases, copies, results = Cases(0), {}, {}
-    for op in network.ops:
-        operands = []
-        for value in op.operands:
-            source = value.producer.name if value.producer else next(iter(network.inputs))
-            within = source == op.name or isinstance(value.producer, Constant)
-            operands.append(
-                copies[value] if within else cases.feed(tensors[source], value.type.quantization)
-            )
-        declared = {"dtype": op.result.type.dtype, "quantization": op.result.type.quantization}
-        operands = [operands] if op.mnemonic == "concat" else operands
-        copy = cases.network.build(type(op), *operands, name=op.name, **declared, **op.attributes)
-        copies[op.result] = copy.result
-        if op.operands:
-            results[op.name] = copy.result
-    for name, value in results.items():
-        cases.network.output(name, value)
-    return cases
+def assert_layer_agrees(value, ours, theirs, feed):
+    op, message = value.producer, repr(value)
+    if isinstance(op, Softmax) and ours.dtype == "int16":  # LiteRT's table is many steps out.
+        powers = np.exp(to_real(feed[op.input.index], op.input.type).astype(float) * op.beta)
+        theirs = from_real(powers / powers.sum(-1, keepdims=True), value.type)
+    if not value.type.is_float:
+        return assert_close(ours, theirs, int(bool(value.type.quantization)), message)
+    # Beside dynamic-range weights, LiteRT rounds its activations to 8 bits, and we do not.
+    layers = op, op.operands[0].producer
+    share = 0.03 if any(getattr(each, "is_dynamic_range", False) for each in layers) else 2e-5
+    bound = share * np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
+    return np.testing.assert_allclose(ours, theirs, 0, bound, err_msg=message, strict=True)
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_each_layer_is_within_a_step_of_literts(name):
-    path, network, inputs = load(name)
-    peer = litert(path, inputs)
-    names = {op.name for op in network.ops} | set(network.inputs)
-    details = [each for each in peer.get_tensor_details() if each["name"] in names]
-    tensors = {each["name"]: peer.get_tensor(each["index"]) for each in details}
-    cases = cut_at_every_tensor(network, tensors)
-    for results in cases.compiled(), lf.evaluate(cases.network, cases.inputs):
-        for layer, ours in zip(cases.network.outputs, results, strict=True):
-            assert_close(ours, tensors[layer], steps=1, message=layer)
+def test_each_layer_is_within_a_step_of_literts(name, tmp_path):
+    path, _, calls = load(name)
+    layers = Layers(path, calls, tmp_path / "layers.tflite")
+    network, state = lf.load(tmp_path / "layers.tflite"), {}
+    session = lf.Session(lf.compile(network, cache=False))
+    for feed, expected in zip(layers.feeds, layers.results, strict=True):
+        for results in session.run(feed), lf.evaluate(network, feed, state=state):
+            for each in zip(network.outputs.values(), results, expected, strict=True):
+                assert_layer_agrees(*each, feed)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", swept(BENCHMARKED))
 def test_the_whole_model_agrees_with_the_reference(name):
-    path, network, inputs = load(name)
+    path, network, (inputs,) = load(name)
     (ours,) = lf.Session(lf.compile(path)).run(inputs)
     assert_close(ours, lf.evaluate(network, inputs)[0], steps=int("softmax" in str(network.ops)))
     if ours.dtype.kind == "f":
-        assert_close(ours, outputs(litert(path, inputs))[0])
+        assert_close(ours, call(litert(path), inputs)[0])
 
 
 @pytest.mark.conformance
-@pytest.mark.parametrize("name", QUICK)
+@pytest.mark.parametrize("name", [*BENCHMARKED, "mnist_lstm_int8", "keyword_svdf_scrambled_int8"])
 def test_the_whole_model_on_cortex_a76_under_qemu(name, tmp_path):
-    _, network, inputs = load(name)
+    _, network, (inputs, *_) = load(name)
     (ours,) = run_on_arm(network, inputs, "cortex-a76", tmp_path)
     assert_close(ours, lf.evaluate(network, inputs)[0], steps=1)
+
+
+def test_a_bias_with_a_quantized_axis_that_it_lacks_is_harmless():
+    names = "person_detect_int8", "person_detect_int8_fixed_axis"
+    published, mended = (str(lf.load(corpus(f"tflite/{name}.tflite"))) for name in names)
+    assert published == mended
+
+
+def prepared(case, type):
+    """The input that a known answer's recipe describes."""
+    path, recipe = corpus(case["input"]), case["prepare"]
+    if path.suffix == ".npy":
+        return np.load(path).reshape(type.shape)
+    if path.suffix == ".wav":
+        with wave.open(str(path)) as sound:
+            samples = np.frombuffer(sound.readframes(type.size), "<i2")
+        return np.float32(samples / 32768).reshape(type.shape)
+    pixels = picture(case["input"], type.shape)
+    if "pixel/" not in recipe:
+        return pixels.astype(type.dtype)
+    return from_real(pixels / 255 if "pixel/255" in recipe else pixels / 127.5 - 1, type)
+
+
+@pytest.mark.parametrize("name", ANSWERED)
+def test_the_known_answers(name):
+    path, network, _ = load(name)
+    session, (x,) = lf.Session(lf.compile(path)), network.inputs.values()
+    for case in (each for each in known_answers() if corpus(each["model"]) == path):
+        session.reset()
+        results = session.run([prepared(case, x.type)])
+        if "argmax" in case:
+            assert results[0].argmax() == case["argmax"], case
+        elif "first_detection_class" in case:
+            assert results[1][0, 0] == case["first_detection_class"]
+        else:
+            mask = np.asarray(Image.open(corpus(case["reference"])))
+            assert np.mean(results[0][0] == mask) > case["litert_pixel_agreement"] - 0.005
+
+
+@pytest.mark.parametrize("path", sorted(CORPUS.glob("reported/*.tflite")), ids=lambda p: p.stem)
+def test_models_that_other_engines_got_wrong(path):
+    inputs = [sample(x.type, i) for i, x in enumerate(lf.load(path).inputs.values())]
+    results = lf.Session(lf.compile(path)).run(inputs)
+    for pair in zip(results, call(litert(path), inputs), strict=True):
+        assert_close(*pair)

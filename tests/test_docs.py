@@ -3,8 +3,7 @@
 import re
 
 import layerfold as lf
-from layerfold.dialect import OPS
-from layerfold.importers.tflite import CONVERTERS
+from docs import generate
 from layerfold.passes import PASSES
 from tests.support.machine import ROOT
 
@@ -28,9 +27,11 @@ def test_the_mlir_sample_parses():
     assert lf.Network.parse(text).ops[0].name == "flip"
 
 
-def test_the_tables_list_every_op_field_operator_and_pass():
-    rows = dict(re.findall(r"^\| `(\w+)` (.*)", page("dialect.md"), re.MULTILINE))
-    documented = {name: re.findall(r"`([a-z_]+)`", row) for name, row in rows.items()}
-    assert documented == {name: [field.name for field in op.fields] for name, op in OPS.items()}
-    assert set(re.findall(r"`([A-Z][A-Z0-9_]+)`", "".join(rows.values()))) == set(CONVERTERS)
+def test_the_generated_pages_are_current():
+    for name, text in generate.pages().items():
+        assert generate.NOTICE in text
+        assert page(name) == text, "run `make docs`"
+
+
+def test_every_pass_is_listed():
     assert all(f"| `{name}` |" in page("python.md") for name in PASSES)

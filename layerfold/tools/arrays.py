@@ -9,9 +9,10 @@ from typing import BinaryIO
 
 import numpy as np
 
+from layerfold.debugging import storable
 from layerfold.errors import FileError, InputError, printable, quoted
 from layerfold.files import reading, replacing
-from layerfold.signature import Array, TensorSpec, match
+from layerfold.signature import BFLOAT16, Array, TensorSpec, is_float, match
 from layerfold.tools.images import Normalization, read_image
 from layerfold.tools.terminal import note
 
@@ -58,16 +59,26 @@ def _assign(found: dict[str, Array], waiting: list[TensorSpec]) -> dict[str, Arr
     else:
         has, wants = (", ".join(map(quoted, names)) for names in (found, (s.name for s in waiting)))
         raise InputError(f"it holds {has}, but the inputs still to fill are {wants}")
+    arrays = list(map(_as_stored, specs, arrays))
     return {spec.name: array for spec, array in zip(specs, match(specs, arrays), strict=True)}
 
 
+def _as_stored(spec: TensorSpec, array: Array) -> Array:
+    """numpy's files have no bfloat16, so float32 stands for it."""
+    return array.astype(BFLOAT16) if spec.dtype == BFLOAT16 and array.dtype == "f" else array
+
+
 def random_inputs(specs: Sequence[TensorSpec]) -> list[Array]:
-    """The same on every call: floats from 0 to 1, and integers from 0 to 127."""
+    """The same on every call: floats from 0 to 1, integers from 0 to 127, or bools."""
     random = np.random.default_rng(0)
-    return [
-        np.asarray(random.uniform(0, 1 if spec.dtype.kind == "f" else 128, spec.shape), spec.dtype)
-        for spec in specs
-    ]
+
+    def noise(spec: TensorSpec) -> Array:
+        real = random.random(spec.shape)
+        if spec.dtype == bool:
+            return np.asarray(real < 0.5)
+        return np.asarray(real if is_float(spec.dtype) else real * 128, spec.dtype)
+
+    return list(map(noise, specs))
 
 
 def write_outputs(path: Path, specs: Sequence[TensorSpec], arrays: Sequence[Array]) -> None:
@@ -75,4 +86,4 @@ def write_outputs(path: Path, specs: Sequence[TensorSpec], arrays: Sequence[Arra
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for spec, array in zip(specs, arrays, strict=True):
             with archive.open(f"{printable(spec.name)}.npy", "w", force_zip64=True) as member:
-                np.save(member, array)
+                np.save(member, storable(array))

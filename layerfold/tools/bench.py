@@ -39,21 +39,18 @@ def time_calls(call: Callable[[], object], seconds: float) -> Timing:
 
 def bench(
     model: options.ModelFile,
+    how: options.Compiling,
     inputs: options.InputFiles = None,
     seconds: Annotated[float, typer.Option(min=0, max=3600, help="How long to measure.")] = 2.0,
-    target: options.TargetName = None,
-    threads: options.Threads = 1,
-    shape: options.Shapes = None,
-    kernels: options.Kernels = True,
     json: options.Json = False,
 ) -> None:
     """Time a model, from arrays in to arrays out. Without -i, its inputs are random.
 
     Example: layerfold bench mobilenet.tflite --threads 2
     """
-    session = options.open_session(model, target, threads, shape, kernels)
+    session = how.session(model)
     specs = session.inputs
     arrays = read_inputs(inputs, specs, Normalization()) if inputs else random_inputs(specs)
     timing = time_calls(lambda: session.run(arrays), seconds)
-    facts = {"target": session.target.name, "threads": threads} | asdict(timing)
-    report(f"{timing}, on {session.target.name} with {threads} thread(s)", facts, json)
+    facts = {"target": session.target.name, "threads": how.threads} | asdict(timing)
+    report(f"{timing}, on {session.target.name} with {how.threads} thread(s)", facts, json)

@@ -10,6 +10,7 @@ from layerfold.tools.terminal import deliver, elides, report
 
 def compile(
     model: options.ModelFile,
+    how: options.Compiling,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -19,25 +20,18 @@ def compile(
     emit: Annotated[
         pipeline.Stage | None, typer.Option(help="Stop after this stage, and print the program.")
     ] = None,
-    target: options.TargetName = None,
-    threads: options.Threads = 1,
-    shape: options.Shapes = None,
-    kernels: options.Kernels = True,
     json: options.Json = False,
 ) -> None:
     """Compile a model, for this machine or for another.
 
     Example: layerfold compile mobilenet.tflite -o mobilenet.lfm --target cortex-a76
     """
-    targets, shapes = options.targets(target), options.shapes(shape)
+    keywords = how.keywords
     suffix = output.suffix.lower() if output else ""
     if emit:
         if suffix in (".lfm", ".vmfb", ".tflite", ".mlirbc"):
             raise typer.BadParameter(f"--emit writes text, not {suffix}", param_hint="--output")
-        elide = elides(output, json)
-        text = pipeline.emit(
-            model, emit, targets, threads, shapes=shapes, kernels=kernels, elide=elide
-        )
+        text = pipeline.emit(model, emit, elide=elides(output, json), **keywords)
         deliver(text, output, {"stage": emit}, json)
         return
     if output is None or suffix not in (".lfm", ".vmfb"):
@@ -45,9 +39,9 @@ def compile(
             "name a .lfm or a .vmfb file, or use --emit", param_hint="--output"
         )
     if suffix == ".lfm":
-        pipeline.compile(model, targets, threads, shapes=shapes, kernels=kernels).save(output)
+        pipeline.compile(model, **keywords).save(output)
     else:
-        pipeline.export(model, output, targets, threads, shapes=shapes, kernels=kernels)
-    size = output.stat().st_size
-    facts = {"output": str(output), "target": targets[0], "bytes": size}
-    report(f"wrote {output} for {targets[0]} ({size:,} bytes)", facts, json)
+        pipeline.export(model, output, **keywords)
+    size, target = output.stat().st_size, keywords["target"][0]
+    facts = {"output": str(output), "target": target, "bytes": size}
+    report(f"wrote {output} for {target} ({size:,} bytes)", facts, json)

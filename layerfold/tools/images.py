@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from layerfold.errors import FileError, InputError, quoted
-from layerfold.signature import Array, TensorSpec
+from layerfold.signature import Array, TensorSpec, is_float
 
 # TFLite's image models mostly take floats from -1 to 1.
 _DEFAULT_MEAN = _DEFAULT_SCALE = 127.5
@@ -53,14 +53,15 @@ def _layout(spec: TensorSpec) -> tuple[int, int, int, bool]:
 
 
 def _normalize(pixels: Array, spec: TensorSpec, given: Normalization) -> tuple[Array, str]:
-    real = spec.dtype.kind == "f"
+    real = is_float(spec.dtype)
+    if spec.dtype == bool:
+        raise InputError(f"input {quoted(spec.name)} is {spec}; give a .npy file")
     if given == Normalization():
-        if not real:
-            # An 8-bit model's codes span the pixels' range, whatever reals they stand for.
-            lowest = -128 if spec.dtype == np.int8 else 0
-            return pixels.astype(
-                np.int32
-            ) + lowest, "pixel - 128" if lowest else "pixels as they are"
+        # An 8-bit model's codes span the pixels' range, whatever reals they stand for.
+        if spec.dtype == np.int8:
+            return pixels.astype(np.int32) - 128, "pixel - 128"
+        if spec.dtype == np.uint8 or not (real or spec.scale):
+            return pixels, "pixels as they are"
         given = Normalization((_DEFAULT_MEAN,), (_DEFAULT_SCALE,))
     mean, scale = given.mean or (0.0,), given.scale or (1.0,)
     if not {len(mean), len(scale)} <= {1, pixels.shape[2]}:

@@ -7,7 +7,7 @@ from typing import cast
 import typer
 
 from layerfold.errors import LayerfoldError
-from layerfold.tools import bench, compile, demo, opt, run
+from layerfold.tools import bench, compile, demo, opt, options, run
 from layerfold.tools.terminal import note
 
 app = typer.Typer(
@@ -18,7 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in run.run, compile.compile, opt.opt, bench.bench, demo.demo:
-    app.command()(command)
+    app.command()(options.spread(command))
 
 
 def main() -> None:

@@ -10,6 +10,7 @@ from layerfold.tools.terminal import deliver, elides, report
 
 def opt(
     model: options.ModelFile,
+    how: options.Loading,
     passes: Annotated[
         str | None,
         typer.Option("--passes", "-p", metavar="PASS,PASS", help="Run just these, once each."),
@@ -17,15 +18,14 @@ def opt(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="A .mlir or .mlirbc file.")
     ] = None,
-    shape: options.Shapes = None,
     json: options.Json = False,
 ) -> None:
     """Optimize a model, and print it in the nn dialect.
 
     Example: layerfold opt model.mlir -p fold-transposes,cse
     """
-    network = lf.load(model, options.shapes(shape))
-    names = None if passes is None else [name.strip() for name in passes.split(",") if name.strip()]
+    network = lf.load(model, how.shapes, signature=how.signature)
+    names = None if passes is None else options.listed(passes)
     optimized = lf.optimize(network, names)
     facts: dict[str, object] = {"layers_before": len(network.ops), "layers": len(optimized.ops)}
     if output is None:

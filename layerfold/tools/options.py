@@ -1,12 +1,17 @@
 """The arguments that the subcommands share."""
 
+import functools
+import inspect
 import re
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import layerfold as lf
+from layerfold.debugging import Debugging
 from layerfold.errors import quoted
 from layerfold.signature import Shape, check_shapes
 from layerfold.targets import MOST_THREADS
@@ -18,41 +23,89 @@ InputFiles = Annotated[
     list[Path] | None,
     typer.Option("--input", "-i", metavar="FILE", help="An image, .npy or .npz; repeatable."),
 ]
-TargetName = Annotated[
-    str | None,
-    typer.Option("--target", metavar="NAME", help="host (the default), or a CPU: cortex-a76..."),
-]
 Threads = Annotated[int, typer.Option(min=1, max=MOST_THREADS, help="Threads to split work over.")]
-Shapes = Annotated[
-    list[str] | None,
-    typer.Option("--shape", metavar="NAME=1x224x224x3", help="The shape of an input."),
-]
-Kernels = Annotated[bool, typer.Option(help="Use generated kernels, or only portable linalg.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
-def targets(names: str | None) -> list[str]:
-    return [name.strip() for name in (names or "host").split(",")]
+@dataclass(frozen=True)
+class Loading:
+    """The options of every command that reads a model."""
+
+    shape: Annotated[
+        list[str] | None,
+        typer.Option("--shape", metavar="NAME=1x224x224x3", help="The shape of an input."),
+    ] = None
+    signature: Annotated[
+        str | None, typer.Option(metavar="KEY", help="Which of a TFLite model's signatures.")
+    ] = None
+
+    @property
+    def shapes(self) -> dict[str, Shape]:
+        parsed = {}
+        for setting in self.shape or ():
+            if not (found := re.fullmatch(r"(.+)=(\d+(?:x\d+)*)", setting, re.DOTALL)):
+                raise typer.BadParameter(
+                    f"{quoted(setting)} is not NAME=1x224x224x3", param_hint="--shape"
+                )
+            parsed[found[1]] = tuple(map(int, found[2].split("x")))
+        return parsed
 
 
-def shapes(settings: list[str] | None) -> dict[str, Shape]:
-    parsed = {}
-    for setting in settings or ():
-        if not (found := re.fullmatch(r"(.+)=(\d+(?:x\d+)*)", setting, re.DOTALL)):
-            raise typer.BadParameter(
-                f"{quoted(setting)} is not NAME=1x224x224x3", param_hint="--shape"
-            )
-        parsed[found[1]] = tuple(map(int, found[2].split("x")))
-    return parsed
+@dataclass(frozen=True)
+class Compiling(Loading):
+    """The options of every command that compiles one."""
+
+    target: Annotated[
+        str | None,
+        typer.Option(
+            "--target", metavar="NAME", help="host (the default), or a CPU: cortex-a76..."
+        ),
+    ] = None
+    threads: Threads = 1
+    kernels: Annotated[
+        bool, typer.Option(help="Use generated kernels, or only portable linalg.")
+    ] = True
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """What `compile`, `export` and `emit` all take."""
+        return {
+            "target": listed(self.target or "host"),
+            "threads": self.threads,
+            "shapes": self.shapes,
+            "signature": self.signature,
+            "kernels": self.kernels,
+        }
+
+    def session(self, model: Path, debug: Debugging = None) -> "lf.Session":
+        """A `.lfm` runs as it is, unless the options ask for other code."""
+        if model.suffix.lower() == ".lfm" and self == Compiling(self.shape, threads=self.threads):
+            session = lf.Session(model, self.threads, debug=debug)
+            check_shapes(session.inputs, self.shapes)
+            return session
+        return lf.Session(lf.compile(model, **self.keywords), self.threads, debug=debug)
 
 
-def open_session(
-    model: Path, target: str | None, threads: int, shape: list[str] | None, kernels: bool
-) -> "lf.Session":
-    """A `.lfm` runs as it is, unless the options ask for other code."""
-    if model.suffix.lower() == ".lfm" and target is None and kernels:
-        session = lf.Session(model, threads)
-        check_shapes(session.inputs, shapes(shape))
-        return session
-    compiled = lf.compile(model, targets(target), threads, shapes=shapes(shape), kernels=kernels)
-    return lf.Session(compiled, threads)
+def listed(names: str) -> list[str]:
+    return [name.strip() for name in names.split(",") if name.strip()]
+
+
+def spread(command: Callable[..., None]) -> Callable[..., None]:
+    """`command` as typer needs it: with the fields of a dataclass in place of that parameter."""
+    parameters = dict(inspect.signature(command).parameters)
+    groups: dict[str, Any] = {
+        name: each.annotation for name, each in parameters.items() if is_dataclass(each.annotation)
+    }
+    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @functools.wraps(command)
+    def gathering(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{key: given.pop(key) for key in members[name]})
+        command(**given)
+
+    flat = [each for name, each in parameters.items() if name not in groups]
+    flat += [each for fields in members.values() for each in fields.values()]
+    vars(gathering)["__signature__"] = inspect.Signature(flat)
+    gathering.__annotations__ = {each.name: each.annotation for each in flat}
+    return gathering

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
+from layerfold.debugging import storable
 from layerfold.errors import printable
 from layerfold.signature import Array, TensorSpec
 from layerfold.tools import options
@@ -16,6 +17,7 @@ from layerfold.tools.terminal import note, report
 
 def run(
     model: options.ModelFile,
+    how: options.Compiling,
     inputs: options.InputFiles = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="OUT.npz", help="Save the outputs.")
@@ -30,10 +32,9 @@ def run(
     scale: Annotated[
         str | None, typer.Option(metavar="S[,S,S]", help="...then divide them by this.")
     ] = None,
-    target: options.TargetName = None,
-    threads: options.Threads = 1,
-    shape: options.Shapes = None,
-    kernels: options.Kernels = True,
+    debug: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Save what debug layers show, as .npy.")
+    ] = None,
     json: options.Json = False,
 ) -> None:
     """Run a model on files.
@@ -45,7 +46,7 @@ def run(
         raise typer.BadParameter("pixels cannot be divided by 0", param_hint="--scale")
     if output and output.suffix.lower() != ".npz":
         raise typer.BadParameter("outputs are saved as .npz", param_hint="--output")
-    session = options.open_session(model, target, threads, shape, kernels)
+    session = how.session(model, debug)
     names, scored = read_labels(labels, session.outputs) if labels else ([], 0)
     if inputs or not session.inputs:
         arrays = read_inputs(inputs or [], session.inputs, normalization)
@@ -60,7 +61,7 @@ def run(
     facts: dict[str, Any] = {"outputs": [_facts(*pair) for pair in pairs] if json else []}
     text = "\n".join(_summary(*pair) for pair in pairs)
     if labels:
-        ranked = best(session.outputs[scored].dequantize(results[scored]), names, top)
+        ranked = best(storable(session.outputs[scored].dequantize(results[scored])), names, top)
         facts["top"] = [
             [{"label": label, "index": i, "score": _finite(score)} for label, i, score in item]
             for item in ranked
@@ -84,13 +85,14 @@ def _finite(number: float) -> float | None:
 
 
 def _facts(spec: TensorSpec, array: Array) -> dict[str, Any]:
+    array = storable(array)
     values = np.where(np.isfinite(array), array.astype(object), np.array(None)).tolist()
     return vars(spec) | {"dtype": spec.dtype.name, "values": values}
 
 
 def _summary(spec: TensorSpec, array: Array) -> str:
     real = " (dequantized)" * (spec.scale is not None)
-    values = np.array2string(spec.dequantize(array), threshold=64, precision=5)
+    values = np.array2string(storable(spec.dequantize(array)), threshold=64, precision=5)
     return f"{printable(spec.name)}: {spec}{real}\n{values}"
 
 

@@ -195,7 +195,7 @@ def test_operators_on_values_build_layers():
 def test_a_tensor_pairs_data_with_its_type():
     type = lf.TensorType([2], "int8", Q)
     for data in np.uint8([1, 2]), np.int8([[1, 2]]), [1, 2]:
-        with pytest.raises(lf.InputError, match="cannot hold|pairs a numpy array"):
+        with pytest.raises(lf.InputError, match=r"cannot hold|pairs a numpy array"):
             lf.Tensor(data, type)
     builder, tensor = Builder(), lf.Tensor(np.int8([3, 5]), type)
     builder.output("y", builder.concat([builder.q(2), builder.constant(tensor)]))

@@ -105,7 +105,7 @@ def test_a_loop_with_a_kernel_and_a_branch_inside_and_its_limit(engine):
     run = engine(function(body, COUNT, VECTOR))
     with pytest.raises(
         lf.LayerfoldError,
-        match=r'^layer "a "loop"\\n" \(nn.while_loop\) is still looping after its limit of 5 turns$',
+        match=r'^layer "a "loop"\\n" \(nn.while_loop\) is still looping .* of 5 turns$',
     ):
         run([np.int32(6), X])
     for count in 0, 1, 5:

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 
 from tests.support import layers
@@ -34,7 +35,28 @@ def grow(cases, x):
         other = network.activation(x, "abs", quantization=x.type.quantization)
         return network.concat([x, other], cases.integer(1, 3)) if x.type.size < 50_000 else x
 
+    def spread():
+        weights = cases.weights((cases.pick(3, 8), *size, channels), 0)
+        stride = (2, 1) if x.type.size < 50_000 else (1, 1)
+        return network.transpose_convolution2d(x, weights, stride=stride, **rescaled)
+
+    def gather():
+        axis = cases.integer(1, 3)
+        indices = cases.random.integers(-2, x.shape[axis] + 1, x.shape[axis], np.int32)
+        return network.gather(x, cases.pick(cases.feed, network.constant)(indices), axis)
+
+    def select():
+        flags = cases.feed(cases.data(cases.pick(x.shape, (channels,)), bool))
+        return network.select(flags, x, network.reverse_v2(x, [cases.integer(1, 3)]))
+
     return cases.pick(
+        spread,
+        gather,
+        select,
+        lambda: network.tile(x, (1, 1, 1 + (x.type.size < 50_000), 1)),
+        lambda: network.channel_shuffle(x, 2 - channels % 2),
+        lambda: network.reduce(x, [cases.integer(1, 3)], True, "max", **rescaled),
+        lambda: x if cases.quantized else network.l2_normalization(x, 1.0),
         convolve,
         pad,
         concat,

@@ -94,3 +94,67 @@ def test_evaluate_checks_its_inputs():
     network.output("y", network.input("x", lf.TensorType((2,))))
     with pytest.raises(lf.InputError, match=r'input "x" must be an array of float32\[2\]'):
         lf.evaluate(network, [np.zeros(2)])
+
+
+def constants(network, *rows):
+    return [network.constant(np.float32(row)) for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("layer", "x", "expected"),
+    [
+        (
+            lambda n, x: n.batch_normalization(
+                x, *constants(n, [1, 2], [3, 8], [10, 20], [2, 6]), 1.0, "nchw"
+            ),
+            [[[3, 5], [5, 8]]],
+            [12, 14, 26, 32],
+        ),
+        (lambda n, x: n.instance_normalization(x, 2, 1, 0), [[[[1, 0], [3, 8]]]], [-1, -1, 3, 3]),
+        (
+            lambda n, x: n.normalization(x, 3, 2, 1, 1, "within"),
+            [[[[1], [2], [3]]]],
+            [1 / 11, 2 / 29, 3 / 27],
+        ),
+        (
+            lambda n, x: n.normalization(x, 3, 1, 1, 1, method="local_contrast"),
+            [[[[1, 3]]]],
+            [-1 / 3, 1 / 3],
+        ),
+        (lambda n, x: n.channel_shuffle(x, 2), [0, 1, 2, 3, 4, 5], [0, 3, 1, 4, 2, 5]),
+        (
+            lambda n, x: n.batch_mat_mul(x, *constants(n, np.eye(2)), adjoint_left=True),
+            [[1, 2], [3, 4]],
+            [4, -2, -3, 1],
+        ),
+        (lambda n, x: n.fake_quantization(x, -1, 4.1), [-2, 0, 1, 9], [0, 50, 100, 255]),
+        (
+            lambda n, x: n.depth_to_space(x, 2, "nchw"),
+            np.arange(8).reshape(1, 8, 1, 1),
+            [0, 2, 4, 6, 1, 3, 5, 7],
+        ),
+    ],
+)
+def test_layers_that_tflite_lacks(layer, x, expected):
+    assert flat(evaluate(layer, np.float32(x))) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    {"update": 2, "add": 13, "sub": -5, "maximum": 7, "minimum": 2, "mul": 56}.items(),
+)
+def test_a_scatter_applies_its_updates_in_order(function, expected):
+    def layer(network, x):
+        indices = network.constant(np.int32([[1], [-1], [2]]))
+        return network.scatter_nd(indices, *constants(network, [7, 2, 99]), x, function)
+
+    assert evaluate(layer, np.float32([3, 4])) == [3, expected]
+
+
+def test_fast_suppression_gives_each_box_its_own_best_classes():
+    def layer(network, scores):
+        boxes, anchors = constants(network, np.zeros((1, 2, 4)), [[0, 0, 1, 1], [5, 5, 1, 1]])
+        fields = {"classes_per_detection": 2}
+        return network.detection_post_process(boxes, scores, anchors, 3, 2, 0, 0.5, **fields)[1]
+
+    assert evaluate(layer, np.float32([[[0.1, 0.3, 0.2], [0.5, 0.1, 0.9]]])) == [[2, 0, 1, 2]]

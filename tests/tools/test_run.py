@@ -7,6 +7,7 @@ from PIL import Image
 
 import layerfold as lf
 from tests.support.machine import corpus
+from tests.support.tflite import Graph
 
 
 def identity(*types):
@@ -40,6 +41,9 @@ def test_the_main_job(layerfold):
         (((1, 1, 1, 3),), ["--mean", "5,0,1", "--scale", 10], [25, 0, 5]),
         (((1, 3, 1, 2), "uint8"), [], [255, 255, 0, 0, 51, 51]),
         (((1, 1, 1, 1), "uint8"), [], [82]),
+        (((1, 1, 1, 3), "bfloat16"), [], [1, -1, -0.6015625]),
+        (((1, 1, 1, 3), "int16", lf.Quantization(0.001)), [], [1000, -1000, -600]),
+        (((1, 1, 1, 3), "int32"), [], [255, 0, 51]),
     ],
 )
 def test_an_image_is_prepared_for_the_input(layerfold, type, flags, expected):
@@ -119,3 +123,35 @@ def test_a_fault_is_one_line_and_exit_code_1(layerfold, flags, message):
 )
 def test_misuse_is_exit_code_2(layerfold, flags):
     assert "Usage" in layerfold("run", "model.mlir", *flags.split(), code=2).err
+
+
+def test_bfloat16_is_float32_in_files_and_bools_stay_bools(layerfold):
+    identity(lf.TensorType((2,), "bfloat16"), lf.TensorType((2,), "bool"))
+    np.savez("in.npz", a=np.float32([1.5, np.inf]), b=[True, False])
+    assert fed(layerfold, "-i", "in.npz", "-o", "out.npz") == [[1.5, None], [True, False]]
+    np.testing.assert_array_equal(
+        np.load("out.npz")["out/a"], np.float32([1.5, np.inf]), strict=True
+    )
+    assert "inf" in layerfold("run", "model.mlir", "-i", "in.npz").out
+    assert "ms a call" in layerfold("bench", "model.mlir", "--seconds", 0).out
+
+
+def test_debug_layers_write_into_a_folder(layerfold):
+    network = lf.Network()
+    network.output("y", network.debug(network.input("x", lf.TensorType((2,))) + 1, name="sum"))
+    network.save("model.mlir")
+    layerfold("run", "model.mlir", "--debug", ".")
+    assert np.load("sum.npy").tolist() == [1, 1]
+    assert "folder that exists" in layerfold("run", "model.mlir", "--debug", "no", code=1).err
+
+
+def test_a_signature_is_chosen_by_its_key(layerfold):
+    main = Graph()
+    for graph, name in (main, "EXP"), (Graph(main), "SIN"):
+        x = graph.input([1])
+        graph.sign(name, {"x": x}, {"y": graph.operator(name, [x], graph.tensor([1]))})
+    path = main.save(Path("model.tflite"))
+    for key, expected in ("EXP", 1), ("SIN", 0):
+        (y,) = json.loads(layerfold("run", path, "--signature", key, "--json").out)["outputs"]
+        assert (y["name"], y["values"]) == ("y", [expected])
+    assert '"sin"' in layerfold("opt", path, "--signature", "SIN").out

@@ -70,7 +70,7 @@ class _Branches:
 
     def _outside(self, value: Value, ends: list[Value]) -> Value:
         """What stands for `value` off the branches of `ends`."""
-        if self.guards.get(value) not in (self.guards[end] for end in ends):
+        if self.guards.get(value) not in [self.guards[end] for end in ends]:
             return value
         source = value.producer
         return source.input if isinstance(source, Switch) else self.handed_out[value]

@@ -151,3 +151,16 @@ def test_large_layers_cross_bands_and_blocks():
         x, weights = cases.input(image), cases.weights(shape, 0)
         cases.output(cases.network.convolution2d(x, weights, quantization=cases.quantization()))
     cases.check(cases.compiled(threads=2))
+
+
+@pytest.mark.parametrize("kernels", [True, False])
+def test_tiny_and_huge_scales_of_single_channels(kernels):
+    cases = Cases(0, "int8")
+    network, scales = cases.network, [1e-45, 1e-38, 1e-20, 1e-3, 1e20, 1e38]
+    for layer, shape, axis in (
+        (network.convolution2d, (6, 1, 1, 6), 0),
+        (network.depthwise_convolution2d, (1, 2, 2, 6), 3),
+    ):
+        weights = network.constant(cases.data(shape), quantization=lf.Quantization(scales, 0, axis))
+        cases.output(layer(cases.input((1, 4, 5, 6)), weights, quantization=cases.quantization()))
+    cases.check(cases.compiled(kernels=kernels))

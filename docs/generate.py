@@ -1,0 +1,76 @@
+"""Write the pages that follow from the code: `make docs`. A test fails when they are stale."""
+
+import inspect
+import re
+from enum import StrEnum
+from pathlib import Path
+
+from layerfold.dialect import OPS, Op
+from layerfold.dialect.fields import REQUIRED, AttributeField, Field, OperandField
+from layerfold.importers.tflite import CONVERTERS
+
+FOLDER = Path(__file__).parent
+NOTICE = "<!-- Written by `make docs`, from the code. -->"
+
+
+def _shown(default: object) -> str:
+    if isinstance(default, StrEnum):
+        return f'"{default}"'
+    return f"{default:g}" if isinstance(default, float) else str(default)
+
+
+def _row(field: Field) -> str:
+    if isinstance(field, AttributeField):
+        kind = field.codec.description
+    elif isinstance(field, OperandField):
+        kind = "a list of operands" if field.variadic else "an operand"
+    else:
+        kind = "a Network"
+    default = "" if field.default is REQUIRED else f"`{_shown(field.default)}`"
+    return f"| `{field.name}` | {kind} | {default} |"
+
+
+def _entry(kind: type[Op]) -> str:
+    rows = "\n".join(map(_row, kind.fields))
+    table = f"| field | is | default |\n| --- | --- | --- |\n{rows}"
+    traits = [f"`{each.__name__}`" for each in kind.__mro__[1:-2]]
+    matched = f"Class `{kind.__name__}`" + f"; traits {', '.join(traits)}" * bool(traits)
+    return f"### {kind.mnemonic}\n\n{inspect.getdoc(kind)}\n\n{table}\n\n{matched}."
+
+
+def layers() -> str:
+    families: dict[str, list[type[Op]]] = {}
+    for _, kind in sorted(OPS.items()):
+        if kind.__module__.startswith("layerfold."):
+            families.setdefault(kind.__module__.rpartition(".")[2], []).append(kind)
+    parts = [
+        f"# Layers\n\n{NOTICE}",
+        "Each is a builder method of `Network`, which takes its fields in this order. "
+        "[The dialect](dialect.md) has what they share.",
+    ]
+    for family, kinds in sorted(families.items()):
+        parts += [f"## {family.title()}", *map(_entry, kinds)]
+    return "\n\n".join(parts) + "\n"
+
+
+def operators() -> str:
+    families: dict[str, list[str]] = {}
+    for name, converter in sorted(CONVERTERS.items()):
+        families.setdefault(converter.__module__.rpartition(".")[2], []).append(f"`{name}`")
+    rows = (f"| {family} | {', '.join(names)} |" for family, names in sorted(families.items()))
+    return "\n".join(["| family | operators |", "| --- | --- |", *rows])
+
+
+def _filled(name: str, table: str) -> str:
+    """A page, with the table under its notice written anew."""
+    pattern = re.escape(NOTICE) + r"\n(\|.*\n)*"
+    return re.sub(pattern, lambda _: f"{NOTICE}\n{table}\n", (FOLDER / name).read_text())
+
+
+def pages() -> dict[str, str]:
+    return {"layers.md": layers(), "tflite.md": _filled("tflite.md", operators())}
+
+
+if __name__ == "__main__":
+    for name, text in pages().items():
+        (FOLDER / name).write_text(text)
