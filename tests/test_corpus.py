@@ -69,7 +69,7 @@ def assert_layer_agrees(value, ours, theirs, feed):
     if not value.type.is_float:
         return assert_close(ours, theirs, int(bool(value.type.quantization)), message)
     # Beside dynamic-range weights, LiteRT rounds its activations to 8 bits, and we do not.
-    layers = op, op.operands[0].producer
+    layers = (op, *(x.producer for x in op.operands[:1])) if op else ()
     share = 0.03 if any(getattr(each, "is_dynamic_range", False) for each in layers) else 2e-5
     bound = share * np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
     return np.testing.assert_allclose(ours, theirs, 0, bound, err_msg=message, strict=True)

@@ -5,6 +5,9 @@ import math
 from layerfold.lowering.expressions import Expr, where
 from layerfold.lowering.numerics import clamp
 
+# The first 192 bits of 1 / tau, from the least significant word up.
+_TURNS_IN_A_RADIAN = 0x36D8A5664F10E410, 0x7F09D5F47D4D3770, 0x28BE60DB9391054A
+
 
 def soft_relu(x: Expr) -> Expr:
     """ln(1 + e^x), arranged so that the power cannot overflow."""
@@ -18,11 +21,28 @@ def _has_fraction(x: Expr) -> Expr:
 
 def within_a_turn(x: Expr) -> Expr:
     """`x` less its whole turns: `math.sin` and `math.cos` lose their way far from zero."""
-    turns = (x * (1 / math.tau) + 0.5).apply("math.floor")
+    near, turns = x, (x * (1 / math.tau) + 0.5).apply("math.floor")
     # Two pi in parts, of which the first two are short enough for their products to be exact.
     for part in 201 / 2**5, 127 / 2**16, math.tau - 201 / 2**5 - 127 / 2**16:
-        x = x - turns * part
-    return clamp(x, -4, 4)
+        near = near - turns * part
+    return where((abs(x) > 2**14) & (abs(x) < math.inf), _far_within_a_turn(x), near)
+
+
+def _far_within_a_turn(x: Expr) -> Expr:
+    """Payne and Hanek's way: the mantissa meets just the 64 bits of 1 / tau that leave a fraction."""
+    bits = x.view("uint32").to("uint64")
+    mantissa, shift = bits & 0x7FFFFF | 0x800000, 278 - (bits >> 23 & 0xFF)
+
+    def word(index: Expr) -> Expr:
+        found = index.like(0)
+        for place, each in enumerate(_TURNS_IN_A_RADIAN):
+            found = where(index.equals(place), index.like(each), found)
+        return found
+
+    index, rest = shift >> 6, shift & 63
+    window = word(index) >> rest | word(index + 1) << 1 << 63 - rest
+    angle = (mantissa * window >> 32).to("int32").to(x.dtype) * (math.tau / 2**32)
+    return where(x < 0, -angle, angle)
 
 
 def power(base: Expr, exponent: Expr) -> Expr:

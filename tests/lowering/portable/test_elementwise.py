@@ -33,12 +33,11 @@ def test_unary_operations_and_floor(cases):
 
 def test_sin_far_from_zero():
     cases = Cases(0)
-    for top in 1e5, 1e30:
-        x = cases.feed(np.linspace(-top, top, 999, dtype="f"))
-        cases.output(cases.network.elementwise_unary(x, "sin"))
-    near, far = cases.compiled()
-    np.testing.assert_allclose(near, np.sin(cases.inputs[0].astype(float)), atol=1e-5)
-    assert np.abs(far).max() <= 1.000001
+    sizes = [*np.geomspace(1e-3, 3e38, 999), np.inf, np.nan]
+    x = cases.feed(np.float32([sizes, np.negative(sizes)]))
+    for operation in "sin", "cos":
+        cases.output(cases.network.elementwise_unary(x, operation))
+    cases.check()
 
 
 def broadcasting(cases, operations):
