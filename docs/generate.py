@@ -8,6 +8,8 @@ from pathlib import Path
 from layerfold.dialect import OPS, Op
 from layerfold.dialect.fields import REQUIRED, AttributeField, Field, OperandField
 from layerfold.importers.tflite import CONVERTERS
+from layerfold.passes import PASSES, RuleSet
+from layerfold.passes.pipelines import RULES, dashed
 
 FOLDER = Path(__file__).parent
 NOTICE = "<!-- Written by `make docs`, from the code. -->"
@@ -61,14 +63,39 @@ def operators() -> str:
     return "\n".join(["| family | operators |", "| --- | --- |", *rows])
 
 
-def _filled(name: str, table: str) -> str:
-    """A page, with the table under its notice written anew."""
-    pattern = re.escape(NOTICE) + r"\n(\|.*\n)*"
-    return re.sub(pattern, lambda _: f"{NOTICE}\n{table}\n", (FOLDER / name).read_text())
+def _families() -> dict[str, RuleSet]:
+    steps = {name: each.step for name, each in PASSES.items() if name not in ("fold", "decompose")}
+    return {name: step for name, step in steps.items() if isinstance(step, RuleSet)}
+
+
+def passes() -> str:
+    families = _families()
+    rows = (
+        f"| `{name}` | {'Its [rules](#rules).' if name in families else each.summary} |"
+        for name, each in PASSES.items()
+    )
+    return "\n".join(["| pass | what it does |", "| --- | --- |", *rows])
+
+
+def rules() -> str:
+    homes = {dashed(r.name): f"`{name}`" for name, each in _families().items() for r in each.rules}
+    escaped = {name: re.sub(r"([*\[<])", r"\\\1", each.summary) for name, each in RULES.items()}
+    rows = (f"| `{name}` | {homes.get(name, '')} | {text} |" for name, text in escaped.items())
+    return "\n".join(["| rule | in the pass | what it does |", "| --- | --- | --- |", *rows])
+
+
+def _filled(name: str, *tables: str) -> str:
+    """A page, with the table under each notice written anew."""
+    pattern, waiting = re.escape(NOTICE) + r"\n(\|.*\n)*", iter(tables)
+    return re.sub(pattern, lambda _: f"{NOTICE}\n{next(waiting)}\n", (FOLDER / name).read_text())
 
 
 def pages() -> dict[str, str]:
-    return {"layers.md": layers(), "tflite.md": _filled("tflite.md", operators())}
+    return {
+        "layers.md": layers(),
+        "optimizer.md": _filled("optimizer.md", passes(), rules()),
+        "tflite.md": _filled("tflite.md", operators()),
+    }
 
 
 if __name__ == "__main__":

@@ -7,24 +7,27 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from layerfold.errors import (
+    CheckError,
     CompileError,
     FileError,
     InputError,
     LayerfoldError,
     NetworkError,
+    PluginError,
     TargetError,
     UnsupportedError,
 )
 
 if TYPE_CHECKING:
     from layerfold.dialect import Network, Quantization, Tensor, TensorType
-    from layerfold.passes import optimize
-    from layerfold.pipeline import compile, emit, export, load, precompile
+    from layerfold.pipeline import compile, emit, export, load, optimize, precompile
+    from layerfold.plugins import Plugin, load_plugin
     from layerfold.reference import evaluate
     from layerfold.runtime import Model, Session
     from layerfold.signature import TensorSpec
 
 __all__ = [
+    "CheckError",
     "CompileError",
     "FileError",
     "InputError",
@@ -32,6 +35,8 @@ __all__ = [
     "Model",
     "Network",
     "NetworkError",
+    "Plugin",
+    "PluginError",
     "Quantization",
     "Session",
     "TargetError",
@@ -44,14 +49,15 @@ __all__ = [
     "evaluate",
     "export",
     "load",
+    "load_plugin",
     "optimize",
     "precompile",
 ]
 
 _HOMES = {
     "dialect": ("Network", "Quantization", "Tensor", "TensorType"),
-    "passes": ("optimize",),
-    "pipeline": ("compile", "emit", "export", "load", "precompile"),
+    "plugins": ("Plugin", "load_plugin"),
+    "pipeline": ("compile", "emit", "export", "load", "optimize", "precompile"),
     "reference": ("evaluate",),
     "runtime": ("Model", "Session"),
     "signature": ("TensorSpec",),

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
@@ -29,12 +29,13 @@ def _toolchain() -> bytes:
     return digest.digest()
 
 
-def cached(source: bytes, settings: object, build: Callable[[], Model]) -> Model:
-    """The model for `source` and the repr of `settings`, built only if it is not on disk.
+def cached(sources: Sequence[bytes], settings: object, build: Callable[[], Model]) -> Model:
+    """The model for `sources` and the repr of `settings`, built only if it is not on disk.
 
     The cache is a convenience: a damaged entry is rebuilt, and a read-only folder is no obstacle.
     """
-    key = hashlib.sha256(_toolchain() + hashlib.sha256(source).digest() + ascii(settings).encode())
+    digests = b"".join(hashlib.sha256(source).digest() for source in sources)
+    key = hashlib.sha256(_toolchain() + digests + ascii(settings).encode())
     entry = folder() / f"{key.hexdigest()}.lfm"
     with suppress(FileError):
         return Model.load(entry)

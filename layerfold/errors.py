@@ -2,16 +2,20 @@
 
 import json
 import re
+import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from pathlib import Path
 
 __all__ = [
+    "CheckError",
     "CompileError",
     "FileError",
     "InputError",
     "LayerfoldError",
     "NetworkError",
+    "PluginError",
     "TargetError",
     "UnsupportedError",
 ]
@@ -52,6 +56,14 @@ class CompileError(LayerfoldError):
     """IREE's compiler failed, or ran out of time or memory."""
 
 
+class PluginError(LayerfoldError):
+    """A user's rule, pass, op or lowering raised the exception that is this one's `__cause__`."""
+
+
+class CheckError(LayerfoldError):
+    """A rule or a pass changed an answer."""
+
+
 @contextmanager
 def blaming(subject: object) -> Iterator[None]:
     """Put a file's or a layer's name before the message of any error of ours raised inside."""
@@ -60,6 +72,35 @@ def blaming(subject: object) -> Iterator[None]:
     except LayerfoldError as error:
         error.args = (f"{subject}: {error}",)
         raise
+
+
+@contextmanager
+def running(subject: object = None) -> Iterator[None]:
+    """Around code that may be a user's: what it raises becomes our error, and says where."""
+    try:
+        try:
+            yield
+        except LayerfoldError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise PluginError(_described(error)) from error
+    except LayerfoldError as error:
+        error.args = error.args if subject is None else (f"{subject}: {error}",)
+        raise
+
+
+def _described(error: BaseException) -> str:
+    """The line is the last one in the first file that is neither ours nor `contextlib`."""
+    frames = traceback.extract_tb(error.__traceback__)
+    ours = Path(__file__).parent
+    theirs = [
+        frame
+        for frame in frames
+        if not Path(frame.filename).is_relative_to(ours) and "contextlib" not in frame.filename
+    ]
+    last = [frame for frame in theirs if frame.filename == theirs[0].filename][-1:]
+    place = "".join(f" ({Path(frame.filename).name}, line {frame.lineno})" for frame in last)
+    return printable(f"{type(error).__name__}: {error}{place}")
 
 
 def printable(text: str) -> str:

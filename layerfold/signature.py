@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Protocol, runtime_checkable
 
 import ml_dtypes
@@ -52,6 +52,13 @@ class TensorSpec:
     def __str__(self) -> str:
         return describe(self.shape, self.dtype)
 
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"dtype": self.dtype.name}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "TensorSpec":
+        return cls(**with_tuples(stored) | {"dtype": np.dtype(stored["dtype"])})
+
     def dequantize(self, array: Array) -> Array:
         """The real numbers that `array` stands for."""
         if self.scale is None:
@@ -59,6 +66,12 @@ class TensorSpec:
         shape = [-1 if axis == self.axis else 1 for axis in range(array.ndim)]
         real = (array - np.reshape(self.zero_point or 0, shape)) * np.reshape(self.scale, shape)
         return np.asarray(real, np.float32)
+
+
+def with_tuples(stored: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: tuple(each) if isinstance(each, list) else each for key, each in dict(stored).items()
+    }
 
 
 @runtime_checkable

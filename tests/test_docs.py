@@ -2,9 +2,11 @@
 
 import re
 
+import pytest
+
 import layerfold as lf
 from docs import generate
-from layerfold.passes import PASSES
+from layerfold.passes.pipelines import PASSES, RULES
 from tests.support.machine import ROOT
 
 
@@ -16,10 +18,11 @@ def samples(name, language):
     return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
 
 
-def test_the_python_samples_run(tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", ["editing.md", "python.md", "workbench.md"])
+def test_the_python_samples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(samples("python.md", "python")), {"__name__": "samples"})
-    assert (tmp_path / "dense.lfm").exists()
+    exec("\n".join(samples(name, "python")), defined := {"__name__": "samples"})
+    assert isinstance(defined["network"], lf.Network)
 
 
 def test_the_mlir_sample_parses():
@@ -33,5 +36,8 @@ def test_the_generated_pages_are_current():
         assert page(name) == text, "run `make docs`"
 
 
-def test_every_pass_is_listed():
-    assert all(f"| `{name}` |" in page("python.md") for name in PASSES)
+def test_each_of_arm_nns_33_rewrites_is_mapped_to_a_pass():
+    table = page("optimizer.md").partition("## Coming from Arm NN")[2]
+    rows = [row.split("|") for row in table.splitlines() if "`" in row]
+    assert len({name.strip() for row in rows for name in row[1].split(",")}) == 33
+    assert {name.strip(" `") for row in rows for name in row[2].split(",")} <= {*PASSES, *RULES}

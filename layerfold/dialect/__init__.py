@@ -1,5 +1,6 @@
 """The `nn` dialect: its types, its ops by family, and the Network that holds them."""
 
+from layerfold.dialect.axes import Elementwise, Transposable
 from layerfold.dialect.blocks import BatchToSpaceNd, DepthToSpace, SpaceToBatchNd, SpaceToDepth
 from layerfold.dialect.control import (
     Conditional,
@@ -20,6 +21,7 @@ from layerfold.dialect.convolution import (
     TransposeConvolution2d,
 )
 from layerfold.dialect.detection import DetectionPostProcess, NonMaxSuppression
+from layerfold.dialect.editing import Part
 from layerfold.dialect.elementwise import (
     Activation,
     ActivationFunction,
@@ -44,6 +46,7 @@ from layerfold.dialect.graph import State
 from layerfold.dialect.guards import Merge, Switch
 from layerfold.dialect.indexing import Gather, GatherNd, ScatterFunction, ScatterNd
 from layerfold.dialect.layout import Layout, Spatial
+from layerfold.dialect.lifetimes import Lifetime, Memory
 from layerfold.dialect.logic import (
     Comparison,
     ComparisonOperation,
@@ -104,6 +107,7 @@ from layerfold.dialect.recurrent import (
     UnidirectionalSequenceLstm,
 )
 from layerfold.dialect.reduction import Mean, Reduce, ReduceOperation, Reduction
+from layerfold.dialect.registration import irdl
 from layerfold.dialect.resize import Resize, ResizeMethod
 from layerfold.dialect.rewriting import Rule, apply_rules, rule
 from layerfold.dialect.slicing import Selection, Slice, Splitter, StridedSlice
@@ -160,6 +164,7 @@ __all__ = [
     "Dequantize",
     "DetectionPostProcess",
     "Division",
+    "Elementwise",
     "ElementwiseBinary",
     "ElementwiseUnary",
     "Exponentiation",
@@ -178,6 +183,7 @@ __all__ = [
     "InstanceNormalization",
     "L2Normalization",
     "Layout",
+    "Lifetime",
     "LogSoftmax",
     "LogicalBinary",
     "LogicalOperation",
@@ -191,6 +197,7 @@ __all__ = [
     "Measurement",
     "MemCopy",
     "MemImport",
+    "Memory",
     "Merge",
     "Minimum",
     "Multiplication",
@@ -206,6 +213,7 @@ __all__ = [
     "Operand",
     "Pad",
     "PaddingMode",
+    "Part",
     "Permutation",
     "Permute",
     "Pooling",
@@ -252,6 +260,7 @@ __all__ = [
     "TensorType",
     "Tile",
     "TopK",
+    "Transposable",
     "Transpose",
     "TransposeConvolution2d",
     "Unary",
@@ -264,6 +273,7 @@ __all__ = [
     "add_mul_add",
     "apply_rules",
     "constant_value",
+    "irdl",
     "require",
     "rule",
     "walk",

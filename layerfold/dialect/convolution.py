@@ -2,6 +2,7 @@
 
 from typing import ClassVar
 
+from layerfold.dialect.axes import Order
 from layerfold.dialect.encoding import Pairs
 from layerfold.dialect.layout import Layout, Spatial
 from layerfold.dialect.matrix import MultiplyAccumulate
@@ -15,6 +16,11 @@ class Filtering(MultiplyAccumulate, Spatial):
 
     weights_follow_layout: ClassVar[bool] = True
     """Whether the weights' input channels come second where the image's do."""
+
+    @property
+    def operand_axes(self) -> list[Order | None]:
+        image, _, *bias = super().operand_axes
+        return [image, image if self.weights_follow_layout else None, *bias]
 
     @property
     def filters(self) -> Shape:

@@ -56,7 +56,7 @@ class DetectionPostProcess(Op, name="detection_post_process"):
     classes_per_detection: int = 1
     detections_per_class: int = 1
 
-    def infer(self) -> tuple[TensorType, ...]:
+    def infer(self) -> tuple[TensorType, TensorType, TensorType, TensorType]:
         boxes, scores, anchors = (operand.type for operand in self.operands)
         for type in boxes, scores, anchors:
             require(type.is_float or type.quantization, f"{type} is neither float nor quantized")
@@ -74,4 +74,5 @@ class DetectionPostProcess(Op, name="detection_post_process"):
         require(len(self.scales) == 4 and min(self.scales) > 0, "give four positive scales")
         require(0 <= self.iou_threshold <= 1, "iou_threshold must be from 0 to 1")
         rows = self.max_detections * self.classes_per_detection
-        return tuple(map(TensorType, [(1, rows, 4), (1, rows), (1, rows), (1,)]))
+        each = TensorType((1, rows))
+        return TensorType((1, rows, 4)), each, each, TensorType((1,))

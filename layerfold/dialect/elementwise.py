@@ -6,7 +6,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from layerfold.dialect.op import Op, Operand
+from layerfold.dialect.axes import Elementwise
+from layerfold.dialect.op import Operand
 from layerfold.dialect.types import BOOL, TensorType, require
 from layerfold.errors import NetworkError
 from layerfold.signature import Shape
@@ -29,7 +30,7 @@ class ActivationFunction(StrEnum):
     TANH = auto()
 
 
-class Unary(Op):
+class Unary(Elementwise):
     """A function of one number. Quantized, it is a table with an entry for each code."""
 
     input: Operand
@@ -137,7 +138,7 @@ class BinaryOperation(StrEnum):
     FLOOR_MOD = auto()
 
 
-class Binary(Op):
+class Binary(Elementwise):
     """`left` combined with `right`, which broadcast against each other as in numpy."""
 
     left: Operand
@@ -219,7 +220,7 @@ class Minimum(NamedBinary, name="minimum"):
     fixed = BinaryOperation.MINIMUM
 
 
-class Prelu(Op, name="prelu"):
+class Prelu(Elementwise, name="prelu"):
     """`input`, times `alpha` where it is negative. They broadcast against each other."""
 
     input: Operand

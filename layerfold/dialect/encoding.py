@@ -70,6 +70,8 @@ class Codec:
     """How one kind of attribute is stored. Either way, a value of another kind raises."""
 
     description: str
+    stored_as: str
+    """The name of MLIR's built-in attribute."""
     encode: Callable[[Any], ir.Attribute]
     decode: Callable[[ir.Attribute], Any]
 
@@ -122,7 +124,8 @@ def _decode_bfloat16(literal: ir.DenseElementsAttr, type: TensorType) -> Array:
         int(word, 16) if "x" in word else np.array(float(word), BFLOAT16).view(np.uint16)
         for word in re.findall(r"[^][,\s]+", text)
     ]
-    return np.asarray(np.resize(np.array(bits, np.uint16), type.shape).view(BFLOAT16))
+    data = np.resize(np.array(bits, np.uint16), type.shape).tobytes()
+    return np.frombuffer(data, BFLOAT16).reshape(type.shape)  # Read-only, as all the others are.
 
 
 def decode_text(attribute: ir.Attribute) -> str:
@@ -130,29 +133,39 @@ def decode_text(attribute: ir.Attribute) -> str:
 
 
 _CODECS: dict[Any, Codec] = {
-    bool: Codec("true or false", ir.BoolAttr.get, lambda attribute: ir.BoolAttr(attribute).value),
+    bool: Codec(
+        "true or false", "integer", ir.BoolAttr.get, lambda attribute: ir.BoolAttr(attribute).value
+    ),
     int: Codec(
         "an integer",
+        "integer",
         lambda value: ir.IntegerAttr.get(ir.IntegerType.get_signless(64), operator.index(value)),
         lambda attribute: ir.IntegerAttr(attribute).value,
     ),
-    float: Codec("a float", ir.FloatAttr.get_f32, lambda attribute: ir.FloatAttr(attribute).value),
+    float: Codec(
+        "a float", "float", ir.FloatAttr.get_f32, lambda attribute: ir.FloatAttr(attribute).value
+    ),
     tuple[int, ...]: Codec(
         "an array of integers",
+        "dense_array",
         _encode_integers,
         lambda attribute: tuple(ir.DenseI64ArrayAttr(attribute)),
     ),
-    tuple[tuple[int, ...], ...]: Codec("a list of arrays of integers", _encode_rows, _decode_rows),
-    Pairs: Codec("a list of pairs of integers", _encode_rows, _decode_pairs),
-    Array: Codec("a dense array", encode_array, decode_array),
-    str: Codec("text", ir.StringAttr.get, decode_text),
+    tuple[tuple[int, ...], ...]: Codec(
+        "a list of arrays of integers", "array", _encode_rows, _decode_rows
+    ),
+    Pairs: Codec("a list of pairs of integers", "array", _encode_rows, _decode_pairs),
+    Array: Codec("a dense array", "dense_typed_elements", encode_array, decode_array),
+    str: Codec("text", "string", ir.StringAttr.get, decode_text),
     tuple[float, ...]: Codec(
         "an array of floats",
+        "dense_array",
         lambda values: ir.DenseF32ArrayAttr.get(list(map(float, values))),
         lambda attribute: tuple(ir.DenseF32ArrayAttr(attribute)),
     ),
     tuple[TensorType, ...]: Codec(
         "a list of tensor types",
+        "array",
         lambda types: ir.ArrayAttr.get([ir.TypeAttr.get(encode_type(each)) for each in types]),
         lambda listed: tuple(decode_type(ir.TypeAttr(each).value) for each in ir.ArrayAttr(listed)),
     ),
@@ -164,6 +177,7 @@ def codec(annotation: Any) -> Codec:
     if isinstance(annotation, type) and issubclass(annotation, StrEnum):
         return Codec(
             f"one of {', '.join(annotation)}",
+            "string",
             lambda value: ir.StringAttr.get(annotation(value).value),
             lambda attribute: annotation(ir.StringAttr(attribute).value),
         )

@@ -52,8 +52,10 @@ class OperandField(Field):
             return self
         if op.is_segmented:
             return self.pick(op, op.operands)
-        operands = op.operands[self.position :]
-        return operands if self.variadic else next(iter(operands), None)
+        if self.variadic:
+            return op.operands[self.position :]
+        operands = op.mlir.operands
+        return op.network.value(operands[self.position]) if self.position < len(operands) else None
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,11 @@ class AttributeField(Field):
     def __get__(self, op: "Op | None", owner: type) -> Any:
         if op is None:
             return self
-        attributes = op.mlir.attributes
+        if self.name not in op.decoded:
+            op.decoded[self.name] = self._decode(op.mlir.attributes)
+        return op.decoded[self.name]
+
+    def _decode(self, attributes: ir.OpAttributeMap) -> Any:
         if self.name in attributes:
             return self._convert(self.codec.decode, attributes[self.name])
         require(self.default is not REQUIRED, f"the attribute {self.name} is missing")

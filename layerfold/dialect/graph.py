@@ -1,7 +1,10 @@
-"""Looking at the layers of an MLIR module, and changing them safely."""
+"""The views of an MLIR module's layers, kept in step with it as it changes."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import count
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from iree.compiler import ir
@@ -25,6 +28,15 @@ class State(NamedTuple):
     initial: Array
 
 
+Observer = Callable[[Op], object]
+
+
+@dataclass(eq=False)
+class _Observers:
+    added: Observer | None
+    erased: Observer | None
+
+
 class Graph:
     """The part of a Network that holds its module and hands out views of it."""
 
@@ -37,6 +49,13 @@ class Graph:
         self._views: dict[ir.Value, Op] = {}
         self._types: dict[ir.Type, TensorType] = {}
         self._anchor: Op | None = None
+        self._return = storage.terminator(self._function)
+        self._is_numbered, self._serials = False, count()
+        self._observers: list[_Observers] = []
+        self._journals: list[list[Op]] = []
+        self._restriction: tuple[str, bool] | None = None
+        self.revision = 0
+        """A number that every change raises."""
 
     @property
     def _network(self) -> "Network":
@@ -48,6 +67,10 @@ class Graph:
     def ops(self) -> list[Op]:
         """The layers, each after those that it reads."""
         return [self.view(each.operation) for each in list(self.body.operations)[:-1]]
+
+    def __iter__(self) -> Iterator[Op]:
+        """The layers that it has now, in order, but for those that are erased before their turn."""
+        return (op for op in self.ops if not op.is_erased)
 
     @property
     def inputs(self) -> dict[str, Value]:
@@ -88,10 +111,6 @@ class Graph:
         """The value of each result: outputs, and the state for the next call."""
         return list(map(self.value, self._return.operands))
 
-    @property
-    def _return(self) -> ir.Operation:
-        return storage.terminator(self._function)
-
     def view(self, operation: ir.Operation) -> Op:
         if len(results := operation.results) and (op := self._views.get(results[0])):
             return op
@@ -116,60 +135,130 @@ class Graph:
 
     def own(self, value: Value) -> ir.Value:
         """MLIR's handle for `value`, once it is known that a new layer may read it."""
+        handle = self.handle(value)
+        if self._anchor and not self.precedes(value, self._anchor):
+            raise NetworkError(f"{value} is computed after the place where this layer would go")
+        return handle
+
+    def handle(self, value: Value) -> ir.Value:
         require(isinstance(value, Value), f"expected a value, but got {type(value).__name__}")
         require(value.network is self, "that value belongs to another network")
-        if self._anchor and not _precedes(value, self._anchor):
-            raise NetworkError(f"{value} is computed after the place where this layer would go")
         return value.mlir
 
-    # Changing
+    def operation(self, op: Op) -> ir.Operation:
+        require(isinstance(op, Op), f"expected a layer, but got {type(op).__name__}")
+        require(op.network is self, "that layer belongs to another network")
+        return op.mlir
+
+    # Order. MLIR's own test renumbers the whole block after a few insertions, which is quadratic.
+
+    def position(self, op: Op) -> tuple[float, ...]:
+        """A key that sorts layers into their order."""
+        if not self._is_numbered:
+            self._is_numbered = True
+            for each in self.ops:
+                self._place(each, None)
+        return op.place
+
+    def precedes(self, value: Value, op: Op) -> bool:
+        return value.producer is None or self.position(value.producer) < self.position(op)
+
+    def _place(self, op: Op, successor: Op | None) -> None:
+        """Note that `op` now comes just before `successor`, or last."""
+        if self._is_numbered:
+            op.place = (*(successor.place[:-1] if successor else ()), next(self._serials), math.inf)
+
+    # The steps that every change is made of
 
     @contextmanager
     def before(self, op: Op) -> Iterator[None]:
         """Build layers just before `op`, and under its name unless they are given another."""
-        require(op.network is self, "that layer belongs to another network")
+        self.operation(op)
         previous, self._anchor = self._anchor, op
         try:
             yield
         finally:
             self._anchor = previous
 
-    def check_replacement(self, op: Op, values: Sequence[Value]) -> list[ir.Value]:
-        """MLIR checks none of this, and a slip would corrupt the module."""
-        require(op.network is self, "it belongs to another network")
-        require(len(values) == len(op.results), f"it has {len(op.results)} result(s) to replace")
-        for old, new in zip(op.results, values, strict=True):
-            if self.own(new).type != old.mlir.type:
-                raise NetworkError(f"its result is {old.type}, but the replacement is {new.type}")
-            require(_precedes(new, op), "its replacement must be computed before it")
-        return [value.mlir for value in values]
+    @contextmanager
+    def observing(
+        self, added: Observer | None = None, erased: Observer | None = None
+    ) -> Iterator[None]:
+        """Meanwhile, call `added(op)` after each new layer, and `erased(op)` before each goes."""
+        self._observers.append(pair := _Observers(added, erased))
+        try:
+            yield
+        finally:
+            self._observers.remove(pair)
 
-    def replace(self, op: Op, values: Sequence[Value]) -> None:
-        """Give the users of `op` these values instead, and erase it."""
-        with blaming(op):
-            for old, new in zip(op.results, self.check_replacement(op, values), strict=True):
-                old.mlir.replace_all_uses_with(new)
-        self.erase(op)
+    @contextmanager
+    def restricted(self, reason: str, building: bool) -> Iterator[None]:
+        """Meanwhile, a change is an error; with `building`, one other than adding layers."""
+        previous, self._restriction = self._restriction, (reason, building)
+        try:
+            yield
+        finally:
+            self._restriction = previous
 
-    def erase(self, op: Op) -> None:
-        """Remove a layer that nothing reads. Any later use of it raises an error."""
-        if any(result.is_used for result in op.results):
-            raise NetworkError(f"{op} cannot be erased while its result is used")
-        self.release(op).erase()
+    def changing(self, building: bool = False) -> None:
+        """Called before each change."""
+        if self._restriction:
+            reason, may_build = self._restriction
+            require(building and may_build, reason)
+
+    @contextmanager
+    def tentatively(self) -> Iterator[list[Op]]:
+        """Lists the layers that are built meanwhile, and discards them if there is an error."""
+        built: list[Op] = []
+        self._journals.append(built)
+        try:
+            yield built
+        except BaseException:
+            self.discard(built)
+            raise
+        finally:
+            self._journals.pop()
+
+    def discard(self, built: Sequence[Op]) -> None:
+        """Erase those of these new layers that nothing reads. MLIR's driver has not seen them."""
+        for op in reversed(built):
+            if not op.is_erased and not any(result.is_used for result in op.results):
+                self.release(op).erase()
+
+    def adopt(self, op: Op) -> None:
+        """Take in the view of an operation that was just inserted at the anchor."""
+        self._views[op.mlir.results[0]] = op
+        self._place(op, self._anchor)
+        self.revision += 1
+        for journal in self._journals:
+            journal.append(op)
+        self._notify([each.added for each in self._observers], op)
 
     def release(self, op: Op) -> ir.Operation:
         """Disarm the view of an operation that is about to be freed."""
-        require(op.network is self, "that layer belongs to another network")
-        operation = op.mlir
+        operation = self.operation(op)
+        self._notify([each.erased for each in self._observers], op)
         del self._views[operation.results[0]]
         op.forget()
+        self.revision += 1
         return operation
+
+    def _notify(self, observers: list[Observer | None], op: Op) -> None:
+        for observer in filter(None, observers):
+            with self.restricted("an observer cannot change the network", building=False):
+                observer(op)
+
+    def check_replacement(self, old: Sequence[Value], new: object) -> list[Value]:
+        """MLIR checks none of this, and a slip would corrupt the module."""
+        values = list(new) if isinstance(new, list | tuple) else [cast(Value, new)]
+        handles = list(map(self.handle, values))
+        require(len(values) == len(old), f"it has {len(old)} result(s) to replace")
+        for was, now, handle in zip(old, values, handles, strict=True):
+            if handle.type != self.handle(was).type:
+                raise NetworkError(f"its result is {was.type}, but the replacement is {now.type}")
+        return values
 
 
 def _named(listed: list[Port], values: list[Value], state: bool) -> dict[str, Value]:
     pairs = zip(listed, values, strict=True)
     return {port.name: value for port, value in pairs if port.is_state == state}
-
-
-def _precedes(value: Value, op: Op) -> bool:
-    return value.producer is None or value.producer.mlir.is_before_in_block(op.mlir)

@@ -19,7 +19,7 @@ class Switch(Verbatim, name="switch"):
     input: Operand
     predicate: Operand
 
-    def infer(self) -> tuple[TensorType, ...]:
+    def infer(self) -> tuple[TensorType, TensorType]:
         require_predicate(self.predicate)
         return self.input.type, self.input.type
 

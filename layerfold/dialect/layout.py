@@ -1,9 +1,10 @@
 """Where an image keeps its channels."""
 
 from enum import StrEnum, auto
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from layerfold.dialect.op import Op, Operand
+from layerfold.dialect.axes import Order, Transposable
+from layerfold.dialect.op import Operand
 from layerfold.dialect.types import require
 from layerfold.signature import Shape
 
@@ -15,7 +16,7 @@ class Layout(StrEnum):
     NCDHW = auto()
 
 
-class Spatial(Op):
+class Spatial(Transposable):
     """Its input and its result are images in `layout`, which each such op has as its last field."""
 
     input: Operand
@@ -28,6 +29,17 @@ class Spatial(Op):
     @property
     def channels_first(self) -> bool:
         return self.layout.startswith("nc")
+
+    @property
+    def operand_axes(self) -> list[Order | None]:
+        return [self.result_axes, *[None] * (len(self.operands) - 1)]
+
+    def reordered(self, order: Order) -> dict[str, Any] | None:
+        """It can take only the order of the other layout."""
+        axes, middle = tuple(range(self.input.rank)), self.layout.replace("c", "")[1:]
+        if self.channels_first:
+            return {"layout": f"n{middle}c"} if order == self.channels_last(axes) else None
+        return {"layout": f"nc{middle}"} if order == (0, axes[-1], *axes[1:-1]) else None
 
     @property
     def image(self) -> Shape:

@@ -2,6 +2,7 @@
 
 from enum import StrEnum, auto
 
+from layerfold.dialect.axes import Elementwise
 from layerfold.dialect.elementwise import Binary, broadcast
 from layerfold.dialect.op import Operand, Verbatim
 from layerfold.dialect.types import BOOL, TensorType, require
@@ -45,7 +46,7 @@ class LogicalBinary(Binary, name="logical_binary"):
         return TensorType(self.shape, BOOL)
 
 
-class Select(Verbatim, name="select"):
+class Select(Elementwise, Verbatim, name="select"):
     """`chosen` where `condition` holds, and else `otherwise`. All three broadcast."""
 
     condition: Operand

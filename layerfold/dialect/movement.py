@@ -4,6 +4,7 @@ import math
 from enum import StrEnum, auto
 from itertools import accumulate, combinations
 
+from layerfold.dialect.axes import Order, Transposable, inverse
 from layerfold.dialect.elementwise import broadcast
 from layerfold.dialect.encoding import Pairs
 from layerfold.dialect.op import Operand, Verbatim
@@ -56,10 +57,10 @@ class Permute(Permutation, name="permute"):
 
     @property
     def order(self) -> tuple[int, ...]:
-        return tuple(map(self.mapping.index, range(len(self.mapping))))
+        return inverse(self.mapping)
 
 
-class Concat(Verbatim, name="concat"):
+class Concat(Transposable, Verbatim, name="concat"):
     """The inputs, joined along `axis`. They share one element type, quantization included.
 
     Given `origins`, each input has its first corner there instead, and together they fill a box.
@@ -68,6 +69,8 @@ class Concat(Verbatim, name="concat"):
     inputs: tuple[Operand, ...]
     axis: int = 0
     origins: tuple[tuple[int, ...], ...] = ()
+
+    axis_fields, box_fields = ("axis",), ("origins",)
 
     @property
     def corners(self) -> list[Shape]:
@@ -113,11 +116,17 @@ class Concat(Verbatim, name="concat"):
         return sized(sum(value.shape[axis] for value in self.inputs))
 
 
-class Stack(Verbatim, name="stack"):
+class Stack(Transposable, Verbatim, name="stack"):
     """Inputs of one type, side by side along a new `axis`."""
 
     inputs: tuple[Operand, ...]
     axis: int
+
+    axis_fields = ("axis",)
+
+    @property
+    def operand_axes(self) -> list[Order | None]:
+        return [self.frame_without(self.axis)] * len(self.inputs)
 
     def infer(self) -> TensorType:
         require(self.inputs, "it needs 1 operand or more")
@@ -134,7 +143,7 @@ class PaddingMode(StrEnum):
     SYMMETRIC = auto()
 
 
-class Pad(Verbatim, name="pad"):
+class Pad(Transposable, Verbatim, name="pad"):
     """Adds `(before, after)` cells to each axis: the real number `value`, or a mirror image.
 
     `symmetric` repeats the edge in the mirror image, and `reflect` does not.
@@ -144,6 +153,8 @@ class Pad(Verbatim, name="pad"):
     padding: Pairs
     value: float = 0.0
     mode: PaddingMode = PaddingMode.CONSTANT
+
+    extent_fields = ("padding",)
 
     def infer(self) -> TensorType:
         source = self.input.type
@@ -162,12 +173,14 @@ class Pad(Verbatim, name="pad"):
         return source.moved(size + sum(pair) for size, pair in axes)
 
 
-class ChannelShuffle(Verbatim, name="channel_shuffle"):
+class ChannelShuffle(Transposable, Verbatim, name="channel_shuffle"):
     """Deals `groups` equal parts of `axis` out in turn: `y[i * G + j] = x[j * (C / G) + i]`."""
 
     input: Operand
     groups: int
     axis: int = -1
+
+    axis_fields = ("axis",)
 
     def infer(self) -> TensorType:
         source = self.input.type
@@ -178,11 +191,13 @@ class ChannelShuffle(Verbatim, name="channel_shuffle"):
         return source.moved(source.shape)
 
 
-class ReverseV2(Verbatim, name="reverse_v2"):
+class ReverseV2(Transposable, Verbatim, name="reverse_v2"):
     """The elements in the opposite order along each of `axes`."""
 
     input: Operand
     axes: tuple[int, ...]
+
+    axis_fields = ("axes",)
 
     def infer(self) -> TensorType:
         source = self.input.type
@@ -190,11 +205,13 @@ class ReverseV2(Verbatim, name="reverse_v2"):
         return source.moved(source.shape)
 
 
-class Tile(Verbatim, name="tile"):
+class Tile(Transposable, Verbatim, name="tile"):
     """The input, repeated `multiples[i]` times along each axis `i`."""
 
     input: Operand
     multiples: tuple[int, ...]
+
+    extent_fields = ("multiples",)
 
     def infer(self) -> TensorType:
         source = self.input.type
@@ -203,11 +220,13 @@ class Tile(Verbatim, name="tile"):
         return source.moved(n * size for n, size in zip(self.multiples, source.shape, strict=True))
 
 
-class BroadcastTo(Verbatim, name="broadcast_to"):
+class BroadcastTo(Transposable, Verbatim, name="broadcast_to"):
     """The input, repeated to fill `shape` by numpy's rules."""
 
     input: Operand
     shape: tuple[int, ...]
+
+    extent_fields, broadcasts = ("shape",), True
 
     def infer(self) -> TensorType:
         source, result = self.input.type, self.input.type.moved(self.shape)

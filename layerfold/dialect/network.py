@@ -1,6 +1,6 @@
 """A Network: one MLIR module, and the ways to build, check and store it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from inspect import Parameter, Signature
 from pathlib import Path
@@ -12,14 +12,16 @@ from numpy.typing import DTypeLike
 
 from layerfold.dialect import encoding, ports, storage, verifier
 from layerfold.dialect.building import Draft
-from layerfold.dialect.graph import Graph
+from layerfold.dialect.drawing import draw
+from layerfold.dialect.editing import Editable
+from layerfold.dialect.lifetimes import Memory, plan_memory
 from layerfold.dialect.op import OPS, Declared, Op, Value
 from layerfold.dialect.ports import Port
 from layerfold.dialect.tensor import Tensor
 from layerfold.dialect.types import Quantization, TensorType, require
-from layerfold.errors import FileError, blaming, quoted
+from layerfold.errors import FileError, blaming, quoted, unknown
 from layerfold.files import PathLike, replacing
-from layerfold.signature import Array
+from layerfold.signature import Array, Shapes
 
 SomeOp = TypeVar("SomeOp", bound=Op)
 
@@ -27,7 +29,7 @@ SomeOp = TypeVar("SomeOp", bound=Op)
 _SHARED = ("name", "dtype", "quantization", "result")
 
 
-class Network(Graph):
+class Network(Editable):
     """A graph of layers, with named inputs and outputs.
 
     Each op has a builder method of its name, which takes the op's fields, returns its result, and
@@ -51,13 +53,12 @@ class Network(Graph):
         """Add an input, after those that the network has."""
         with blaming(f"input {quoted(name)}"), self._located(name):
             require(isinstance(type, TensorType), "its type must be a TensorType")
-            ports.add_argument(self._function, Port("input", name), self._encode_type(type))
-        return Value(self, None, len(self.body.arguments) - 1)
+            return self._add_argument(Port("input", name), type)
 
     def output(self, name: str, value: Value) -> None:
         """Make `value` an output, after those that the network has."""
         with blaming(f"output {quoted(name)}"), self._located(name):
-            ports.add_result(self._function, Port("output", name), self.own(value))
+            self._add_result(Port("output", name), value)
 
     def state(self, name: str, type: TensorType, initial: Array | None = None) -> Value:
         """Add a tensor that a Session keeps between calls. It starts as `initial`, or as zeros."""
@@ -66,20 +67,29 @@ class Network(Graph):
             if initial is None:
                 initial = np.full(type.shape, type.zero_points, type.dtype)
             port = Port("input", name, encoding.encode_array(Tensor(initial, type).data))
-            ports.add_argument(self._function, port, self._encode_type(type))
-            value = Value(self, None, len(self.body.arguments) - 1)
-            ports.add_result(self._function, Port("output", name, ir.UnitAttr.get()), value.mlir)
+            value = self._add_argument(port, type)
+            self._add_result(Port("output", name, ir.UnitAttr.get()), value)
         return value
+
+    def _add_argument(self, port: Port, type: TensorType) -> Value:
+        self.changing()
+        ports.add_argument(self._function, port, self._encode_type(type))
+        self.revision += 1
+        return Value(self, None, len(self.body.arguments) - 1)
+
+    def _add_result(self, port: Port, value: Value) -> None:
+        self._set_results(ports.extended(self._function, port), [*self.sinks, value])
 
     def update(self, name: str, value: Value) -> None:
         """Make `value` what the state `name` holds in the next call."""
         with blaming(f"state {quoted(name)}"):
             places = {port.name: i for i, port in enumerate(self.results) if port.is_state}
             require(name in places, "the network has no such state")
-            operands, new = self._return.operands, self.own(value)
-            held = self.decode_type(operands[places[name]].type)
+            self.changing()
+            self.handle(value)
+            held = self.sinks[places[name]].type
             require(value.type == held, f"it is {held}, not {value.type}")
-            operands[places[name]] = new
+            self._rewire(self._return, places[name], value)
 
     def build(
         self,
@@ -103,6 +113,7 @@ class Network(Graph):
         declared: Declared,
         result: TensorType | None,
     ) -> SomeOp:
+        self.changing(building=True)
         if name is None:
             name = self._anchor.name if self._anchor else f"{kind.mnemonic}_{len(self._views)}"
         with blaming(f"layer {quoted(name)} (nn.{kind.mnemonic})"), self._located(name):
@@ -119,7 +130,7 @@ class Network(Graph):
                 verifier.check_declared([first], [result], self.allow_expanded_dims, "declared")
             point = ir.InsertionPoint(self._anchor.mlir if self._anchor else self._return)
             operation = draft.create([self._encode_type(type) for type in (first, *others)], point)
-        op = self._views[operation.results[0]] = kind(self, operation)
+        self.adopt(op := kind(self, operation))
         return op
 
     def __getattr__(self, mnemonic: str) -> Callable[..., Value]:
@@ -166,10 +177,14 @@ class Network(Graph):
         wanted = [value.type for value in network.sources]
         require([value.type for value in inputs] == wanted, "the inputs do not fit that network")
         copies = dict(zip(network.sources, inputs, strict=True))
-        for op in network.ops:
+        self.copy_layers(network.ops, copies)
+        return [copies[value] for value in network.sinks]
+
+    def copy_layers(self, ops: Iterable[Op], copies: dict[Value, Value]) -> None:
+        """Add a layer like each of `ops`. `copies` maps their values to ours, and is added to."""
+        for op in ops:
             copy = self.rebuild(op, [copies[operand] for operand in op.operands])
             copies.update(zip(op.results, copy.results, strict=True))
-        return [copies[value] for value in network.sinks]
 
     def _encode_type(self, type: TensorType) -> ir.Type:
         encoded = encoding.encode_type(type)
@@ -189,6 +204,33 @@ class Network(Graph):
         return Network(storage.module_of(self._function), self.allow_expanded_dims)
 
     __copy__ = copy
+
+    def __deepcopy__(self, memo: object) -> "Network":
+        return self.copy()
+
+    def with_shapes(self, shapes: Shapes) -> "Network":
+        """A copy whose inputs have these shapes, by name. Every other shape is inferred anew."""
+        network, inputs, copies = self.blank(), self.inputs, {}
+        for name in shapes:
+            require(name in inputs, unknown("input", name, inputs))
+        for name, x in inputs.items():
+            copies[x] = network.input(name, x.type.with_shape(shapes.get(name, x.shape)))
+        for name, state in self.states.items():
+            copies[state.value] = network.state(name, state.value.type, state.initial)
+        network.copy_layers(self.ops, copies)
+        for name, y in self.outputs.items():
+            network.output(name, copies[y])
+        for name, state in self.states.items():
+            network.update(name, copies[state.following])
+        return network
+
+    def memory(self) -> Memory:
+        """When each tensor is live, and the most bytes that are live at once."""
+        return plan_memory(self)
+
+    def dot(self) -> str:
+        """The graph in Graphviz's language, with each value's type on its edges."""
+        return draw(self)
 
     def verify(self) -> None:
         """Check every layer, as the builder does, and the rules that span several."""

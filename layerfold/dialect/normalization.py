@@ -4,17 +4,20 @@ import math
 from enum import StrEnum, auto
 from typing import ClassVar
 
+from layerfold.dialect.axes import Transposable
 from layerfold.dialect.layout import Layout, Spatial
-from layerfold.dialect.op import Op, Operand
+from layerfold.dialect.op import Operand
 from layerfold.dialect.types import TensorType, require
 
 
-class Exponentiation(Op):
+class Exponentiation(Transposable):
     """Compares `e^(beta * x)` with its sum along `axis`."""
 
     input: Operand
     axis: int = -1
     beta: float = 1.0
+
+    axis_fields = ("axis",)
 
     def infer(self) -> TensorType:
         self.input.type.normalize(self.axis)

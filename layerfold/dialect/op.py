@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from inspect import Parameter, Signature
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, get_origin, get_type_hints
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, get_origin, get_type_hints
 
 import numpy as np
 from iree.compiler import ir
@@ -19,7 +19,7 @@ from layerfold.dialect.fields import (
     RegionField,
 )
 from layerfold.dialect.types import CODES, Quantization, TensorType, require
-from layerfold.errors import NetworkError, quoted
+from layerfold.errors import NetworkError, quoted, running
 from layerfold.signature import Shape
 
 if TYPE_CHECKING:
@@ -92,6 +92,18 @@ class Value:
         return next(self.mlir.uses, None) is not None
 
     @property
+    def users(self) -> list["Op"]:
+        """The layers that read this value, once each and in order."""
+        owners = [use.owner.operation for use in self.mlir.uses]
+        found = {self.network.view(each) for each in owners if each.name != "func.return"}
+        return sorted(found, key=self.network.position)
+
+    @property
+    def is_output(self) -> bool:
+        """Whether it leaves the network, as an output or as state for the next call."""
+        return any(use.owner.operation.name == "func.return" for use in self.mlir.uses)
+
+    @property
     def sole_user(self) -> "Op | None":
         """The op that reads this value, if it is read just once and is not an output."""
         uses = self.mlir.uses
@@ -115,6 +127,9 @@ class Declared(NamedTuple):
     quantization: Quantization | None = None
 
 
+_UNDECLARED = Declared()
+
+
 class Op:
     """A layer. A subclass with a `name` declares the op `nn.<name>` and the builder method.
 
@@ -127,6 +142,7 @@ class Op:
     mnemonic: ClassVar[str]
     fields: ClassVar[tuple[Field, ...]] = ()
     operand_fields: ClassVar[tuple[OperandField, ...]] = ()
+    region_fields: ClassVar[tuple[RegionField, ...]] = ()
     is_segmented: ClassVar[bool] = False
     signature: ClassVar[Signature]
     has_effect: ClassVar[bool] = False
@@ -150,22 +166,32 @@ class Op:
             setattr(cls, key, fields[-1])
         cls.fields = tuple(fields)
         cls.operand_fields = tuple(field for field in fields if isinstance(field, OperandField))
+        cls.region_fields = tuple(field for field in fields if isinstance(field, RegionField))
         cls.is_segmented = not all(field.is_single for field in cls.operand_fields[:-1])
         cls.signature = Signature(
             [Parameter(f.name, Parameter.POSITIONAL_OR_KEYWORD, default=f.default) for f in fields]
         )
         if name is not None:
-            require(name not in OPS, f"the dialect already has an op named {quoted(name)}")
+            _check_name(name)
             cls.mnemonic, OPS[name] = name, cls
 
     def __init__(self, network: "Network", mlir: ir.Operation) -> None:
         self.network = network
         self._mlir: ir.Operation | None = mlir
-        self.declared = Declared()
+        self.declared = _UNDECLARED
+        self.place: tuple[float, ...] = ()
+        self.decoded: dict[str, Any] = {}
+
+    def __copy__(self) -> Self:
+        """There is one view of each operation: a second would outlive its erasure."""
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
     def infer(self) -> TensorType | tuple[TensorType, ...]:
         """Check the operands and attributes with `require`, and give the type of each result."""
-        raise NotImplementedError
+        raise NetworkError(f"the class {type(self).__name__} needs an `infer` method")
 
     def computed(self, shape: Shape, *operands: Value, integers: bool = False) -> TensorType:
         """The type of arithmetic on `operands`: their own float type, or quantized as declared.
@@ -201,12 +227,15 @@ class Op:
         known = [*self.attributes, *[SEGMENTS] * self.is_segmented]
         for name in self.mlir.attributes:
             require(name in known, f"it has no attribute named {quoted(name)}")
-        regions = sum(isinstance(field, RegionField) for field in self.fields)
+        regions = len(self.region_fields)
         require(len(self.mlir.regions) == regions, f"it must have {regions} region(s)")
         self.declared = declared
-        inferred = self.infer()
+        with running():
+            inferred = self.infer()
         require(inferred, "it must have a result")
-        return inferred if isinstance(inferred, tuple) else (inferred,)
+        types = inferred if isinstance(inferred, tuple) else (inferred,)
+        require(all(isinstance(each, TensorType) for each in types), "infer must give TensorTypes")
+        return types
 
     def _check_operands(self) -> None:
         fields = self.operand_fields
@@ -238,7 +267,7 @@ class Op:
 
     @property
     def subgraphs(self) -> dict[str, "Network"]:
-        return {f.name: getattr(self, f.name) for f in self.fields if isinstance(f, RegionField)}
+        return {f.name: getattr(self, f.name) for f in self.region_fields}
 
     @property
     def mlir(self) -> ir.Operation:
@@ -247,8 +276,13 @@ class Op:
             raise NetworkError(f"this nn.{self.mnemonic} has been erased from its network")
         return self._mlir
 
+    @property
+    def is_erased(self) -> bool:
+        return self._mlir is None
+
     def forget(self) -> None:
         self._mlir = None
+        self.decoded.clear()
 
     @property
     def name(self) -> str:
@@ -290,6 +324,18 @@ class Op:
 
 class Verbatim(Op):
     """Does no arithmetic. Any other op computes on float16 and bfloat16 by way of float32."""
+
+
+def is_built_in(definition: object) -> bool:
+    return definition.__module__.startswith("layerfold.")
+
+
+def _check_name(name: str) -> None:
+    """A user's op may be declared anew, as it is when its plugin is edited and loaded again."""
+    plain = isinstance(name, str) and name.isidentifier() and name.isascii()
+    require(plain, f"an op's name must be an identifier, not {quoted(name)}")
+    taken = name in OPS and is_built_in(OPS[name])
+    require(not taken, f"the dialect already has an op named {quoted(name)}")
 
 
 def location_name(location: ir.Location) -> str:

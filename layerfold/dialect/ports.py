@@ -46,27 +46,29 @@ def read(function: ir.OpView, role: str) -> list[Port]:
 
 
 def add_argument(function: ir.OpView, port: Port, type: ir.Type) -> None:
-    ports = _extended(function, port)
+    ports = extended(function, port)
     function.regions[0].blocks[0].add_argument(type, ir.Location.current)
-    _write(function, ports)
+    _write(function, "input", ports)
 
 
-def add_result(function: ir.OpView, port: Port, value: ir.Value) -> None:
-    ports, old = _extended(function, port), terminator(function)
-    operands, point = [*old.operands, value], ir.InsertionPoint(old)
-    ir.Operation.create("func.return", operands=operands, loc=old.location, ip=point)
+def set_results(function: ir.OpView, ports: list[Port], values: list[ir.Value]) -> ir.Operation:
+    """Replace the function's terminator, and give the new one."""
+    old = terminator(function)
+    point = ir.InsertionPoint(old)
+    new = ir.Operation.create("func.return", operands=values, loc=old.location, ip=point)
     old.erase()
-    _write(function, ports)
+    _write(function, "output", ports)
+    return new.operation
 
 
-def _extended(function: ir.OpView, port: Port) -> list[Port]:
+def extended(function: ir.OpView, port: Port) -> list[Port]:
     ports = read(function, port.role)
     taken = any((each.name, each.is_state) == (port.name, port.is_state) for each in ports)
     require(not taken, f"another {'state' if port.is_state else port.role} has that name")
     return [*ports, port]
 
 
-def _write(function: ir.OpView, ports: list[Port]) -> None:
+def _write(function: ir.OpView, role: str, ports: list[Port]) -> None:
     """Store one side's ports, and bring the function's type up to date with its body."""
     returned = [value.type for value in terminator(function).operands]
     type = ir.FunctionType.get(function.regions[0].blocks[0].arguments.types, returned)
@@ -76,4 +78,4 @@ def _write(function: ir.OpView, ports: list[Port]) -> None:
         | ({"nn.state": port.state} if port.is_state else {})
         for port in ports
     ]
-    function.attributes[_KEYS[ports[0].role]] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, stored)))
+    function.attributes[_KEYS[role]] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, stored)))

@@ -3,12 +3,13 @@
 import math
 from typing import ClassVar
 
-from layerfold.dialect.op import Op, Operand, Verbatim
+from layerfold.dialect.axes import Elementwise
+from layerfold.dialect.op import Operand, Verbatim
 from layerfold.dialect.types import CODES, FLOAT16, FLOAT32, INT8, TensorType, require
 from layerfold.signature import DType
 
 
-class Quantize(Op, name="quantize"):
+class Quantize(Elementwise, name="quantize"):
     """The nearest codes of the result's type, for floats or for codes of another type.
 
     From floats, the result is int8 unless `dtype` says otherwise, and may be quantized per axis.
@@ -29,7 +30,7 @@ class Quantize(Op, name="quantize"):
         return result
 
 
-class Dequantize(Op, name="dequantize"):
+class Dequantize(Elementwise, name="dequantize"):
     """The numbers that codes or 16-bit floats stand for, in float32 unless `dtype` is given."""
 
     input: Operand
@@ -43,7 +44,7 @@ class Dequantize(Op, name="dequantize"):
         return result
 
 
-class Conversion(Verbatim):
+class Conversion(Elementwise, Verbatim):
     """The stored numbers in another type, whatever their quantization says that they mean."""
 
     input: Operand
@@ -84,7 +85,7 @@ class ConvertFp32ToFp16(FloatConversion, name="convert_fp32_to_fp16"):
     ends = FLOAT32, FLOAT16
 
 
-class FakeQuantization(Op, name="fake_quantization"):
+class FakeQuantization(Elementwise, name="fake_quantization"):
     """Floats rounded to the uint8 codes that span `min` to `max`, and given as floats.
 
     As in Arm NN, the result is the code itself. With `dequantize`, it is what the code stands for.

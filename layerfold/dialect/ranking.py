@@ -2,6 +2,7 @@
 
 from enum import StrEnum, auto
 
+from layerfold.dialect.axes import Order, Transposable
 from layerfold.dialect.op import Op, Operand
 from layerfold.dialect.types import INT32, INT64, TensorType, require
 
@@ -11,7 +12,7 @@ class Extreme(StrEnum):
     MAX = auto()
 
 
-class ArgMinMax(Op, name="arg_min_max"):
+class ArgMinMax(Transposable, name="arg_min_max"):
     """The index of the least or the greatest element along `axis`, as int32 or `dtype="int64"`.
 
     The first wins a tie. As in numpy, NaN wins over every number, for either function.
@@ -20,6 +21,12 @@ class ArgMinMax(Op, name="arg_min_max"):
     input: Operand
     function: Extreme
     axis: int = -1
+
+    axis_fields = ("axis",)
+
+    @property
+    def result_axes(self) -> Order:
+        return self.frame_without(self.axis)
 
     def infer(self) -> TensorType:
         source = self.input.type.moved(self.input.shape)
@@ -40,7 +47,7 @@ class TopK(Op, name="top_k"):
     input: Operand
     k: int
 
-    def infer(self) -> tuple[TensorType, ...]:
+    def infer(self) -> tuple[TensorType, TensorType]:
         source = self.input.type
         require(source.rank and 0 <= self.k <= source.shape[-1], f"{source} has no top {self.k}")
         shape = (*source.shape[:-1], self.k)

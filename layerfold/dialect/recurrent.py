@@ -98,7 +98,7 @@ class LstmCell(Gated):
     def cell_exponent(self) -> int:
         return round(math.log2(self.cell_state.type.scale))
 
-    def states(self, step: Shape) -> tuple[TensorType, ...]:
+    def states(self, step: Shape) -> tuple[TensorType, TensorType]:
         self.check_gates(step)
         count, outputs, units = (
             len(self.gates),
@@ -144,7 +144,7 @@ class LstmCell(Gated):
 class LstmStep(LstmCell):
     """One step, for an input of `[B, I]`."""
 
-    def infer(self) -> tuple[TensorType, ...]:
+    def infer(self) -> tuple[TensorType, TensorType]:
         return self.states(self.input.shape)
 
 
@@ -171,7 +171,7 @@ class QLstm(LstmStep, name="q_lstm"):
     each gate's sum. `hidden_scale` and `hidden_zero_point` quantize `h` before its projection.
     """
 
-    def infer(self) -> tuple[TensorType, ...]:
+    def infer(self) -> tuple[TensorType, TensorType]:
         require(self.is_integer, f"the input must be quantized int8, not {self.input.type}")
         return super().infer()
 
@@ -184,7 +184,7 @@ class UnidirectionalSequenceLstm(LstmCell, name="unidirectional_sequence_lstm"):
 
     time_major: bool = False
 
-    def infer(self) -> tuple[TensorType, ...]:
+    def infer(self) -> tuple[TensorType, TensorType, TensorType]:
         source = self.input.type
         require(source.rank == 3 and source.size, f"the input must be a sequence, not {source}")
         output, cell = self.states((source.shape[self.time_major], source.shape[2]))
@@ -199,7 +199,7 @@ class QuantizedLstm(Gated, name="quantized_lstm"):
     It gives the new output state and cell state.
     """
 
-    def infer(self) -> tuple[TensorType, ...]:
+    def infer(self) -> tuple[TensorType, TensorType]:
         self.check_gates(self.input.shape)
         output, cell = self.output_state.type, self.cell_state.type
         require(self.gates == GATES and output.shape == cell.shape, "it needs 4 gates of O units")
@@ -234,7 +234,7 @@ class Svdf(Op, name="svdf"):
     bias: Operand | None = None
     rank: int = 1
 
-    def infer(self) -> tuple[TensorType, ...]:
+    def infer(self) -> tuple[TensorType, TensorType]:
         source, time = self.input.type, self.time_weights.type
         fits = source.rank == time.rank == 2 and source.size and time.size
         require(fits, f"the input and the time weights must be matrices, not {source} and {time}")

@@ -3,7 +3,8 @@
 import math
 from enum import StrEnum, auto
 
-from layerfold.dialect.op import Op, Operand
+from layerfold.dialect.axes import Order, Transposable
+from layerfold.dialect.op import Operand
 from layerfold.dialect.types import BOOL, TensorType, require
 
 
@@ -15,12 +16,18 @@ class ReduceOperation(StrEnum):
     SUM = auto()
 
 
-class Reduction(Op):
+class Reduction(Transposable):
     """Reduces `axes`, which count from the end if negative. `keep_dims` leaves them as 1."""
 
     input: Operand
     axes: tuple[int, ...]
     keep_dims: bool = False
+
+    axis_fields = ("axes",)
+
+    @property
+    def result_axes(self) -> Order:
+        return self.frame_without(*(() if self.keep_dims else self.axes))
 
     @property
     def kind(self) -> ReduceOperation:

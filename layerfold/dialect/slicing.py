@@ -1,10 +1,14 @@
 """Layers that take a tensor apart."""
 
+from collections.abc import Iterable
+from typing import Any
+
+from layerfold.dialect.axes import Order, Transposable
 from layerfold.dialect.op import Operand, Verbatim
 from layerfold.dialect.types import TensorType, require
 
 
-class Selection(Verbatim):
+class Selection(Transposable, Verbatim):
     """Takes evenly spaced elements along each axis; the result may then add or drop axes of 1."""
 
     input: Operand
@@ -20,6 +24,8 @@ class Slice(Selection, name="slice"):
 
     begin: tuple[int, ...]
     size: tuple[int, ...]
+
+    extent_fields = ("begin", "size")
 
     @property
     def ranges(self) -> list[range]:
@@ -77,6 +83,40 @@ class StridedSlice(Selection, name="strided_slice"):
             ranges.append(range(size)[entry])
         return ranges
 
+    @property
+    def operand_axes(self) -> list[Order | None]:
+        return [self._axes_without(type(None))]
+
+    @property
+    def result_axes(self) -> Order:
+        return self._axes_without(int)
+
+    @property
+    def frame(self) -> int:
+        """An axis for each entry of `index`, whether that adds it or drops it."""
+        return len(self.index)
+
+    def _axes_without(self, kind: type) -> Order:
+        return tuple(axis for axis, entry in enumerate(self.index) if not isinstance(entry, kind))
+
+    def reordered(self, order: Order) -> dict[str, Any]:
+        index = [self.index[axis] for axis in order]
+        cuts = [each if isinstance(each, slice) else slice(each or 0, 0) for each in index]
+
+        def mask(flags: Iterable[bool]) -> int:
+            return sum(flag << bit for bit, flag in enumerate(flags))
+
+        return {
+            "begin": [cut.start or 0 for cut in cuts],
+            "end": [cut.stop or 0 for cut in cuts],
+            "stride": [cut.step or 1 for cut in cuts],
+            "begin_mask": mask(cut.start is None for cut in cuts),
+            "end_mask": mask(cut.stop is None for cut in cuts),
+            "shrink_axis_mask": mask(isinstance(each, int) for each in index),
+            "ellipsis_mask": 0,
+            "new_axis_mask": mask(each is None for each in index),
+        }
+
     def infer(self) -> TensorType:
         same = len(self.begin) == len(self.end) == len(self.stride)
         require(same, "begin, end and stride must have one length")
@@ -85,12 +125,14 @@ class StridedSlice(Selection, name="strided_slice"):
         return self.input.type.moved(size for entry, size in axes if not isinstance(entry, int))
 
 
-class Splitter(Verbatim, name="splitter"):
+class Splitter(Transposable, Verbatim, name="splitter"):
     """A result for each of several boxes, which have these `origins` and `sizes`."""
 
     input: Operand
     origins: tuple[tuple[int, ...], ...]
     sizes: tuple[tuple[int, ...], ...]
+
+    box_fields = ("origins", "sizes")
 
     def infer(self) -> tuple[TensorType, ...]:
         require(0 < len(self.origins) == len(self.sizes), "give an origin and a size for each box")

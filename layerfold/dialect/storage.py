@@ -7,7 +7,9 @@ module attributes {nn.version = 1 : i64} {
 
 import io
 import re
+import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from iree.compiler import ir
 
@@ -19,7 +21,11 @@ VERSION = 1
 _BYTECODE_MAGIC = b"ML\xefR"
 _ELIDED_ABOVE = 16
 _UNNAMED = re.compile(r" loc\(unknown\)$", re.MULTILINE)
+_NAMED = re.compile(r' loc\("[^"\n]*"\)')
 _PROPERTIES = re.compile(r'^\s*(?:%\S+ = )?"(nn\.\w+)"\([^()]*\) <', re.MULTILINE)
+
+# For every op that they hand out, the bindings search the disk for this module, until it is found.
+sys.modules.setdefault("iree.compiler.dialects.nn", ModuleType("iree.compiler.dialects.nn"))
 
 
 def _context() -> ir.Context:
@@ -31,8 +37,8 @@ def _context() -> ir.Context:
     return context
 
 
-def empty_module() -> ir.Module:
-    with _context(), ir.Location.unknown() as nowhere:
+def empty_module(context: ir.Context | None = None) -> ir.Module:
+    with context or _context(), ir.Location.unknown() as nowhere:
         module = ir.Module.create()
         _stamp(module)
         attributes = {
@@ -88,14 +94,20 @@ def terminator(function: ir.OpView) -> ir.Operation:
     return next(iter(reversed(function.regions[0].blocks[0].operations))).operation
 
 
-def parse(source: str | bytes) -> ir.Module:
-    """A module of the right form, whose layers are still to be verified."""
+def parse_module(source: str | bytes, context: ir.Context) -> ir.Module:
     if isinstance(source, bytes) and not source.startswith(_BYTECODE_MAGIC):
         source = source.decode("utf-8-sig", errors="replace")
     try:
-        module = ir.Module.parse(source, _context())
+        return ir.Module.parse(source, context)
     except ir.MLIRError as error:
+        if isinstance(source, str) and (bare := _NAMED.sub("", source)) != source:
+            parse_module(bare, context)  # With no layer's name in its place, it gives the line.
         raise FileError(f"not valid MLIR: {_first_diagnostic(error)}") from None
+
+
+def parse(source: str | bytes) -> ir.Module:
+    """A module of the right form, whose layers are still to be verified."""
+    module = parse_module(source, _context())
     _check_version(module)
     only_function([module.body])
 

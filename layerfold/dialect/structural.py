@@ -2,6 +2,7 @@
 
 from typing import ClassVar
 
+from layerfold.dialect.axes import Transposable
 from layerfold.dialect.op import Operand, Value, Verbatim
 from layerfold.dialect.types import FLOAT32, INT32, INT64, TensorType, require
 from layerfold.signature import Array
@@ -72,7 +73,7 @@ class Marker(Verbatim):
         return self.input.type
 
 
-class MemCopy(Marker, name="mem_copy"):
+class MemCopy(Marker, Transposable, name="mem_copy"):
     """Marks where a value is copied to another target's memory. Within one CPU it costs nothing."""
 
 

@@ -104,6 +104,10 @@ class TensorType:
         return math.prod(self.shape)
 
     @property
+    def bytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
     def is_float(self) -> bool:
         return is_float(self.dtype)
 

@@ -1,4 +1,37 @@
-"""From the `nn` dialect to an IREE module."""
+"""From the `nn` dialect to an IREE module. What is public serves a lowering of your own."""
 
+from layerfold.lowering.builder import create
+from layerfold.lowering.custom import Lowering, lowering
+from layerfold.lowering.expressions import Expr, constant, where
 from layerfold.lowering.iree_compile import assembly as assembly, compile_module as compile_module
+from layerfold.lowering.numerics import from_real, to_real
+from layerfold.lowering.portable import lower_op as portable_lowering
+from layerfold.lowering.portable.generic import (
+    Access,
+    Loops,
+    element,
+    elementwise,
+    fold_axes,
+    position,
+)
 from layerfold.lowering.program import lower as lower
+from layerfold.lowering.tensors import Tensor
+
+__all__ = [
+    "Access",
+    "Expr",
+    "Loops",
+    "Lowering",
+    "Tensor",
+    "constant",
+    "create",
+    "element",
+    "elementwise",
+    "fold_axes",
+    "from_real",
+    "lowering",
+    "portable_lowering",
+    "position",
+    "to_real",
+    "where",
+]

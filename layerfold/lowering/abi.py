@@ -29,27 +29,35 @@ def declare(
     name: str,
     inputs: Sequence[Value],
     outputs: Sequence[Value],
-    buffers: bool = False,
     **fields: object,
 ) -> ir.Operation:
-    """A function with no body yet. With `buffers`, it also takes one to write each output into."""
+    """A function with no body yet."""
 
     def encodings(values: Sequence[Value]) -> list[dict[str, object]]:
         """Inside, integers have no sign; IREE's tools learn from this that one is uint8, say."""
         plain = (TensorType(value.shape, value.type.dtype) for value in present(values))
         return [{"iree.abi.encoding": encode_type(type)} for type in plain]
 
-    places = range(len(present(outputs)) if buffers else 0)
-    arguments = types(inputs) + [ir.Type.parse("!hal.buffer") for _ in places]
-    storage = [{"iree.abi.output": ir.IntegerAttr.get(element_type(INDEX), i)} for i in places]
     return create(
         "func.func",
         (),
         (),
         1,
         sym_name=name,
-        function_type=ir.FunctionType.get(arguments, types(outputs)),
-        arg_attrs=attribute([*encodings(inputs), *storage]),
+        function_type=ir.FunctionType.get(types(inputs), types(outputs)),
+        arg_attrs=attribute(encodings(inputs)),
         res_attrs=attribute(encodings(outputs)),
         **fields,
     )
+
+
+def take_buffers(function: ir.Operation) -> None:
+    """Make a function that has a body take a buffer to write each result into, as a Session's."""
+    type, buffer = function.attributes["function_type"].value, ir.Type.parse("!hal.buffer")
+    stored = list(function.attributes.get("arg_attrs", [{}] * len(type.inputs)))
+    for index in range(len(type.results)):
+        function.regions[0].blocks[0].add_argument(buffer, ir.Location.current)
+        stored.append({"iree.abi.output": ir.IntegerAttr.get(element_type(INDEX), index)})
+    arguments = [*type.inputs, *[buffer] * len(type.results)]
+    function.attributes["function_type"] = attribute(ir.FunctionType.get(arguments, type.results))
+    function.attributes["arg_attrs"] = attribute(stored)

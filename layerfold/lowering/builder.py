@@ -7,6 +7,12 @@ from typing import Any
 from iree.compiler import ir
 
 
+def new_context() -> ir.Context:
+    context = ir.Context()
+    context.enable_multithreading(False)
+    return context
+
+
 def create(
     name: str,
     operands: Sequence[ir.Value] = (),

@@ -29,7 +29,7 @@ def within_a_turn(x: Expr) -> Expr:
 
 
 def _far_within_a_turn(x: Expr) -> Expr:
-    """Payne and Hanek's way: the mantissa meets just the 64 bits of 1 / tau that leave a fraction."""
+    """After Payne and Hanek: the mantissa meets only the bits of 1 / tau that leave a fraction."""
     bits = x.view("uint32").to("uint64")
     mantissa, shift = bits & 0x7FFFFF | 0x800000, 278 - (bits >> 23 & 0xFF)
 

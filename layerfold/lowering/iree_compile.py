@@ -17,10 +17,8 @@ _LIMITS = {"LAYERFOLD_COMPILE_SECONDS": 900, "LAYERFOLD_COMPILE_MEGABYTES": 8192
 
 
 def compile_module(module: ir.Module, target: Target, threads: int, *flags: str) -> bytes:
-    """The contents of a `.vmfb` file."""
-    command = [
-        find_tool("iree-compile"),
-        "-",
+    """The contents of a `.vmfb` file. Each of `flags` takes the place of ours of its name."""
+    ours = [
         "--iree-input-type=none",
         "--iree-hal-target-device=local",
         "--iree-hal-local-target-device-backends=llvm-cpu",
@@ -35,17 +33,17 @@ def compile_module(module: ir.Module, target: Target, threads: int, *flags: str)
         "--iree-llvmcpu-debug-symbols=false",
         "--iree-vm-bytecode-module-strip-source-map",
         "--mlir-print-op-on-diagnostic=false",
-        *flags,
     ]
-    return _run(command, bytecode(module))
+    given = {flag.lstrip("-").partition("=")[0] for flag in flags}
+    kept = [flag for flag in ours if flag.lstrip("-").partition("=")[0] not in given]
+    return _run([find_tool("iree-compile"), "-", *kept, *flags], bytecode(module))
 
 
-def assembly(module: ir.Module, target: Target, threads: int) -> str:
+def assembly(module: ir.Module, target: Target, threads: int, *flags: str) -> str:
     """The machine code of every dispatch, as text."""
     with tempfile.TemporaryDirectory() as folder:
-        compile_module(
-            module, target, threads, f"--iree-hal-dump-executable-intermediates-to={folder}"
-        )
+        dump = f"--iree-hal-dump-executable-intermediates-to={folder}"
+        compile_module(module, target, threads, *flags, dump)
         return "".join(path.read_text() for path in sorted(Path(folder).glob("*.s")))
 
 

@@ -1,37 +1,48 @@
 """Lowering the layers of a network, in order: to kernels, portably, or to control flow."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from iree.compiler import ir
 
 from layerfold.dialect import Conditional, Constant, Network, Op, PreCompiled, Value, WhileLoop
 from layerfold.lowering import abi, control
+from layerfold.lowering.custom import Lowering, claimant
 from layerfold.lowering.kernels import Fusion, InstructionSet, Kernel, fuse, generate, has_kernel
 from layerfold.lowering.portable import lower_op
 from layerfold.lowering.tensors import Tensor
 
 
-def lower_layers(
-    network: Network, sources: Sequence[Tensor], isa: InstructionSet | None, threads: int
-) -> list[Tensor]:
-    """The tensor of each result of `network`, given that of each argument. Empty ones have none."""
-    layers = _Layers(isa, threads)
-    layers.tensors.update(zip(abi.present(network.sources), sources, strict=True))
-    layers.lower(network)
-    return list(map(layers.tensor, abi.present(network.sinks)))
+@dataclass(frozen=True)
+class Means:
+    """What layers are lowered with. Users' lowerings come first, then kernels for `isa`."""
+
+    isa: InstructionSet | None
+    threads: int
+    lowerings: Sequence[Lowering]
+
+    def lower(self, network: Network, sources: Sequence[Tensor]) -> list[Tensor]:
+        """The tensor of each result of `network`, given each argument's. Empty ones have none."""
+        layers = _Layers(self, network)
+        layers.tensors.update(zip(abi.present(network.sources), sources, strict=True))
+        layers.lower(network)
+        return list(map(layers.tensor, abi.present(network.sinks)))
 
 
 class _Layers:
-    def __init__(self, isa: InstructionSet | None, threads: int) -> None:
-        self.isa, self.threads = isa, threads
+    def __init__(self, means: Means, network: Network) -> None:
+        self.means, self.isa = means, means.isa
+        self.claimed = {op: by for op in network.ops if (by := claimant(means.lowerings, op))}
         self.tensors: dict[Value, Tensor] = {}
 
     def lower(self, network: Network) -> None:
         fusions: dict[Op, Fusion] = {}
+        taken = set(self.claimed)
         for op in network.ops:
-            if self.isa and has_kernel(op):
-                fusion = fuse(op, taken=fusions)
+            if self.isa and has_kernel(op) and op not in taken:
+                fusion = fuse(op, taken)
                 fusions.update(dict.fromkeys(fusion.ops, fusion))
+                taken.update(fusion.ops)
         for op in network.ops:
             if op not in fusions:
                 if not isinstance(op, Constant):
@@ -49,13 +60,13 @@ class _Layers:
         return self.tensors[value]
 
     def _lower_op(self, op: Op) -> None:
-        def subgraph(network: Network, sources: Sequence[Tensor]) -> list[Tensor]:
-            return lower_layers(network, sources, self.isa, self.threads)
-
         with ir.Location.name(op.name):
-            if isinstance(op, Conditional | WhileLoop | PreCompiled):
+            if theirs := self.claimed.get(op):
+                made = theirs.emit(op, list(map(self.tensor, op.operands)))
+                self.tensors.update(zip(op.results, made, strict=True))
+            elif isinstance(op, Conditional | WhileLoop | PreCompiled):
                 operands = map(self.tensor, abi.present(op.operands))
-                results = control.lower_control(op, subgraph, *operands)
+                results = control.lower_control(op, self.means.lower, *operands)
                 self.tensors.update(zip(abi.present(op.results), results, strict=True))
             else:
                 lowered = lower_op(op, *map(self.tensor, op.operands))
@@ -66,6 +77,6 @@ class _Layers:
         op = fusion.ops[0]
         inputs = [self.tensor(value) for value in (op.operands[0], fusion.residual) if value]
         with ir.Location.name(op.name):
-            kernel = Kernel(op.mnemonic, isa, self.threads)
+            kernel = Kernel(op.mnemonic, isa, self.means.threads)
             generate(op, fusion, kernel, inputs)
             return kernel.call()[0]

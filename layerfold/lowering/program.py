@@ -1,12 +1,15 @@
 """Lowering a whole network, to a new module of the dialects that IREE accepts."""
 
+from collections.abc import Sequence
+
 from iree.compiler import ir
 
 from layerfold.dialect import Network, State
 from layerfold.lowering import abi
-from layerfold.lowering.builder import create, inside
+from layerfold.lowering.builder import create, inside, new_context
+from layerfold.lowering.custom import Lowering
 from layerfold.lowering.kernels import InstructionSet
-from layerfold.lowering.layers import lower_layers
+from layerfold.lowering.layers import Means
 from layerfold.lowering.tensors import Tensor, literal
 
 
@@ -15,7 +18,7 @@ def lower(
     isa: InstructionSet | None,
     threads: int = 1,
     bare: bool = False,
-    name: str | None = None,
+    lowerings: Sequence[Lowering] = (),
 ) -> ir.Module:
     """A module with a function `main`, with kernels for `isa` wherever there is one.
 
@@ -23,17 +26,13 @@ def lower(
     Tensors with no elements are left out of its signature. State is kept in the module's
     variables, and then it has a function `reset` too.
     """
-    context = ir.Context()
-    context.enable_multithreading(False)
     inputs, outputs = list(network.inputs.values()), list(network.outputs.values())
-    with context, ir.Location.unknown():
+    with new_context(), ir.Location.unknown():
         module = ir.Module.create()
-        if name is not None:
-            module.operation.attributes["sym_name"] = ir.StringAttr.get(name)
         with ir.InsertionPoint(module.body):
             states = [each for each in network.states.values() if each.initial.size]
             variables = [_Variable(f"state_{index}", each) for index, each in enumerate(states)]
-            main = abi.declare("main", inputs, outputs, buffers=not bare)
+            main = abi.declare("main", inputs, outputs)
             if variables:
                 with inside(abi.declare("reset", [], [])):
                     for each in variables:
@@ -42,13 +41,15 @@ def lower(
         with inside(main, *main.attributes["function_type"].value.inputs) as arguments:
             given = dict(zip(abi.present(inputs), abi.tensors(arguments, inputs), strict=True))
             given |= {each.state.value: each.load() for each in variables}
-            results = lower_layers(
-                network, [given[x] for x in abi.present(network.sources)], isa, threads
+            results = Means(isa, threads, lowerings).lower(
+                network, [given[x] for x in abi.present(network.sources)]
             )
             found = dict(zip(abi.present(network.sinks), results, strict=True))
             for each in variables:
                 each.store(found[each.state.following])
             create("func.return", [found[y].mlir for y in abi.present(outputs)])
+        if not bare:
+            abi.take_buffers(main)
     return module
 
 

@@ -3,34 +3,37 @@
 from collections.abc import Hashable
 
 from layerfold.dialect import Network, Op, Permutation, StandIn
+from layerfold.dialect.axes import significant
+from layerfold.passes.manager import graph_pass
 
 
-def remove_dead_ops(network: Network) -> int:
+@graph_pass
+def dce(network: Network) -> None:
     """Erase the ops that no output depends on, and that have no effect."""
-    erased = 0
     for op in reversed(network.ops):
         if op.is_dead:
             network.erase(op)
-            erased += 1
-    return erased
 
 
-def merge_equal_ops(network: Network) -> int:
+@graph_pass
+def cse(network: Network) -> None:
     """Keep the first of any ops that compute the same from the same operands."""
     firsts: dict[Hashable, Op] = {}
-    merged = 0
     for op in network.ops:
-        if (first := firsts.setdefault(_identity(op), op)) is not op:
-            network.replace(op, first.results)
-            merged += 1
-    return merged
+        if (first := firsts.setdefault(_identity(op), op)) is op:
+            continue
+        results = first.results
+        if isinstance(op, Permutation) and op.result.shape != first.result.shape:
+            with network.before(op):  # They differ only in where axes of size 1 go.
+                results = (network.reshape(first.result, op.result.shape),)
+        network.replace(op, results)
 
 
 def _identity(op: Op) -> Hashable:
-    if op.has_effect or len(op.mlir.regions) or isinstance(op, StandIn):
+    if op.has_effect or op.region_fields or isinstance(op, StandIn):
         return op
     if isinstance(op, Permutation):
-        return Permutation, op.input, op.order
+        return Permutation, op.input, significant(op.input.type, op.order)
     # MLIR interns attributes and types, so even weights compare by their address.
     attributes = frozenset((name, op.mlir.attributes[name]) for name in op.mlir.attributes)
     return op.mnemonic, op.operands, attributes, tuple(op.mlir.results.types)

@@ -24,7 +24,7 @@ from layerfold.reference.interpreter import evaluate_op
 from layerfold.signature import Array, Arrays, match
 
 # What a value holds on the branch of a switch that is not taken.
-_SKIPPED = np.empty(0)
+SKIPPED = np.empty(0)
 
 
 def evaluate(
@@ -64,7 +64,7 @@ def _run(network: Network, arguments: Sequence[Array], observe: Observer) -> lis
     arrays, steps = dict(zip(network.sources, arguments, strict=True)), network.ops
     readers = Counter(network.sinks + [operand for op in steps for operand in op.operands])
     for op in steps:
-        results = _step(op, [arrays[operand] for operand in op.operands], observe)
+        results = step(op, [arrays[operand] for operand in op.operands], observe)
         arrays.update(zip(op.results, results, strict=True))
         for operand in op.operands:
             readers[operand] -= 1
@@ -73,14 +73,14 @@ def _run(network: Network, arguments: Sequence[Array], observe: Observer) -> lis
     return [arrays[value] for value in network.sinks]
 
 
-def _step(op: Op, operands: list[Array], observe: Observer) -> list[Array]:
+def step(op: Op, operands: list[Array], observe: Observer) -> list[Array]:
     if isinstance(op, Merge):
-        return [operands[operands[0] is _SKIPPED]]
-    if any(operand is _SKIPPED for operand in operands):
-        return [_SKIPPED] * len(op.results)
+        return [operands[operands[0] is SKIPPED]]
+    if any(operand is SKIPPED for operand in operands):
+        return [SKIPPED] * len(op.results)
     match op:
         case Switch():
-            return [_SKIPPED, operands[0]] if operands[1].item() else [operands[0], _SKIPPED]
+            return [SKIPPED, operands[0]] if operands[1].item() else [operands[0], SKIPPED]
         case Conditional():
             return _run(op.then if operands[0].item() else op.otherwise, operands[1:], observe)
         case WhileLoop():

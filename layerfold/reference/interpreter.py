@@ -5,9 +5,9 @@ from functools import singledispatch
 
 import numpy as np
 
-from layerfold.dialect import Filtering, Op, Spatial, Verbatim
+from layerfold.dialect import Filtering, Op, Spatial, TensorType, Verbatim, require
 from layerfold.dialect.types import HALVES
-from layerfold.errors import UnsupportedError
+from layerfold.errors import UnsupportedError, running
 from layerfold.signature import Array
 
 
@@ -17,7 +17,11 @@ def compute(op: Op, *operands: Array) -> Array | tuple[Array, ...]:
 
     Images come and go with their channels last, and arithmetic gets 16-bit floats as float32.
     """
-    raise UnsupportedError(f"{op} has no reference", [f"nn.{op.mnemonic}"])
+    raise UnsupportedError("it has no reference", [f"nn.{op.mnemonic}"])
+
+
+def has_reference(op: Op) -> bool:
+    return compute.dispatch(type(op)) is not compute.dispatch(object)
 
 
 def evaluate_op(op: Op, operands: Sequence[Array]) -> list[Array]:
@@ -27,7 +31,7 @@ def evaluate_op(op: Op, operands: Sequence[Array]) -> list[Array]:
         return [np.empty(type.shape, type.dtype) for type in types]
     if not isinstance(op, Verbatim):
         arrays = [x.astype(np.float32) if x.dtype in HALVES else x for x in arrays]
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), running(op):
         if isinstance(op, Spatial) and op.channels_first:
             images = 1 + (isinstance(op, Filtering) and op.weights_follow_layout)
             arrays[:images] = [np.moveaxis(x, 1, -1) for x in arrays[:images]]
@@ -37,4 +41,17 @@ def evaluate_op(op: Op, operands: Sequence[Array]) -> list[Array]:
         else:
             computed = compute(op, *arrays)
         results = computed if isinstance(computed, tuple) else (computed,)
-        return [np.asarray(each, type.dtype) for each, type in zip(results, types, strict=True)]
+        require(
+            len(results) == len(types),
+            f"its reference gave {len(results)} results, not {len(types)}",
+        )
+        return [_as(type, each) for type, each in zip(types, results, strict=True)]
+
+
+def _as(type: TensorType, result: Array | None) -> Array:
+    require(result is not None, "its reference returned None")
+    array = np.asarray(result, type.dtype)
+    require(
+        array.shape == type.shape, f"its reference gave the shape {array.shape}, not {type.shape}"
+    )
+    return array

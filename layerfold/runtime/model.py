@@ -13,7 +13,7 @@ from iree.runtime import version
 from layerfold.errors import FileError
 from layerfold.files import PathLike, reading, replacing
 from layerfold.runtime.memory import aligned
-from layerfold.signature import Array, TensorSpec
+from layerfold.signature import Array, TensorSpec, with_tuples
 from layerfold.targets import Target
 
 FORMAT_VERSION = 1
@@ -61,8 +61,8 @@ class Model(Executable):
         manifest = {
             "format": FORMAT_VERSION,
             "iree": self.iree_version,
-            "inputs": [asdict(spec) | {"dtype": spec.dtype.name} for spec in self.inputs],
-            "outputs": [asdict(spec) | {"dtype": spec.dtype.name} for spec in self.outputs],
+            "inputs": [spec.to_json() for spec in self.inputs],
+            "outputs": [spec.to_json() for spec in self.outputs],
             "parts": [{"file": _MODULE, "target": asdict(self.target), "imports": list(imports)}],
         }
         members = {
@@ -109,9 +109,9 @@ def _read_executable(archive: zipfile.ZipFile) -> dict[str, Any]:
         )
     (part,) = manifest["parts"]
     return {
-        "inputs": tuple(map(_spec, manifest["inputs"])),
-        "outputs": tuple(map(_spec, manifest["outputs"])),
-        "target": Target(**_with_tuples(part["target"])),
+        "inputs": tuple(map(TensorSpec.from_json, manifest["inputs"])),
+        "outputs": tuple(map(TensorSpec.from_json, manifest["outputs"])),
+        "target": Target(**with_tuples(part["target"])),
         "module": _read_module(archive, part["file"]),
         "imports": tuple(_read_module(archive, name) for name in part.get("imports", ())),
         "iree_version": str(manifest["iree"]),
@@ -125,13 +125,3 @@ def _read_module(archive: zipfile.ZipFile, name: str) -> Array:
         for start in range(0, module.size, _PIECE):
             module[start : start + _PIECE] = np.frombuffer(member.read(_PIECE), np.uint8)
     return module
-
-
-def _spec(stored: dict[str, Any]) -> TensorSpec:
-    return TensorSpec(**_with_tuples(stored) | {"dtype": np.dtype(stored["dtype"])})
-
-
-def _with_tuples(stored: dict[str, Any]) -> dict[str, Any]:
-    return {
-        key: tuple(each) if isinstance(each, list) else each for key, each in dict(stored).items()
-    }

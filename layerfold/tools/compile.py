@@ -18,7 +18,10 @@ def compile(
         ),
     ] = None,
     emit: Annotated[
-        pipeline.Stage | None, typer.Option(help="Stop after this stage, and print the program.")
+        pipeline.Stage | None,
+        typer.Option(
+            metavar="STAGE", help=f"Print the program after: {', '.join(pipeline.Stage)}."
+        ),
     ] = None,
     json: options.Json = False,
 ) -> None:

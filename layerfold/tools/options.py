@@ -38,6 +38,18 @@ class Loading:
     signature: Annotated[
         str | None, typer.Option(metavar="KEY", help="Which of a TFLite model's signatures.")
     ] = None
+    plugin: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE.py", help="Your rules, passes, ops or lowerings; repeatable."),
+    ] = None
+    passes: Annotated[
+        list[str] | None,
+        typer.Option("--passes", "-p", metavar="PASS,PASS", help="Run these, not the default."),
+    ] = None
+
+    @property
+    def pipeline(self) -> list[str] | None:
+        return listed(",".join(self.passes)) if self.passes else None
 
     @property
     def shapes(self) -> dict[str, Shape]:
@@ -65,6 +77,13 @@ class Compiling(Loading):
     kernels: Annotated[
         bool, typer.Option(help="Use generated kernels, or only portable linalg.")
     ] = True
+    iree_flag: Annotated[
+        list[str] | None,
+        typer.Option(metavar="--FLAG=VALUE", help="A flag for iree-compile; repeatable."),
+    ] = None
+    dump: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Save the MLIR of every stage and phase.")
+    ] = None
 
     @property
     def keywords(self) -> dict[str, Any]:
@@ -75,6 +94,10 @@ class Compiling(Loading):
             "shapes": self.shapes,
             "signature": self.signature,
             "kernels": self.kernels,
+            "plugins": self.plugin or (),
+            "passes": self.pipeline,
+            "iree_flags": self.iree_flag or (),
+            "dump": self.dump,
         }
 
     def session(self, model: Path, debug: Debugging = None) -> "lf.Session":

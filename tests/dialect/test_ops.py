@@ -165,7 +165,7 @@ def test_one_class_gives_a_builder_method_and_a_verifier(scale_op):
     (op,) = lf.Network.parse(builder.text()).ops
     assert (type(op), op.name, op.factor) == (scale_op, "half", 0.5)
     for stage in lambda n: lf.evaluate(n, [np.zeros(3, "f")]), lf.compile:
-        with pytest.raises(lf.UnsupportedError, match=r'layer "half" \(nn.scale\) has no'):
+        with pytest.raises(lf.UnsupportedError, match=r'layer "half" \(nn.scale\).* has no'):
             stage(builder.network)
 
 

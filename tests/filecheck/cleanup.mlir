@@ -36,3 +36,27 @@ func.func @main(%x: tensor<2xf32>, %y: tensor<2xf32>) -> tensor<2xf32> {
   %1 = "nn.softmax"(%0) : (tensor<2xf32>) -> tensor<2xf32>
   return %x : tensor<2xf32>
 }
+
+// -----
+
+// Transposes that differ only in an axis of size 1 share their work.
+// CHECK: nn.transpose
+// CHECK-NEXT: "nn.reshape"(%0)
+// CHECK-NEXT: return
+func.func @main(%arg0: tensor<2x1x3xf32>) -> (tensor<3x1x2xf32>, tensor<3x2x1xf32>) {
+  %0 = "nn.transpose"(%arg0) {perm = array<i64: 2, 1, 0>} : (tensor<2x1x3xf32>) -> tensor<3x1x2xf32>
+  %1 = "nn.transpose"(%arg0) {perm = array<i64: 2, 0, 1>} : (tensor<2x1x3xf32>) -> tensor<3x2x1xf32>
+  return %0, %1 : tensor<3x1x2xf32>, tensor<3x2x1xf32>
+}
+
+// -----
+
+// Shuffles of different axes stay apart, and so do layers with an effect.
+// CHECK: return %0, %1, %2, %3
+func.func @main(%arg0: tensor<4x4xf32>) -> (tensor<4x4xf32>, tensor<4x4xf32>, tensor<4x4xf32>, tensor<4x4xf32>) {
+  %0 = "nn.channel_shuffle"(%arg0) {axis = 0 : i64, groups = 2 : i64} : (tensor<4x4xf32>) -> tensor<4x4xf32>
+  %1 = "nn.channel_shuffle"(%arg0) {axis = 1 : i64, groups = 2 : i64} : (tensor<4x4xf32>) -> tensor<4x4xf32>
+  %2 = "nn.debug"(%arg0) : (tensor<4x4xf32>) -> tensor<4x4xf32>
+  %3 = "nn.debug"(%arg0) : (tensor<4x4xf32>) -> tensor<4x4xf32>
+  return %0, %1, %2, %3 : tensor<4x4xf32>, tensor<4x4xf32>, tensor<4x4xf32>, tensor<4x4xf32>
+}

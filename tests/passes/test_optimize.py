@@ -1,9 +1,10 @@
+import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 
 import layerfold as lf
-from layerfold.dialect import Permutation, Reshape
-from tests.support.networks import assert_same_values
+from layerfold.dialect import Constant, Permutation, Reshape
+from tests.support.networks import assert_same_values, small_classifier
 
 
 @st.composite
@@ -60,3 +61,17 @@ def test_a_long_chain_folds_completely():
 def test_an_unknown_pass_is_named():
     with pytest.raises(lf.InputError, match='unknown pass "fold-reshape"; did you mean'):
         lf.optimize(lf.Network(), ["fold-reshape"])
+
+
+def test_weights_that_do_not_change_are_the_same_memory():
+    network = small_classifier(dtype="float32").network
+    network.insert_after(network.inputs["x1"], lambda x: network.reverse_v2(x, [1]))
+    last = network.outputs["y0"].producer
+    network.set_output("y0", network.transpose(last.result * 2, (1, 0)))
+    originals = [op.value for op in network if isinstance(op, Constant)]
+    shared = [
+        any(np.shares_memory(op.value, each) for each in originals)
+        for op in lf.optimize(network)
+        if isinstance(op, Constant) and op.value.ndim > 1
+    ]
+    assert shared == [True, True, True, False]

@@ -34,18 +34,18 @@ class Fusion:
 def fuse(op: Op, taken: Container[Op]) -> Fusion:
     """`op` with all that can follow it in its kernel, short of the layers that others have."""
     fusion = Fusion([op])
-    fusion.bounds = _absorb_clamps(fusion)
+    fusion.bounds = _absorb_clamps(fusion, taken)
     add = fusion.result.sole_user
     if isinstance(add, ElementwiseBinary) and add not in taken and _is_residual(add):
         fusion.add, fusion.residual = add, add.right if add.left == fusion.result else add.left
         fusion.ops.append(add)
-        fusion.bounds_after_add = _absorb_clamps(fusion)
+        fusion.bounds_after_add = _absorb_clamps(fusion, taken)
     return fusion
 
 
-def _absorb_clamps(fusion: Fusion) -> Bounds:
+def _absorb_clamps(fusion: Fusion, taken: Container[Op]) -> Bounds:
     low, high = _UNBOUNDED
-    while isinstance(op := fusion.result.sole_user, Activation):
+    while isinstance(op := fusion.result.sole_user, Activation) and op not in taken:
         if not (bounds := code_bounds(op) if op.result.type.quantization else op.bounds):
             break
         low, high = (min(max(end, bounds[0]), bounds[1]) for end in (low, high))

@@ -1,5 +1,6 @@
 """Which layers have a kernel."""
 
+import math
 from collections.abc import Sequence
 from functools import singledispatch
 
@@ -8,7 +9,9 @@ from layerfold.dialect import (
     DepthwiseConvolution2d,
     FullyConnected,
     Op,
+    Value,
     constant_value,
+    rule,
 )
 from layerfold.dialect.types import INT16
 from layerfold.lowering.kernels.fusion import Fusion
@@ -29,11 +32,23 @@ def has_kernel(op: Op) -> bool:
     if any(constant_value(operand) is None for operand in op.operands[1:]):
         return False
     if isinstance(op, DepthwiseConvolution2d):
-        down, across = op.window
-        edge = min((across.before + across.after) // across.stride, across.outputs)
-        taps = down.size * across.size
-        return taps <= _MOST_TAPS and taps * edge <= _MOST_EDGE_TAPS
+        return math.prod(op.taps) <= _MOST_TAPS and _edge_taps(op) <= _MOST_EDGE_TAPS
     return not isinstance(op, Convolution2d) or op.groups == 1
+
+
+def _edge_taps(op: DepthwiseConvolution2d) -> int:
+    _, across = op.window
+    return math.prod(op.taps) * min((across.before + across.after) // across.stride, across.outputs)
+
+
+@rule
+def pad_wide_windows(op: DepthwiseConvolution2d) -> Value | None:
+    """depthwise(x) -> depthwise(pad(x)), when only its padding keeps it from the kernel."""
+    if math.prod(op.taps) > _MOST_TAPS or _edge_taps(op) <= _MOST_EDGE_TAPS:
+        return None
+    (down, across), none = op.padding, (0, 0)
+    padded = op.network.pad(op.input, [none, none, across, none])
+    return op.network.rebuild(op, input=padded, padding=[down, none]).result
 
 
 @singledispatch

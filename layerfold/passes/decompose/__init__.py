@@ -3,10 +3,12 @@
 The core has its channels last, and does no arithmetic on 16-bit floats.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from layerfold.dialect import Network, Rule, apply_rules
+from layerfold.dialect import Network, Op, Rule
 from layerfold.dialect.guards import find_guards
+from layerfold.dialect.rewriting import Watcher
 from layerfold.passes import fold_constants
 from layerfold.passes.decompose import (
     convolution,
@@ -18,13 +20,26 @@ from layerfold.passes.decompose import (
     spectral,
 )
 from layerfold.passes.decompose.guards import switches_as_conditionals
+from layerfold.passes.manager import RuleSet
 
 # The families count on the first two: on weights being constants, and on each layer's one form.
 _FAMILIES = fold_constants, forms, convolution, detection, matrix, movement, normalization, spectral
 RULES = tuple(rule for family in _FAMILIES for rule in family.RULES)
 
 
-def decompose(network: Network, also: Sequence[Rule] = ()) -> int:
-    changes = switches_as_conditionals(network) + apply_rules(network, [*RULES, *also])
-    # The body of a group may have brought switches of its own.
-    return changes + (decompose(network, also) if find_guards(network) else 0)
+class _Decomposition(RuleSet):
+    def apply(self, network: Network, watcher: Watcher) -> int:
+        changes = switches_as_conditionals(network) + super().apply(network, watcher)
+        # The body of a group may have brought switches of its own.
+        return changes + (self.apply(network, watcher) if find_guards(network) else 0)
+
+
+def decomposition(also: Sequence[Rule] = (), keep: Callable[[Op], bool] | None = None) -> RuleSet:
+    """The pass, with more rules, and sparing the layers that have a lowering of their own."""
+
+    def sparing(rule: Rule) -> Rule:
+        if keep is None or rule in (*fold_constants.RULES, *forms.EVERY_LOWERING):
+            return rule
+        return replace(rule, function=lambda op: None if keep(op) else rule.function(op))
+
+    return _Decomposition("decompose", [*map(sparing, (*RULES, *also))])

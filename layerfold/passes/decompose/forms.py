@@ -9,9 +9,7 @@ from layerfold.dialect import (
     Dequantize,
     FakeQuantization,
     Fill,
-    Filtering,
     Fused,
-    Measurement,
     NamedBinary,
     Op,
     Quantization,
@@ -23,6 +21,7 @@ from layerfold.dialect import (
     rule,
 )
 from layerfold.dialect.types import FLOAT32, HALVES
+from layerfold.passes.layout import with_channels_last
 from layerfold.reference.numerics import filling
 
 
@@ -62,14 +61,9 @@ def halves_through_float32(op: Op) -> list[Value] | None:
 
 
 @rule
-def channels_last(op: Spatial) -> Value | None:
-    """f(x: NCHW) -> permute(f(transpose(x): NHWC))."""
-    if not op.channels_first:
-        return None
-    network, order = op.network, op.channels_last(tuple(range(op.input.rank)))
-    images = 1 + (isinstance(op, Filtering) and op.weights_follow_layout)
-    operands = [*(network.transpose(x, order) for x in op.operands[:images]), *op.operands[images:]]
-    return network.permute(network.rebuild(op, operands, layout=f"n{op.layout[2:]}c").result, order)
+def image_channels_last(op: Spatial) -> Value | None:
+    """f(x: NCHW) -> transpose(f(transpose(x): NHWC))."""
+    return with_channels_last(op)
 
 
 @rule
@@ -82,12 +76,6 @@ def named_binary_as_elementwise(op: NamedBinary) -> Value:
 def fused_as_its_layers(op: Fused) -> list[Value]:
     """fused(x) -> body(x). The lowerings find for themselves what they can fuse."""
     return op.network.inline(op.body, op.inputs)
-
-
-@rule
-def measurement_as_constant(op: Measurement) -> Value:
-    """shape(x), rank(x) -> constant."""
-    return op.network.constant(np.array(op.measure, op.result.type.dtype))
 
 
 @rule
@@ -121,13 +109,13 @@ def scatter_into_numbers(op: ScatterNd) -> Value | None:
     )
 
 
+EVERY_LOWERING = (nothing_as_constant, halves_through_float32, image_channels_last)
+"""What a user's lowering can count on too."""
+
 RULES = (
-    nothing_as_constant,
-    halves_through_float32,
-    channels_last,
+    *EVERY_LOWERING,
     named_binary_as_elementwise,
     fused_as_its_layers,
-    measurement_as_constant,
     fill_as_broadcast,
     fake_quantization_as_quantize,
     scatter_into_numbers,

@@ -1,7 +1,6 @@
 """From `switch` and `merge` to `conditional`."""
 
 from collections import Counter, defaultdict
-from functools import cmp_to_key
 
 import numpy as np
 
@@ -64,9 +63,9 @@ class _Branches:
         self.network.replace(merge, op.results[:1])
 
     def _take(self, guard: Guard, merge: Merge) -> list[Op]:
-        taken = {op for op in self.waiting[guard] if _order(op, merge) < 0}
+        taken = {op for op in self.waiting[guard] if self.network.precedes(op.results[0], merge)}
         self.waiting[guard] -= taken
-        return sorted(taken, key=cmp_to_key(_order))
+        return sorted(taken, key=self.network.position)
 
     def _outside(self, value: Value, ends: list[Value]) -> Value:
         """What stands for `value` off the branches of `ends`."""
@@ -76,17 +75,11 @@ class _Branches:
         return source.input if isinstance(source, Switch) else self.handed_out[value]
 
 
-def _order(first: Op, second: Op) -> int:
-    return -1 if first.mlir.is_before_in_block(second.mlir) else 1
-
-
 def _subgraph(inputs: list[Value], layers: list[Op], outputs: list[Value]) -> Network:
     """It gives zeros for those of `outputs` that the other branch computes."""
-    subgraph = Network()
+    subgraph = outputs[0].network.blank()
     copies = {x: subgraph.input(f"x{index}", x.type) for index, x in enumerate(inputs)}
-    for op in layers:
-        copy = subgraph.rebuild(op, [copies[x] for x in op.operands])
-        copies.update(zip(op.results, copy.results, strict=True))
+    subgraph.copy_layers(layers, copies)
     for index, x in enumerate(outputs):
         value = copies.get(x) or subgraph.constant(np.zeros(x.shape, x.type.dtype), result=x.type)
         subgraph.output(f"y{index}", value)

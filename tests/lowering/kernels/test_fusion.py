@@ -56,7 +56,7 @@ def test_what_must_not_fuse_is_still_right():
     ):
         quantization = cases.quantization(scale)
         cases.output(network.elementwise_binary(left, right, "add", quantization=quantization))
-    assert dispatches(network) == (5, 5)
+    assert dispatches(network, passes=[]) == (5, 5)
     cases.check()
 
 

@@ -1,0 +1,52 @@
+"""The dialect in IRDL, with which stock `iree-opt` and `mlir-opt` register and verify it."""
+
+from typing import get_args, get_type_hints
+
+from layerfold.dialect.fields import REQUIRED, AttributeField, OperandField
+from layerfold.dialect.op import OPS, Op
+from layerfold.dialect.types import TensorType
+
+_TENSOR = '"!builtin.tensor"'
+
+
+def irdl() -> str:
+    """The text of a file for `--irdl-file`, with every op that is declared now."""
+    operations = "".join(_operation(kind) for _, kind in sorted(OPS.items()))
+    return f"irdl.dialect @nn {{\n{operations}}}\n"
+
+
+def _operation(kind: type[Op]) -> str:
+    """IREE's bindings lack the dialect `irdl`, so this is written as text.
+
+    A constraint stands for one type, so each operand and result has its own.
+    """
+    operands = {field.name: _variadicity(field) for field in kind.operand_fields}
+    results = _results(kind)
+    required = [f for f in kind.fields if isinstance(f, AttributeField) and f.default is REQUIRED]
+    regions = [field.name for field in kind.region_fields]
+    lines = [f"%{name} = irdl.base {_TENSOR}" for name in (*operands, *results)]
+    lines += [f'%{f.name} = irdl.base "#builtin.{f.codec.stored_as}"' for f in required]
+    lines += [f"%{name} = irdl.region" for name in regions]
+    listed = {
+        "operands({})": [f"{name}: {how}%{name}" for name, how in operands.items()],
+        "attributes {{{}}}": [f'"{field.name}" = %{field.name}' for field in required],
+        "regions({})": [f"{name}: %{name}" for name in regions],
+        "results({})": [f"{name}: {how}%{name}" for name, how in results.items()],
+    }
+    lines += [f"irdl.{form.format(', '.join(items))}" for form, items in listed.items() if items]
+    body = "".join(f"    {line}\n" for line in lines)
+    return f"  irdl.operation @{kind.mnemonic} {{\n{body}  }}\n"
+
+
+def _variadicity(field: OperandField) -> str:
+    return "" if field.is_single else "variadic " if field.variadic else "optional "
+
+
+def _results(kind: type[Op]) -> dict[str, str]:
+    """How many there are follows from the annotation of `infer`."""
+    hint = get_type_hints(kind.infer).get("return")
+    if hint is TensorType:
+        return {"result": ""}
+    if (members := get_args(hint)) and all(member is TensorType for member in members):
+        return {f"result{index}": "" for index in range(len(members))}
+    return {"results": "variadic "}

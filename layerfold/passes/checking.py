@@ -1,0 +1,122 @@
+"""The checking mode: evaluating what each rewrite replaces, and what it puts in its place."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from layerfold.dialect import Network, Op, TensorType, Value
+from layerfold.errors import CheckError, UnsupportedError, blaming
+from layerfold.reference.control import SKIPPED, step
+from layerfold.signature import Array, Arrays, match
+
+# Random floats must often pass the limits of common clamps, such as 6.
+_SPREAD, _SMALL_INTEGERS = 8, 8
+_ROUNDING = {"float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
+# Reassociating floats moves the few codes that lie at a tie, and those by one step.
+_SHARE_OF_TIES = 0.02
+
+
+class Checker:
+    """The array of each value of a network, computed when it is first needed.
+
+    A rewrite is judged on the operands that the original saw, so rounding does not pile up.
+    """
+
+    def __init__(self, network: Network, inputs: bool | Arrays) -> None:
+        self.network, self._guessed = network, set[Op]()
+        self._arrays = {x: _noise(x.type, seed) for seed, x in enumerate(network.sources)}
+        if not isinstance(inputs, bool):
+            specs = [x.type.spec(name) for name, x in network.inputs.items()]
+            self._arrays |= zip(network.inputs.values(), match(specs, inputs), strict=True)
+
+    def compare_rewrite(self, op: Op, values: Sequence[Value]) -> None:
+        expected = list(map(self._array, op.results))
+        guesses = len(self._guessed)
+        found = list(map(self._array, values))
+        judged = op not in self._guessed and len(self._guessed) == guesses
+        for old, new, before, after in zip(op.results, values, expected, found, strict=True):
+            if judged and (change := _difference(old.type, before, after)):
+                raise CheckError(f"it changed an answer: {change}")
+            if new.producer and not new.is_used:
+                self._arrays[new] = before
+            del self._arrays[old]
+
+    def compare_network(self, changed: "Checker") -> None:
+        """Compare the outputs of the same name and type, before and after a pass."""
+        ends = {
+            (port.name, port.is_state, y.type): y
+            for port, y in zip(self.network.results, self.network.sinks, strict=True)
+        }
+        for port, new in zip(changed.network.results, changed.network.sinks, strict=True):
+            if old := ends.get((port.name, port.is_state, new.type)):
+                change = _difference(new.type, self._array(old), changed._array(new))
+                if change and len(self._guessed) == len(changed._guessed):
+                    with blaming(self._first_to_differ(changed) or port):
+                        raise CheckError(f"it changed an answer: in {port}, {change}")
+
+    def _first_to_differ(self, changed: "Checker") -> Op | None:
+        """Layers are paired by their names and types."""
+        originals = defaultdict(list)
+        for x, array in self._arrays.items():
+            originals[x.producer and x.producer.name, x.type].append(array)
+        for op in changed.network.ops:
+            for y in filter(changed._arrays.__contains__, op.results if op.operands else ()):
+                known = originals[op.name, y.type]
+                if known and all(_difference(y.type, x, changed._arrays[y]) for x in known):
+                    return op
+        return None
+
+    def _array(self, value: Value) -> Array:
+        waiting = [value]
+        while waiting:
+            if waiting[-1] in self._arrays or not (op := waiting[-1].producer):
+                waiting.pop()
+            elif missing := [x for x in op.operands if x not in self._arrays]:
+                waiting += missing
+            else:
+                self._arrays |= zip(op.results, self._evaluate(op), strict=True)
+        return self._arrays[value]
+
+    def _evaluate(self, op: Op) -> list[Array]:
+        """A layer with no reference gives noise, so that those after it can still be checked."""
+        try:
+            return step(op, [self._arrays[x] for x in op.operands], lambda name, array: None)
+        except UnsupportedError:
+            self._guessed.add(op)
+            return [_noise(y.type, seed) for seed, y in enumerate(op.results)]
+
+
+def _noise(type: TensorType, seed: int) -> Array:
+    random = np.random.default_rng(seed)
+    if type.is_float:
+        # One from each equal share of the range, so that even a small tensor spans it.
+        shares = random.permutation(type.size) + random.random(type.size)
+        return (
+            ((2 * shares / max(type.size, 1) - 1) * _SPREAD).astype(type.dtype).reshape(type.shape)
+        )
+    low, high = type.limits
+    if type.is_integer and type.dtype.itemsize > 1:
+        low, high = -_SMALL_INTEGERS, _SMALL_INTEGERS
+    return np.asarray(random.integers(low, high + 1, type.shape), type.dtype)
+
+
+def _difference(type: TensorType, before: Array, after: Array) -> str | None:
+    """How two results differ, if it is by more than rounding."""
+    if before is SKIPPED or after is SKIPPED:
+        return None
+    wrong = np.asarray(before != after)
+    with np.errstate(all="ignore"):
+        old, new = before.astype(np.float64), after.astype(np.float64)
+        if type.is_float:
+            finite = np.abs(old[np.isfinite(old)])
+            share = _ROUNDING[type.dtype.name]
+            margin = share * (finite.mean() if finite.size else 0) + 1e-7
+            wrong = np.asarray(~np.isclose(new, old, share, margin, equal_nan=True))
+        elif type.quantization and wrong.sum() <= max(_SHARE_OF_TIES * wrong.size, 1):
+            wrong = np.asarray(np.abs(new - old) > 1)
+    if not wrong.any():
+        return None
+    place = tuple(np.argwhere(wrong)[0].tolist())
+    first = f"at {list(place)}, {before[place]!s} became {after[place]!s}"
+    return f"{wrong.sum()} of {wrong.size} elements differ; {first}"

@@ -1,0 +1,124 @@
+"""Users' rules, passes, ops and lowerings, from a Python file or given one by one."""
+
+import hashlib
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from layerfold.dialect import OPS, Rule
+from layerfold.dialect.op import is_built_in
+from layerfold.errors import InputError, running
+from layerfold.files import PathLike, reading
+from layerfold.lowering import Lowering
+from layerfold.passes import Pass, RuleSet, pipelines
+from layerfold.passes.manager import Step
+
+Member = Rule | Pass | RuleSet | Lowering
+
+
+@dataclass(frozen=True)
+class Plugin:
+    """`pipeline` takes the place of the default. `source` is the text of any files."""
+
+    members: tuple[Member, ...] = ()
+    pipeline: Step | None = None
+    source: bytes = field(default=b"", repr=False)
+
+    @property
+    def lowerings(self) -> list[Lowering]:
+        return [each for each in self.members if isinstance(each, Lowering)]
+
+    @property
+    def named(self) -> dict[str, pipelines.Named]:
+        return pipelines.named(*(each for each in self.members if not isinstance(each, Lowering)))
+
+    @property
+    def known(self) -> dict[str, Step]:
+        """What each name in a list of passes means."""
+        every = pipelines.RULES | pipelines.PASSES | self.named
+        return {name: each.step for name, each in every.items()}
+
+    @property
+    def default(self) -> Step:
+        """What runs if no passes are named. A rule that is in a set runs only there."""
+        if self.pipeline is not None:
+            return self.pipeline
+        passes = [each for each in self.members if isinstance(each, Pass | RuleSet)]
+        in_sets = [rule for each in passes if isinstance(each, RuleSet) for rule in each.rules]
+        rules = [each for each in self.members if isinstance(each, Rule) and each not in in_sets]
+        return pipelines.default_with(rules, passes)
+
+
+Extension = PathLike | Plugin | ModuleType | Member
+Plugins = Extension | Sequence[Extension]
+
+
+def load_plugin(path: PathLike) -> Plugin:
+    """Run a Python file, which declares its ops, and gather what else it defines."""
+    with reading(path) as file:
+        source = file.read()
+    place = Path(path).resolve()
+    name = f"layerfold_plugin_{hashlib.sha256(os.fsencode(place)).hexdigest()[:16]}"
+    # Run again, it would declare new classes, which the rules of its first run do not match.
+    declares = any(kind.__module__ == name for kind in OPS.values())
+    if declares and getattr(sys.modules[name], "__source__", None) == source:
+        return _gathered(sys.modules[name], source)
+    sys.modules[name] = module = ModuleType(name)
+    module.__file__ = str(place)
+    # As for a script, its neighbours can be imported. No cached bytecode can hide an edit.
+    sys.path.append(str(place.parent))
+    try:
+        with running(path):
+            exec(compile(source, place, "exec", dont_inherit=True), vars(module))
+    finally:
+        sys.path.remove(str(place.parent))
+    vars(module)["__source__"] = source
+    return _gathered(module, source)
+
+
+def _gathered(module: ModuleType, source: bytes = b"") -> Plugin:
+    def is_member(name: str, each: Any) -> bool:
+        if name.startswith("_") or not isinstance(each, Member):
+            return False
+        return isinstance(each, RuleSet) or not is_built_in(each.function)
+
+    members = tuple(each for name, each in vars(module).items() if is_member(name, each))
+    return Plugin(members, vars(module).get("PIPELINE"), source)
+
+
+def combined(plugins: Plugins) -> Plugin:
+    """All of them as one. Of two lowerings for a layer, the earlier wins."""
+    parts = list(map(_as_plugin, plugins if isinstance(plugins, list | tuple) else [plugins]))
+    members = _distinct(member for part in parts for member in part.members)
+    own = [part.pipeline for part in parts if part.pipeline is not None]
+    if len(own) > 1:
+        raise InputError("several plugins define a PIPELINE; only one can")
+    return Plugin(members, next(iter(own), None), b"\0".join(part.source for part in parts))
+
+
+def _distinct(members: Iterable[Member]) -> tuple[Member, ...]:
+    found: dict[tuple[bool, str], Member] = {}
+    for each in members:
+        name = pipelines.dashed(each.name)
+        if found.setdefault((isinstance(each, Lowering), name), each) is not each:
+            raise InputError(f"the plugins define {each.name} twice")
+        if name in pipelines.PASSES and not isinstance(each, Lowering):
+            raise InputError(f"a plugin cannot take the name of the pass {name}")
+    return tuple(found.values())
+
+
+def _as_plugin(given: object) -> Plugin:
+    if isinstance(given, str | os.PathLike):
+        return load_plugin(given)
+    if isinstance(given, ModuleType):
+        return _gathered(given)
+    if isinstance(given, Member):
+        return Plugin((given,))
+    if not isinstance(given, Plugin):
+        kinds = "a Python file, a module, a rule, a pass or a lowering"
+        raise InputError(f"a plugin is {kinds}, not {type(given).__name__}")
+    return given

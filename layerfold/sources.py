@@ -1,0 +1,85 @@
+"""Models as they are given: as files of several kinds, or as Networks.
+
+The compiler's parts are imported where they are used, so a model found in the cache needs none.
+"""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeGuard
+
+from layerfold.errors import FileError, InputError, blaming, unknown
+from layerfold.files import PathLike, reading
+from layerfold.importers.options import Options
+from layerfold.runtime.model import Model
+from layerfold.signature import check_shapes
+
+if TYPE_CHECKING:
+    from layerfold.dialect import Network
+
+_SUFFIXES = (".tflite", ".mlir", ".mlirbc", ".lfm")
+
+
+@dataclass(frozen=True)
+class File:
+    """A model's file. The `content` of a `.lfm` is the source that it was compiled from."""
+
+    path: PathLike
+    content: bytes = field(repr=False)
+    options: Options
+
+    @classmethod
+    def read(cls, path: PathLike, options: Options) -> "File":
+        if not is_path(path):
+            raise InputError(f"expected the path of a model, but got {type(path).__name__}")
+        with reading(path) as file:
+            if (suffix := Path(path).suffix.lower()) not in _SUFFIXES:
+                raise FileError(unknown("kind of model", suffix, _SUFFIXES))
+            content = file.read()
+        return cls(path, Model.load(path).source if suffix == ".lfm" else content, options)
+
+    @property
+    def is_tflite(self) -> bool:
+        return Path(self.path).suffix.lower() == ".tflite"
+
+    @property
+    def is_lowered(self) -> bool:
+        """Whether it is what `--emit lowered` printed. Quotes in a layer's name are escaped."""
+        marked = b'iree.reflection = {layerfold.signature = "' in self.content
+        return marked and not self.is_tflite and not self.content.startswith(b"ML\xefR")
+
+    def network(self) -> "Network":
+        from layerfold.dialect import Network
+        from layerfold.importers.tflite import import_tflite
+
+        with blaming(self.path):
+            if self.is_tflite:
+                return import_tflite(self.content, self.options)
+            if self.is_lowered:
+                raise FileError("it is already lowered, and has no layers; it can only be compiled")
+            return checked(
+                Network.parse(self.content, self.options.allow_expanded_dims), self.options
+            )
+
+
+def is_path(source: object) -> TypeGuard[PathLike]:
+    return isinstance(source, str | os.PathLike)
+
+
+def opened(source: "Network | PathLike", options: Options) -> "Network | File":
+    return File.read(source, options) if is_path(source) else checked(source, options)
+
+
+def network_of(source: "Network | File") -> "Network":
+    return source.network() if isinstance(source, File) else source
+
+
+def checked(network: object, options: Options) -> "Network":
+    from layerfold.dialect import Network
+
+    if not isinstance(network, Network):
+        raise InputError(f"expected a Network or a path, but got {type(network).__name__}")
+    if options.signature is not None:
+        raise InputError("only a TFLite model has signatures")
+    check_shapes([x.type.spec(name) for name, x in network.inputs.items()], options.shapes)
+    return network
