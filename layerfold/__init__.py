@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from layerfold.errors import (
     CheckError,
     CompileError,
+    FallbackWarning,
     FileError,
     InputError,
     LayerfoldError,
@@ -20,7 +21,7 @@ from layerfold.errors import (
 
 if TYPE_CHECKING:
     from layerfold.dialect import Network, Quantization, Tensor, TensorType
-    from layerfold.pipeline import compile, emit, export, load, optimize, precompile
+    from layerfold.pipeline import compile, emit, export, load, optimize, place, precompile
     from layerfold.plugins import Plugin, load_plugin
     from layerfold.reference import evaluate
     from layerfold.runtime import Model, Session
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 __all__ = [
     "CheckError",
     "CompileError",
+    "FallbackWarning",
     "FileError",
     "InputError",
     "LayerfoldError",
@@ -51,13 +53,14 @@ __all__ = [
     "load",
     "load_plugin",
     "optimize",
+    "place",
     "precompile",
 ]
 
 _HOMES = {
     "dialect": ("Network", "Quantization", "Tensor", "TensorType"),
     "plugins": ("Plugin", "load_plugin"),
-    "pipeline": ("compile", "emit", "export", "load", "optimize", "precompile"),
+    "pipeline": ("compile", "emit", "export", "load", "optimize", "place", "precompile"),
     "reference": ("evaluate",),
     "runtime": ("Model", "Session"),
     "signature": ("TensorSpec",),

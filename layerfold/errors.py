@@ -11,6 +11,7 @@ from pathlib import Path
 __all__ = [
     "CheckError",
     "CompileError",
+    "FallbackWarning",
     "FileError",
     "InputError",
     "LayerfoldError",
@@ -22,6 +23,7 @@ __all__ = [
 
 # Terminal controls, line breaks, changes of writing direction, and bytes that were not text.
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_MOST_CHOICES = 100
 
 
 class LayerfoldError(Exception):
@@ -53,7 +55,9 @@ class TargetError(LayerfoldError):
 
 
 class CompileError(LayerfoldError):
-    """IREE's compiler failed, or ran out of time or memory."""
+    """IREE's compiler failed, or ran out of time or memory. `report` is all that it said."""
+
+    report = ""
 
 
 class PluginError(LayerfoldError):
@@ -62,6 +66,10 @@ class PluginError(LayerfoldError):
 
 class CheckError(LayerfoldError):
     """A rule or a pass changed an answer."""
+
+
+class FallbackWarning(UserWarning):
+    """A preferred target is missing, so a later one is used."""
 
 
 @contextmanager
@@ -118,7 +126,8 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> str:
     known = list(known)
     if close := get_close_matches(str(name), known, n=1, cutoff=0.75):
         return f"unknown {kind} {quoted(name)}; did you mean {quoted(close[0])}?"
-    return f"unknown {kind} {quoted(name)}; choose from {printable(', '.join(known))}"
+    choices = ", ".join(known[:_MOST_CHOICES]) + ", ..." * (len(known) > _MOST_CHOICES)
+    return f"unknown {kind} {quoted(name)}; choose from {printable(choices)}"
 
 
 _FAULT = "layerfold fault: "

@@ -3,7 +3,8 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -44,5 +45,24 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
                 draft.replace(destination)
             finally:
                 draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise FileError(f"{path}: cannot write it: {error.strerror or error}") from None
+
+
+def replace_folder(path: PathLike, files: Mapping[str, bytes], marker: str) -> None:
+    """Make a folder of these files. It takes the place only of one like it, which has `marker`."""
+    destination = Path(path).resolve()
+    try:
+        found = list(destination.iterdir()) if destination.exists() else []
+        earlier = {each.suffix for each in found} <= {Path(name).suffix for name in files}
+        if found and not (earlier and destination / marker in found):
+            raise FileError(f"{path}: the folder holds other files; name a new one")
+        with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".layerfold-") as scratch:
+            (draft := Path(scratch) / "new").mkdir()
+            for name, content in files.items():
+                (draft / name).write_bytes(content)
+            if found:
+                destination.rename(Path(scratch) / "old")
+            draft.replace(destination)
     except OSError as error:
         raise FileError(f"{path}: cannot write it: {error.strerror or error}") from None

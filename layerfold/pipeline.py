@@ -6,26 +6,27 @@ The compiler's parts are imported where they are used, so a model found in the c
 import hashlib
 from collections.abc import Callable, Sequence
 from enum import StrEnum, auto
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from layerfold.cache import cached
 from layerfold.errors import InputError, unknown
-from layerfold.files import PathLike, replacing
+from layerfold.files import PathLike, replace_folder, replacing
 from layerfold.importers.options import Options
-from layerfold.runtime.model import IREE_VERSION, Model, module_bytes
+from layerfold.runtime.model import IREE_VERSION, Executable, Model, Placed
 from layerfold.signature import Arrays, Shapes
-from layerfold.sources import File, network_of, opened
-from layerfold.targets import Target, check_threads, resolve
+from layerfold.sources import File, opened
+from layerfold.targets import AnyTarget, Target, Targets, check_threads, preferences
 
 if TYPE_CHECKING:
+    from layerfold.building import Build
     from layerfold.dialect import Network, Value
     from layerfold.passes.manager import PassRun, Step
     from layerfold.plugins import Plugins
-    from layerfold.stages import Compilation
 
-__all__ = ["Stage", "compile", "emit", "export", "load", "optimize", "precompile"]
+__all__ = ["Stage", "compile", "emit", "export", "load", "optimize", "place", "precompile"]
 
-Targets = str | Target | Sequence[str | Target]
+_PLAN = "plan.json"
 
 
 class Stage(StrEnum):
@@ -111,19 +112,21 @@ def compile(
     passes: "Step | None" = None,
     iree_flags: Sequence[str] = (),
     dump: PathLike | None = None,
+    float16: bool = False,
 ) -> Model:
     """Compile a Network, a file that `load` reads, or the text of the stage `lowered`.
 
-    `threads` only guides how work is split: the model is right on any number. Without `kernels`,
-    every layer takes the portable lowering, for comparison. `plugins` and `passes` are as for
-    `optimize`, `iree_flags` go to `iree-compile`, and the folder `dump` gets every Stage's MLIR.
+    Several targets are an order of preference. `threads` only guides how work is split: the model
+    is right on any number. Without `kernels`, every layer takes the portable lowering, for
+    comparison. With `float16`, targets that have it compute float32 layers in it. `plugins` and
+    `passes` are as for `optimize`, `iree_flags` go to `iree-compile`, and the folder `dump` gets
+    every Stage's MLIR.
     """
-    settings = resolve(target), check_threads(threads), bool(kernels)
+    settings = _Settings.of(target, threads, kernels, float16)
     source = opened(network, Options(shapes or {}, signature))
 
     def build() -> Model:
-        job = _compilation(*settings, plugins, passes, iree_flags, dump)
-        return job.model(job.lowered(source, bare=False))
+        return _build(source, settings, plugins, passes, iree_flags, dump).model()
 
     if not cache or iree_flags or dump is not None:  # A flag may name a file, or ask for one.
         return build()
@@ -135,10 +138,16 @@ def compile(
     # A plugin may read anything, so only what it produces can tell whether it has changed.
     from layerfold.dialect.storage import bytecode
 
-    job = _compilation(*settings, plugins, passes)
-    lowered = job.lowered(source, bare=False)
-    parts = [job.plugin.source, lowered.source, bytecode(lowered.module), *lowered.imports]
-    return cached(parts, (lowered.description, settings), lambda: job.model(lowered))
+    job = _build(source, settings, plugins, passes)
+    parts = job.program.parts
+    keys = [
+        job.compilation.plugin.source,
+        job.stored_source,
+        *(bytecode(part.module) for part in parts),
+    ]
+    keys += [each for part in parts for each in part.imports]
+    wiring = job.program[:2], job.program.split.sinks, [part[2:4] for part in parts]
+    return cached(keys, (wiring, settings), job.model)
 
 
 def export(
@@ -154,13 +163,24 @@ def export(
     passes: "Step | None" = None,
     iree_flags: Sequence[str] = (),
     dump: PathLike | None = None,
+    float16: bool = False,
 ) -> None:
-    """Write a bare `.vmfb`, whose `main` runs under IREE's own tools with nothing of ours."""
-    job = _compilation(target, threads, kernels, plugins, passes, iree_flags, dump)
+    """Write bare modules, whose `main` runs under IREE's own tools with nothing of ours.
+
+    `path` is a `.vmfb` file, for a model of one part, or a folder for the parts and their plan.
+    """
+    settings = _Settings.of(target, threads, kernels, float16, bare=True)
     source = opened(network, Options(shapes or {}, signature))
-    code = job.vmfb(job.lowered(source, bare=True).module)
-    with replacing(path) as file:
-        file.write(code)
+    job = _build(source, settings, plugins, passes, iree_flags, dump)
+    if Path(path).suffix.lower() != ".vmfb":
+        plan = job.plan()
+        replace_folder(path, Executable(*job.program[:2], plan).files(_PLAN), marker=_PLAN)
+    elif (count := len(job.settled().parts)) > 1:
+        raise InputError(f"the model has {count} parts, a module each; name a folder, not a .vmfb")
+    else:
+        code = job.plan().parts[0].module
+        with replacing(path) as file:
+            file.write(code.data)
 
 
 def emit(
@@ -177,20 +197,50 @@ def emit(
     passes: "Step | None" = None,
     iree_flags: Sequence[str] = (),
     dump: PathLike | None = None,
+    float16: bool = False,
 ) -> str:
-    """The program as text, after a Stage. `elide` leaves out large constants."""
+    """The program as text, after a Stage. `elide` leaves out large constants.
+
+    From `lowered` on, each part has a text of its own, and lines of `// -----` separate them.
+    """
     if stage not in list(Stage):
         raise InputError(unknown("stage", stage, Stage))
-    job = _compilation(target, threads, kernels, plugins, passes, iree_flags, dump)
+    settings = _Settings.of(target, threads, kernels, float16, bare=True)
     source = opened(network, Options(shapes or {}, signature))
+    job = _build(source, settings, plugins, passes, iree_flags, dump)
     match stage:
         case Stage.NN:
-            return network_of(source).text(elide)
+            return job.network.text(elide)
         case Stage.OPTIMIZED:
-            return job.optimized(network_of(source)).text(elide)
+            return job.compilation.optimized(job.network).text(elide)
         case Stage.CORE:
-            return job.core(network_of(source), bare=True).text(elide)
-    return job.text(job.lowered(source, bare=True).module, stage, elide)
+            return job.compilation.placed(job.core, {}).network.text(elide)
+    # With one target, what fails to compile is what its author most wants to see.
+    program = job.settled() if len(settings.targets) > 1 else job.program
+    return "// -----\n".join(
+        job.backend_for(program, part).text(part.module, part.target, stage, elide)
+        for part in program.parts
+    )
+
+
+def place(
+    network: "Network | PathLike",
+    target: Targets = "host",
+    threads: int = 1,
+    *,
+    shapes: Shapes | None = None,
+    kernels: bool = True,
+    signature: str | None = None,
+    plugins: "Plugins" = (),
+    passes: "Step | None" = None,
+    iree_flags: Sequence[str] = (),
+    dump: PathLike | None = None,
+    float16: bool = False,
+) -> tuple[Placed, ...]:
+    """Where `compile` would put each layer, in the order that they run, and why not elsewhere."""
+    settings = _Settings.of(target, threads, kernels, float16)
+    source = opened(network, Options(shapes or {}, signature))
+    return _build(source, settings, plugins, passes, iree_flags, dump).placement()
 
 
 def precompile(
@@ -202,32 +252,55 @@ def precompile(
     name: str | None = None,
     plugins: "Plugins" = (),
 ) -> tuple["Value", ...]:
-    """Compile `body` now, and call it from a new `pre_compiled` layer that reads `inputs`."""
+    """Compile `body` now for a CPU, and call it from a `pre_compiled` layer that reads `inputs`."""
     from layerfold.dialect import PreCompiled, Value
-    from layerfold.dialect.storage import bytecode
+    from layerfold.dialect.storage import bytecode, rename
 
-    job = _compilation(target, threads, True, plugins)
-    body, cpu = network_of(opened(body, Options())), job.target
+    settings = _Settings.of(target, threads, bare=True)
+    if not isinstance(cpu := settings.targets[0], Target):
+        raise InputError(f"a layer is precompiled for a CPU, not for {cpu.name}")
+    job = _build(opened(body, Options()), settings._replace(targets=(cpu,)), plugins)
     if not inputs or not isinstance(inputs[0], Value):
         raise InputError("give the values that the layer reads, as a list")
-    module = job.lowered(body, bare=True).module
+    module = job.program.parts[0].module
     digest = hashlib.sha256(bytecode(module) + ascii((cpu, threads)).encode()).hexdigest()
-    code = module_bytes(job.vmfb(module, symbol := f"layers_{digest[:24]}"))
+    rename(module, symbol := f"layers_{digest[:24]}")
+    code = job.plan().parts[0].module
     fields = code, f"{symbol}.main", cpu.architecture, IREE_VERSION, ",".join(cpu.features)
-    return inputs[0].network.build(PreCompiled, list(inputs), body, *fields, name=name).results
+    network = inputs[0].network
+    return network.build(PreCompiled, list(inputs), job.network, *fields, name=name).results
 
 
-def _compilation(
-    target: Targets,
-    threads: int,
-    kernels: bool,
+class _Settings(NamedTuple):
+    targets: tuple[AnyTarget, ...]
+    threads: int
+    kernels: bool
+    float16: bool
+    bare: bool
+
+    @classmethod
+    def of(
+        cls,
+        target: Targets,
+        threads: int,
+        kernels: bool = True,
+        float16: bool = False,
+        bare: bool = False,
+    ) -> "_Settings":
+        return cls(preferences(target), check_threads(threads), bool(kernels), bool(float16), bare)
+
+
+def _build(
+    source: "Network | File",
+    settings: _Settings,
     plugins: "Plugins",
     passes: "Step | None" = None,
     iree_flags: Sequence[str] = (),
     dump: PathLike | None = None,
-) -> "Compilation":
+) -> "Build":
+    from layerfold.backend import Dump
+    from layerfold.building import Build
     from layerfold.plugins import combined
     from layerfold.stages import Compilation
 
-    settings = resolve(target), check_threads(threads), bool(kernels)
-    return Compilation(*settings, combined(plugins), passes, iree_flags, dump)
+    return Build(source, Compilation(*settings, combined(plugins), passes, Dump(dump)), iree_flags)

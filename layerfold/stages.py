@@ -1,169 +1,181 @@
-"""One compilation: from a source through the passes and the lowering, to IREE's module."""
+"""One compilation: from a source through the passes, to a lowered module for each part."""
 
-import re
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from functools import partial
 from typing import NamedTuple
 
 from iree.compiler import ir
 
 from layerfold import lowering
-from layerfold.dialect import Network, Op, PreCompiled, Value, rule, storage, walk
+from layerfold.backend import Dump
+from layerfold.dialect import Network, Op, PreCompiled, Value, rule, walk
 from layerfold.dialect.control import refuse_stand_ins
-from layerfold.errors import FileError, InputError, blaming, quoted
-from layerfold.files import PathLike, replacing
+from layerfold.errors import InputError, blaming
+from layerfold.lowering import gpu
 from layerfold.lowering.custom import claimant
 from layerfold.lowering.description import Description, read_lowered
+from layerfold.lowering.halves import has_halves, stays_in_halves
 from layerfold.lowering.kernels import best_instruction_set
 from layerfold.lowering.kernels.registry import pad_wide_windows
 from layerfold.passes import pipelines
+from layerfold.passes.decompose import Test, decomposition
 from layerfold.passes.manager import Manager, Step
+from layerfold.passes.partition import Candidate, Piece, Placing, Split, split
+from layerfold.passes.precision import reduce_to_float16
 from layerfold.plugins import Plugin
-from layerfold.runtime.model import IREE_VERSION, Model, module_bytes
-from layerfold.signature import check_shapes
-from layerfold.sources import File, network_of
-from layerfold.targets import Target
+from layerfold.runtime.model import IREE_VERSION, Placed
+from layerfold.runtime.plan import Indices, target_to_json
+from layerfold.signature import TensorSpec, check_shapes
+from layerfold.sources import File
+from layerfold.targets import AnyTarget, Gpu, Target, check_hint
 
-# A Session trusts a model's manifest to say what CPU its code needs.
-_RETARGETING = re.compile(r"--?iree-(hal-(local-)?target-|llvmcpu-target-(triple|cpu))")
+Refusals = dict[tuple[str, str], str]
+"""Why a target turned out not to take a layer, by their two names."""
+
+
+class Assignment(NamedTuple):
+    """A network with a marker on each crossing, and the target and the layers of each part."""
+
+    network: Network
+    parts: list[tuple[AnyTarget, list[Op]]]
+    placement: tuple[Placed, ...]
 
 
 class Lowered(NamedTuple):
-    """`source` is what a `.lfm` keeps; `imports` are the modules of its precompiled layers."""
+    """A part. `layers` are the names in it, and `imports` the modules of the precompiled ones."""
 
+    target: AnyTarget
     module: ir.Module
-    description: Description
-    source: bytes = b""
+    inputs: Indices
+    outputs: Indices
+    layers: Sequence[str] = ()
     imports: Sequence[bytes] = ()
+
+
+class Program(NamedTuple):
+    """All that IREE compiles for a model. `split` says how the `parts` are wired."""
+
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    split: Split
+    parts: list[Lowered]
+    placement: tuple[Placed, ...] = ()
 
 
 @dataclass(frozen=True)
 class Compilation:
-    target: Target
+    """A `bare` module can call no other, and its `main` returns its results."""
+
+    targets: tuple[AnyTarget, ...]
     threads: int
     kernels: bool = True
+    float16: bool = False
+    bare: bool = False
     plugin: Plugin = field(default_factory=Plugin)
     passes: Step | None = None
-    iree_flags: Sequence[str] = ()
-    dump: PathLike | None = None
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.iree_flags, list | tuple):
-            raise InputError("give IREE's flags as a list")
-        for flag in self.iree_flags:
-            if not (isinstance(flag, str) and re.fullmatch(r"--?\w[^\0]*", flag)):
-                raise InputError(f"an IREE flag is --name or --name=value, not {quoted(flag)}")
+    dump: Dump = field(default_factory=Dump)
 
     def optimized(self, network: Network) -> Network:
-        self._show("nn", network.module)
+        self.dump.show("nn", network.module)
         network = network.copy()
         Manager(self.plugin.known).run(self._steps, network)
-        self._show("optimized", network.module)
+        self.dump.show("optimized", network.module)
         return network
 
     @property
     def _steps(self) -> Step:
         return self.plugin.default if self.passes is None else self.passes
 
-    def core(self, network: Network, bare: bool) -> Network:
-        """In the layers that are lowered. A bare module can call no other."""
+    def core(self, network: Network) -> Network:
+        """In the layers that are lowered."""
+        if not network.outputs and not network.states:
+            raise InputError("the network has no outputs; name one with `network.output`")
+        for layer, hint in network.hints.items():
+            check_hint(layer, hint)
+        network = self.optimized(network)
+        refuse_stand_ins(network)
+        self._decompose(network)
+        return network
 
+    def _decompose(self, network: Network, in_halves: Test = None) -> None:
         @rule
         def compile_anew(op: PreCompiled) -> list[Value] | None:
             """pre_compiled(x) -> body(x), when its module cannot be called."""
-            same = (op.architecture, op.iree_version) == (self.target.architecture, IREE_VERSION)
-            if not bare and same and set(op.features.split(",")) <= {"", *self.target.features}:
-                return None
-            return op.network.inline(op.body, op.inputs)
+            callable = not self.bare and all(_can_call(each, op) for each in self.targets)
+            return None if callable else op.network.inline(op.body, op.inputs)
 
         def is_claimed(op: Op) -> bool:
             return claimant(self.plugin.lowerings, op) is not None
 
-        if not network.outputs and not network.states:
-            raise InputError("the network has no outputs; name one with `network.output`")
-        network, manager = self.optimized(network), Manager(self.plugin.known)
-        refuse_stand_ins(network)
-        also = [compile_anew, *[pad_wide_windows] * self.kernels]
+        manager, also = (
+            Manager(self.plugin.known),
+            [compile_anew, *[pad_wide_windows] * self.kernels],
+        )
         # A pipeline that leaves our folding out is taken at its word.
         tidy = any(each.name == "fold" for each in manager.leaves(self._steps))
-        manager.run(pipelines.to_core(also, is_claimed, tidy), network)
-        self._show("core", network.module)
-        return network
+        manager.run(pipelines.to_core(decomposition(also, is_claimed, in_halves), tidy), network)
 
-    def lowered(self, source: Network | File, bare: bool) -> Lowered:
-        if isinstance(source, File) and source.is_lowered:
-            with blaming(source.path):
-                if self.passes is not None or source.options.signature is not None:
-                    raise InputError("it is already lowered, so no pass or signature applies")
-                module, description = read_lowered(source.content, self.target, bare)
-                check_shapes(description.inputs, source.options.shapes)
-            return Lowered(module, description, source.content)
-        network = network_of(source)
-        core = self.core(network, bare)
-        isa = best_instruction_set(self.target) if self.kernels else None
-        module = lowering.lower(core, isa, self.threads, bare, self.plugin.lowerings)
-        inputs, outputs = (
-            tuple(x.type.spec(name) for name, x in side.items())
-            for side in (core.inputs, core.outputs)
+    def placed(self, core: Network, refusals: Refusals) -> Assignment:
+
+        def refusal(target: AnyTarget, op: Op) -> str | None:
+            known = gpu.refusal(target, op) if isinstance(target, Gpu) else None
+            return known or refusals.get((target.name, op.name))
+
+        candidates = [
+            Candidate(t.name, isinstance(t, Gpu), partial(refusal, t)) for t in self.targets
+        ]
+        placing = Placing(core.copy(), candidates)
+        self.dump.show("core", placing.network.module)
+        parts = placing.parts()
+        placement = tuple(
+            Placed(op.name, op.mnemonic, index, home.name, placing.reasons[op])
+            for index, (home, ops) in enumerate(parts)
+            for op in ops
         )
-        description = Description(inputs, outputs, self.target.name, isa.features if isa else ())
-        if bare:
-            description.write(module)
-        self._show("lowered", module)
-        called = (op for op in walk(core, groups=False) if isinstance(op, PreCompiled))
+        targeted = [(self.targets[candidates.index(home)], ops) for home, ops in parts]
+        return Assignment(placing.network, targeted, placement)
+
+    def lowered(self, core: Network, refusals: Refusals) -> Program:
+        network, parts, placement = self.placed(core, refusals)
+        cut = split(network, [ops for _, ops in parts])
+        lowered = list(map(self._lower, cut.pieces, (target for target, _ in parts)))
+        return Program(_specs(core.inputs), _specs(core.outputs), cut, lowered, placement)
+
+    def _lower(self, piece: Piece, target: AnyTarget) -> Lowered:
+        network, layers = piece.network, list(dict.fromkeys(op.name for op in piece.network.ops))
+        if self.float16 and has_halves(target):
+            Manager(self.plugin.known).run(reduce_to_float16, network)
+            self._decompose(network, stays_in_halves)
+        isa = best_instruction_set(target) if self.kernels and isinstance(target, Target) else None
+        module = lowering.lower(network, isa, self.threads, self.bare, self.plugin.lowerings)
+        if self.bare:
+            features = isa.features if isa else ()
+            described = Description(
+                _specs(network.inputs), _specs(network.outputs), target.name, features
+            )
+            described.write(module, target_to_json(target))
+        called = (op for op in walk(network, groups=False) if isinstance(op, PreCompiled))
         imports = list({op.function: op.module.tobytes() for op in called}.values())
-        return Lowered(module, description, b"" if bare else network.bytecode(), imports)
+        return Lowered(target, module, piece.inputs, piece.outputs, layers, imports)
 
-    def through_iree(self, module: ir.Module, *more: str) -> bytes:
-        """What `iree-compile` prints, with the user's flags and these."""
-        flags = *self.iree_flags, *more
-        if self.dump is None:
-            return lowering.compile_module(module, self.target, self.threads, *flags)
-        with tempfile.TemporaryDirectory() as scratch:
-            try:
-                dumping = f"--dump-compilation-phases-to={scratch}"
-                return lowering.compile_module(module, self.target, self.threads, *flags, dumping)
-            finally:  # The phases before a failure are the ones that are wanted most.
-                for path in Path(scratch).iterdir():
-                    number, phase, _ = path.name.split(".")[-3:]
-                    self._write(f"iree-{number:0>2}-{phase}", path.read_bytes())
+    def read_back(self, source: File) -> Program:
+        """What `--emit lowered` printed, as one part for the first target."""
+        with blaming(source.path):
+            if self.passes is not None or self.float16 or source.options.signature is not None:
+                raise InputError("it is already lowered, so no pass or signature applies")
+            module, (inputs, outputs, *_) = read_lowered(source.content, self.targets[0], self.bare)
+            check_shapes(inputs, source.options.shapes)
+        numbers = tuple(range(len(inputs) + len(outputs)))
+        ends = numbers[: len(inputs)], numbers[len(inputs) :]
+        cut = Split((*inputs, *outputs), *ends, [], [])
+        return Program(inputs, outputs, cut, [Lowered(self.targets[0], module, *ends)])
 
-    def text(self, module: ir.Module, stage: str, elide: bool) -> str:
-        """As it is lowered, after a phase of IREE, or as assembly."""
-        if stage == "lowered":
-            return storage.text(module, elide)
-        if stage == "asm":
-            return lowering.assembly(module, self.target, self.threads, *self.iree_flags)
-        flags = f"--compile-to={stage}", *["--mlir-elide-elementsattrs-if-larger=16"] * elide
-        return self.through_iree(module, *flags).decode()
 
-    def vmfb(self, module: ir.Module, symbol: str | None = None) -> bytes:
-        """`symbol` names the module, for another that calls it."""
-        if symbol:
-            module.operation.attributes["sym_name"] = ir.StringAttr.get(symbol, module.context)
-        code = self.through_iree(module)
-        if self.iree_flags and not (code.startswith(b"PK") or code[8:12] == b"IREE"):
-            raise InputError("with those IREE flags, no module comes out; `emit` shows a phase")
-        return code
+def _specs(values: dict[str, Value]) -> tuple[TensorSpec, ...]:
+    return tuple(x.type.spec(name) for name, x in values.items())
 
-    def model(self, lowered: Lowered) -> Model:
-        if flag := next(filter(_RETARGETING.match, self.iree_flags), None):
-            raise InputError(f"{flag} would change the target; name one, or export a .vmfb")
-        code, signature = module_bytes(self.vmfb(lowered.module)), lowered.description[:2]
-        imports = tuple(map(module_bytes, lowered.imports))
-        return Model(*signature, self.target, code, source=lowered.source, imports=imports)
 
-    def _show(self, stage: str, module: ir.Module) -> None:
-        if self.dump is not None:
-            self._write(stage, storage.text(module, elide=False).encode())
-
-    def _write(self, stage: str, text: bytes) -> None:
-        folder = Path(self.dump or ".")
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise FileError(f"{folder}: cannot make it a folder: {error.strerror}") from None
-        with replacing(folder / f"{stage}.mlir") as file:
-            file.write(text)
+def _can_call(target: AnyTarget, op: PreCompiled) -> bool:
+    same = (op.architecture, op.iree_version) == (target.architecture, IREE_VERSION)
+    return same and set(op.features.split(",")) <= {"", *target.features}

@@ -1,16 +1,20 @@
-"""The CPUs that layerfold compiles for, and what this machine's can run."""
+"""The targets by name: the CPUs, what this machine's can run, and the GPUs of `gpus`."""
 
 import platform
 import subprocess
+import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files
 from numbers import Integral
+from typing import cast
 
-from layerfold.errors import InputError, TargetError, unknown
+from layerfold import vulkan
+from layerfold.errors import FallbackWarning, InputError, TargetError, blaming, quoted, unknown
+from layerfold.gpus import GPUS, Gpu
 
-__all__ = ["TARGETS", "Target", "host", "resolve"]
+__all__ = ["GPUS", "TARGETS", "Gpu", "Target", "host", "resolve"]
 
 # The largest pool of workers that IREE supports.
 MOST_THREADS = 64
@@ -24,10 +28,12 @@ class Target:
     architecture: str
     cpu: str
     features: tuple[str, ...] = ()
+    system: str = "linux"
 
     @property
     def triple(self) -> str:
-        return f"{self.architecture}-unknown-linux-gnu"
+        ending = "linux-android29" if self.system == "android" else "unknown-linux-gnu"
+        return f"{self.architecture}-{ending}"
 
     def require_runnable(self) -> None:
         """Refuse code that this machine would die on with an illegal instruction."""
@@ -42,10 +48,14 @@ class Target:
         )
 
 
+AnyTarget = Target | Gpu
+Targets = str | AnyTarget | Sequence[str | AnyTarget]
+
 _SSE4 = ("sse3", "ssse3", "sse4.1", "sse4.2")
 _AVX2 = (*_SSE4, "avx", "avx2", "fma", "f16c")
 _AVX512 = (*_AVX2, "avx512f", "avx512cd", "avx512vl", "avx512dq", "avx512bw")
 _DOTPROD = ("lse", "fullfp16", "dotprod")
+_I8MM = (*_DOTPROD, "i8mm")
 
 
 def _named(architecture: str, features: tuple[str, ...], *cpus: str) -> dict[str, Target]:
@@ -56,7 +66,9 @@ TARGETS = {
     **_named("aarch64", (), "cortex-a53", "cortex-a57", "cortex-a72", "cortex-a73"),
     **_named("aarch64", _DOTPROD, "cortex-a55", "cortex-a75", "cortex-a76", "cortex-a77"),
     **_named("aarch64", _DOTPROD, "cortex-a78", "cortex-x1", "neoverse-n1"),
-    **_named("aarch64", (*_DOTPROD, "fp16fml", "i8mm", "bf16", "sve"), "neoverse-v1"),
+    **_named("aarch64", _I8MM, "cortex-a510", "cortex-a520", "cortex-a710", "cortex-a715"),
+    **_named("aarch64", _I8MM, "cortex-a720", "cortex-x2", "cortex-x3", "cortex-x4"),
+    **_named("aarch64", _I8MM, "neoverse-n2", "neoverse-v1", "neoverse-v2"),
     **_named("x86_64", (), "x86-64"),
     **_named("x86_64", _SSE4, "x86-64-v2"),
     **_named("x86_64", _AVX2, "x86-64-v3"),
@@ -67,6 +79,7 @@ TARGETS = {
 # What `host` may become, best first. LLVM's own "host" would also turn on features that
 # `iree-cpuinfo` does not report, and that a Session elsewhere could therefore not check.
 _HOST_LEVELS = [
+    ("aarch64", "generic", _I8MM),
     ("aarch64", "generic", _DOTPROD),
     ("aarch64", "generic", ()),
     ("x86_64", "x86-64-v4", (*_AVX512, "avx512vnni", "avx512vbmi")),
@@ -100,17 +113,44 @@ def host() -> Target:
     raise TargetError(f"this machine is {_architecture()}; host must be aarch64 or x86_64")
 
 
-def resolve(target: str | Target | Sequence[str | Target]) -> Target:
-    """The target for a name or an order of preference. A CPU takes every layer: the first wins."""
-    choices = target if isinstance(target, list | tuple) else [target]
-    if not choices:
+def resolve(target: str | AnyTarget) -> AnyTarget:
+    """The target for a name."""
+    if isinstance(target, Target | Gpu):
+        return target
+    if target == "host":
+        return host()
+    if _is_this_machines_gpu(target):
+        device = vulkan.devices()[0] if target == "vulkan" else vulkan.device(target)
+        return Gpu.of(device, target)
+    name = str(target).replace("immortalis-", "mali-", 1)
+    cpu, android, rest = name.partition("-android")
+    found = (TARGETS | GPUS).get(cpu)
+    if isinstance(found, Target) and android and not rest and found.architecture == "aarch64":
+        return replace(found, name=name, system="android")
+    if found is None or android:
+        raise TargetError(unknown("target", target, ["host", "vulkan", *TARGETS, *GPUS]))
+    return found
+
+
+def _is_this_machines_gpu(target: object) -> bool:
+    return isinstance(target, str) and target.partition(":")[0] == "vulkan"
+
+
+def preferences(targets: Targets) -> tuple[AnyTarget, ...]:
+    """The targets for a name, or for several in order. With others, `vulkan` may be missing."""
+    names = targets.split(",") if isinstance(targets, str) else targets
+    names = list(names) if isinstance(names, list | tuple) else [cast(AnyTarget, names)]
+    if not names:
         raise TargetError("the list of targets is empty")
-    for choice in choices:
-        if not isinstance(choice, Target) and choice not in ["host", *TARGETS]:
-            raise TargetError(unknown("target", choice, ["host", *TARGETS]))
-    if isinstance(first := choices[0], Target):
-        return first
-    return host() if first == "host" else TARGETS[str(first)]
+    found = []
+    for name in names:
+        try:
+            found.append(resolve(name.strip() if isinstance(name, str) else name))
+        except TargetError as error:
+            if name != "vulkan" or set(names) == {name}:
+                raise
+            warnings.warn(f"{error}; compiling without vulkan", FallbackWarning, stacklevel=3)
+    return tuple(dict.fromkeys(found))
 
 
 def check_threads(threads: int) -> int:
@@ -119,3 +159,10 @@ def check_threads(threads: int) -> int:
             f"threads must be a whole number from 1 to {MOST_THREADS}, not {threads!r}"
         )
     return int(threads)
+
+
+def check_hint(layer: str, hint: str) -> None:
+    """A hint that is not among a compilation's targets is passed over, but one misspelt is not."""
+    if hint not in ("cpu", "gpu", "host") and not _is_this_machines_gpu(hint):
+        with blaming(f"the hint of layer {quoted(layer)}"):
+            resolve(hint)

@@ -60,13 +60,13 @@ def test_a_damaged_entry_is_rebuilt(compilations, folder):
     lf.compile(network())
     (entry,) = folder.iterdir()
     entry.write_bytes(entry.read_bytes().replace(b"code", b"junk"))
-    assert [lf.compile(network()).module.tobytes() for _ in range(2)] == [b"code"] * 2
+    assert [lf.compile(network()).plan.parts[0].module.tobytes() for _ in range(2)] == [b"code"] * 2
     assert len(compilations) == 2
 
 
 def test_a_cache_that_cannot_be_written_is_no_obstacle(compilations, folder):
     folder.write_text("a file in the folder's place")
-    assert lf.compile(network()).module.tobytes() == b"code"
+    assert lf.compile(network()).plan.parts[0].module.tobytes() == b"code"
 
 
 def test_a_cached_run_does_not_even_import_the_compiler(tmp_path):

@@ -11,21 +11,38 @@ from tests.support.machine import emulated
 from tests.support.networks import Cases
 
 
-def test_the_first_choice_wins_and_each_is_checked():
-    assert targets.resolve(["cortex-a76", "host"]).name == "cortex-a76"
-    with pytest.raises(
-        lf.TargetError, match='unknown target "cortex-a760"; did you mean "cortex-a76"'
+def test_each_of_a_list_is_checked():
+    assert [each.name for each in targets.preferences("mali-g610, host,host")] == [
+        "mali-g610",
+        "host",
+    ]
+    for misspelt, meant in (
+        ("cortex-a760", "cortex-a76"),
+        ("mali-g61", "mali-g615"),
+        ("vulcan", "vulkan"),
     ):
-        targets.resolve(["host", "cortex-a760"])
+        with pytest.raises(lf.TargetError, match=f'target "{misspelt}"; did you mean "{meant[:8]}'):
+            targets.preferences(["host", misspelt])
     with pytest.raises(lf.TargetError, match="empty"):
-        targets.resolve([])
+        targets.preferences([])
+
+
+def test_product_names_and_triples():
+    names = "mali-g610", "mali-g68", "immortalis-g925", "adreno-740"
+    architectures = [targets.resolve(name).architecture for name in names]
+    assert architectures == ["valhall3", "valhall2", "arm5gen", "adreno"]
+    assert targets.resolve("cortex-a55-android").triple == "aarch64-linux-android29"
+    for name in "mali-g610-android", "x86-64-android", "cortex-a55-androids":
+        with pytest.raises(lf.TargetError, match="unknown target"):
+            targets.resolve(name)
 
 
 @pytest.mark.parametrize(
     ("machine", "like", "kernels"),
     [
-        ("aarch64", "neoverse-v1", "NeonDotprod"),
-        ("aarch64", "cortex-a53", "InstructionSet"),
+        ("aarch64", "neoverse-v1", "NeonI8mm"),
+        ("aarch64", "cortex-a76", "NeonDotprod"),
+        ("aarch64", "cortex-a53", "Neon"),
         ("x86_64", "cascadelake", "Avx512Vnni"),
         ("x86_64", "x86-64-v4", "Avx2"),
         ("x86_64", "x86-64-v2", "InstructionSet"),

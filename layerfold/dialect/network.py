@@ -1,6 +1,6 @@
 """A Network: one MLIR module, and the ways to build, check and store it."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from inspect import Parameter, Signature
 from pathlib import Path
@@ -19,7 +19,7 @@ from layerfold.dialect.op import OPS, Declared, Op, Value
 from layerfold.dialect.ports import Port
 from layerfold.dialect.tensor import Tensor
 from layerfold.dialect.types import Quantization, TensorType, require
-from layerfold.errors import FileError, blaming, quoted, unknown
+from layerfold.errors import FileError, NetworkError, blaming, quoted, unknown
 from layerfold.files import PathLike, replacing
 from layerfold.signature import Array, Shapes
 
@@ -27,6 +27,7 @@ SomeOp = TypeVar("SomeOp", bound=Op)
 
 # What every builder method takes besides its op's fields.
 _SHARED = ("name", "dtype", "quantization", "result")
+_HINTS = "nn.hints"
 
 
 class Network(Editable):
@@ -197,6 +198,36 @@ class Network(Editable):
         with self.module.context, ir.Location.name(name):
             yield
 
+    # Hints
+
+    def hint(self, layer: Op | str, target: str | None) -> None:
+        """Offer the layers of this name to `target` first: a target's name, `cpu` or `gpu`."""
+        self.changing()
+        name = layer.name if isinstance(layer, Op) else layer
+        require(target is None or isinstance(target, str), "a hint is the name of a target")
+        if name not in (names := {op.name for op in self.ops}):
+            raise NetworkError(unknown("layer", name, names))
+        self._set_hints(self.hints | {name: target})
+
+    @property
+    def hints(self) -> dict[str, str]:
+        """By the name of the layer, which rewrites keep."""
+        try:
+            pairs = self._function.attributes.get(_HINTS, ())
+            return {encoding.decode_text(name): encoding.decode_text(to) for name, to in pairs}
+        except (AttributeError, TypeError, ValueError):
+            raise NetworkError(f"{_HINTS} must hold pairs: a layer's name, and a target") from None
+
+    def _set_hints(self, hints: Mapping[str, str | None]) -> None:
+        with self.module.context:
+            pairs = [list(map(ir.StringAttr.get, pair)) for pair in hints.items() if pair[1]]
+            if pairs:
+                self._function.attributes[_HINTS] = ir.ArrayAttr.get(
+                    list(map(ir.ArrayAttr.get, pairs))
+                )
+            elif _HINTS in self._function.attributes:
+                del self._function.attributes[_HINTS]
+
     # Checking and storing
 
     def copy(self) -> "Network":
@@ -222,6 +253,7 @@ class Network(Editable):
             network.output(name, copies[y])
         for name, state in self.states.items():
             network.update(name, copies[state.following])
+        network._set_hints(self.hints)
         return network
 
     def memory(self) -> Memory:

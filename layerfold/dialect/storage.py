@@ -154,3 +154,7 @@ def text(module: ir.Module, elide: bool) -> str:
 def bytecode(module: ir.Module) -> bytes:
     module.operation.write_bytecode(buffer := io.BytesIO())
     return buffer.getvalue()
+
+
+def rename(module: ir.Module, symbol: str) -> None:
+    module.operation.attributes["sym_name"] = ir.StringAttr.get(symbol, module.context)

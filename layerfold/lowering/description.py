@@ -11,7 +11,7 @@ from layerfold.lowering import abi
 from layerfold.lowering.builder import attribute, new_context
 from layerfold.lowering.tensors import tensor_type
 from layerfold.signature import TensorSpec
-from layerfold.targets import Target
+from layerfold.targets import AnyTarget
 
 _REFLECTION, _KEY = "iree.reflection", "layerfold.signature"
 
@@ -24,8 +24,10 @@ class Description(NamedTuple):
     target: str
     features: tuple[str, ...]
 
-    def write(self, module: ir.Module) -> None:
+    def write(self, module: ir.Module, requires: dict[str, object]) -> None:
+        """`requires` describes the whole target, for whoever loads the module."""
         stored = self._asdict() | {
+            "requires": requires,
             "inputs": [spec.to_json() for spec in self.inputs],
             "outputs": [spec.to_json() for spec in self.outputs],
         }
@@ -33,7 +35,7 @@ class Description(NamedTuple):
             _main(module).attributes[_REFLECTION] = attribute({_KEY: json.dumps(stored)})
 
 
-def read_lowered(text: bytes, target: Target, bare: bool) -> tuple[ir.Module, Description]:
+def read_lowered(text: bytes, target: AnyTarget, bare: bool) -> tuple[ir.Module, Description]:
     """The module that `--emit lowered` printed, ready for `iree-compile`."""
     module = storage.parse_module(text, new_context())
     try:

@@ -95,12 +95,26 @@ class Dispatch:
     @contextmanager
     def body(self, inputs: Sequence[Tensor], work: int = 0) -> Iterator[list[Buffer]]:
         """Open the function, which reads `inputs` and does `work` multiply-adds."""
-        self._inputs = list(inputs)
         self._groups = max(min(self._threads, work // _LEAST_WORK_PER_GROUP), 1)
+        with self.grid(inputs, (self._groups, 1)) as buffers:
+            yield buffers
+
+    @contextmanager
+    def grid(
+        self, inputs: Sequence[Tensor], workgroups: tuple[int, int], invocations: int = 0
+    ) -> Iterator[list[Buffer]]:
+        """Open the function, for these workgroups. On a GPU, each has `invocations`."""
+        self._inputs = list(inputs)
         with inside(self._executable):
-            self._export()
+            self._export(workgroups)
             with inside(create("builtin.module", regions=1)):
                 function = create("func.func", regions=1, sym_name=self._symbol)
+                if invocations:
+                    function.attributes["translation_info"] = ir.Attribute.parse(
+                        "#iree_codegen.translation_info<"
+                        "pipeline = #iree_gpu.spirv_pipeline<BaseLowering> "
+                        f"workgroup_size = [{invocations}, 1, 1]>"
+                    )
                 with inside(function, *[self._binding] * (len(inputs) + 1)) as bindings:
                     self._entry = function.regions[0].blocks[0]
                     self._constants_binding = bindings[-1]
@@ -110,10 +124,10 @@ class Dispatch:
                 function.attributes["function_type"] = ir.TypeAttr.get(type)
             create("stream.executable.end")
 
-    def _export(self) -> None:
+    def _export(self, workgroups: tuple[int, int]) -> None:
         names = {"sym_name": self._symbol, "function_ref": ir.FlatSymbolRefAttr.get(self._symbol)}
         with inside(create("stream.executable.export", regions=1, **names)):
-            create("stream.return", [as_index(count).mlir for count in (self._groups, 1, 1)])
+            create("stream.return", [as_index(count).mlir for count in (*workgroups, 1)])
 
     def _view(self, binding: ir.Value, size: int, dtype: DType, offset: int = 0) -> Buffer:
         type = ir.MemRefType.get([size], element_type(dtype))
@@ -144,9 +158,10 @@ class Dispatch:
         return group * total // self._groups, (group + 1) * total // self._groups
 
     def _group(self) -> Index:
-        if self._groups == 1:
-            return 0
-        dimension = ir.IntegerAttr.get(element_type(INDEX), 0)
+        return 0 if self._groups == 1 else self.workgroup(0)
+
+    def workgroup(self, axis: int) -> Expr:
+        dimension = ir.IntegerAttr.get(element_type(INDEX), axis)
         return emit("stream.dispatch.workgroup.id", [], INDEX, None, dimension=dimension)
 
     def call(self) -> list[Tensor]:

@@ -6,7 +6,7 @@ from layerfold.lowering.expressions import Expr, where
 from layerfold.lowering.numerics import clamp
 
 # The first 192 bits of 1 / tau, from the least significant word up.
-_TURNS_IN_A_RADIAN = 0x36D8A5664F10E410, 0x7F09D5F47D4D3770, 0x28BE60DB9391054A
+_TURNS_IN_A_RADIAN = 0x4F10E410, 0x36D8A566, 0x7D4D3770, 0x7F09D5F4, 0x9391054A, 0x28BE60DB
 
 
 def soft_relu(x: Expr) -> Expr:
@@ -30,7 +30,7 @@ def within_a_turn(x: Expr) -> Expr:
 
 def _far_within_a_turn(x: Expr) -> Expr:
     """After Payne and Hanek: the mantissa meets only the bits of 1 / tau that leave a fraction."""
-    bits = x.view("uint32").to("uint64")
+    bits = x.view("uint32")
     mantissa, shift = bits & 0x7FFFFF | 0x800000, 278 - (bits >> 23 & 0xFF)
 
     def word(index: Expr) -> Expr:
@@ -39,9 +39,11 @@ def _far_within_a_turn(x: Expr) -> Expr:
             found = where(index.equals(place), index.like(each), found)
         return found
 
-    index, rest = shift >> 6, shift & 63
-    window = word(index) >> rest | word(index + 1) << 1 << 63 - rest
-    angle = (mantissa * window >> 32).to("int32").to(x.dtype) * (math.tau / 2**32)
+    # In 32 bits: where IREE emulates 64, its shift by zero is wrong.
+    words, rest = [word((shift >> 5) + place) for place in range(3)], shift & 31
+    low, high = (words[i] >> rest | words[i + 1] << 1 << 31 - rest for i in (0, 1))
+    carry = (mantissa.to("uint64") * low.to("uint64") >> 32).to("uint32")
+    angle = (mantissa * high + carry).to("int32").to(x.dtype) * (math.tau / 2**32)
     return where(x < 0, -angle, angle)
 
 
@@ -67,8 +69,9 @@ def gelu_tanh(x: Expr) -> Expr:
 
 
 def round_to_even(x: Expr) -> Expr:
-    """From 2**23 on, a float32 has no bits after the point."""
-    return where(abs(x) < 2**23, (abs(x) + 2**23 - 2**23).apply("math.copysign", x), x)
+    """From 2**23 on, a float32 has no bits after the point. A GPU would cancel `+ c - c`."""
+    whole = ((abs(x) + 2**23).view("int32") - 0x4B000000).to(x.dtype)
+    return where(abs(x) < 2**23, whole.apply("math.copysign", x), x)
 
 
 def sign(x: Expr) -> Expr:
@@ -77,8 +80,6 @@ def sign(x: Expr) -> Expr:
 
 def _divisor(b: Expr) -> Expr:
     """1 instead of the integers that can trap: 0, and -1, whose quotient may overflow."""
-    if b.dtype.kind == "f":
-        return b
     return where(b.equals(0) | (b.equals(-1) & (b < 0)), b.like(1), b)
 
 
@@ -87,8 +88,13 @@ def _is_short(remainder: Expr, b: Expr) -> Expr:
     return ((remainder < 0) & (b > 0)) | ((remainder > 0) & (b < 0))
 
 
+def _remainder(a: Expr, b: Expr) -> Expr:
+    """SPIR-V's is taken of the magnitudes, and the lowest integer has none."""
+    return a.remainder(b) if a.dtype.kind == "f" else a - a.quotient(_divisor(b)) * _divisor(b)
+
+
 def floor_mod(a: Expr, b: Expr) -> Expr:
-    remainder = a.remainder(_divisor(b))
+    remainder = _remainder(a, b)
     return where(_is_short(remainder, b), remainder + b, remainder)
 
 
@@ -97,7 +103,7 @@ def integer_div(a: Expr, b: Expr) -> Expr:
 
 
 def integer_floor_div(a: Expr, b: Expr) -> Expr:
-    return integer_div(a, b) - _is_short(a.remainder(_divisor(b)), b).to(a.dtype)
+    return integer_div(a, b) - _is_short(_remainder(a, b), b).to(a.dtype)
 
 
 def integer_power(base: Expr, exponent: Expr) -> Expr:

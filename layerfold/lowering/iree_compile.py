@@ -11,29 +11,15 @@ from iree.compiler.tools.binaries import find_tool
 
 from layerfold.dialect.storage import bytecode
 from layerfold.errors import CompileError, InputError, printable
-from layerfold.targets import Target
+from layerfold.lowering.flags import flags_for
+from layerfold.targets import AnyTarget, Target
 
 _LIMITS = {"LAYERFOLD_COMPILE_SECONDS": 900, "LAYERFOLD_COMPILE_MEGABYTES": 8192}
 
 
-def compile_module(module: ir.Module, target: Target, threads: int, *flags: str) -> bytes:
+def compile_module(module: ir.Module, target: AnyTarget, threads: int, *flags: str) -> bytes:
     """The contents of a `.vmfb` file. Each of `flags` takes the place of ours of its name."""
-    ours = [
-        "--iree-input-type=none",
-        "--iree-hal-target-device=local",
-        "--iree-hal-local-target-device-backends=llvm-cpu",
-        f"--iree-llvmcpu-target-triple={target.triple}",
-        f"--iree-llvmcpu-target-cpu={target.cpu}",
-        f"--iree-llvmcpu-target-cpu-features={','.join(f'+{name}' for name in target.features)}",
-        f"--iree-llvmcpu-number-of-threads={threads}",
-        # The default masks each vector, and x86 before AVX-512 then moves bytes one by one.
-        "--iree-llvmcpu-vector-pproc-strategy=peel",
-        # To evaluate a constant, IREE would compile the target's kernels for this machine too.
-        "--iree-opt-const-eval=false",
-        "--iree-llvmcpu-debug-symbols=false",
-        "--iree-vm-bytecode-module-strip-source-map",
-        "--mlir-print-op-on-diagnostic=false",
-    ]
+    ours = flags_for(target, threads)
     given = {flag.lstrip("-").partition("=")[0] for flag in flags}
     kept = [flag for flag in ours if flag.lstrip("-").partition("=")[0] not in given]
     return _run([find_tool("iree-compile"), "-", *kept, *flags], bytecode(module))
@@ -74,9 +60,13 @@ def _run(command: list[str], source: bytes) -> bytes:
         return output
     lines = complaints.decode(errors="replace").splitlines()
     cause = next((line for line in lines if "error" in line.lower()), lines[0] if lines else "")
+    cause = printable(cause[:500])
     if process.returncode == 1:
-        raise CompileError(f"iree-compile failed: {printable(cause[:500])}")
-    raise CompileError(
-        f"iree-compile died (status {process.returncode}), perhaps for want of memory: "
-        f"LAYERFOLD_COMPILE_MEGABYTES allows it {megabytes} MB. {printable(cause[:500])}".strip()
-    )
+        error = CompileError(f"iree-compile failed: {cause}")
+    else:
+        error = CompileError(
+            f"iree-compile died (status {process.returncode}), perhaps for want of memory: "
+            f"LAYERFOLD_COMPILE_MEGABYTES allows it {megabytes} MB. {cause}".strip()
+        )
+    error.report = "\n".join(lines)
+    raise error

@@ -1,9 +1,9 @@
 """The passes by name, and the order that they run in."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from layerfold.dialect import Filtering, Op, Pooling, Rule, Spatial
+from layerfold.dialect import Filtering, Pooling, Rule, Spatial
 from layerfold.passes import (
     decompose,
     fold_activations,
@@ -93,9 +93,8 @@ def default_with(rules: Sequence[Rule], passes: Sequence[Step]) -> Step:
     return [*theirs, _DEFAULT, *theirs, *passes, *([cse, dce] if rules or passes else [])]
 
 
-def to_core(also: Sequence[Rule], keep: Callable[[Op], bool] | None, tidy: bool) -> Step:
+def to_core(spell_out: RuleSet, tidy: bool) -> Step:
     """From any network to the layers that are lowered. With `tidy`, what that leaves is folded."""
-    spell_out = decompose.decomposition(also, keep)
     rules = [each for each in _FOLD.rules if each is not fold_transposes.transpose_as_weights_flag]
     folding = _settled(RuleSet("fold", rules), layout.propagation(Spatial))
     return (spell_out, folding, spell_out, dce) if tidy else (spell_out, dce)

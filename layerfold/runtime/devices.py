@@ -5,6 +5,8 @@ from functools import cache
 
 import iree.runtime as rt
 
+from layerfold.errors import TargetError, printable
+
 # Without it, each call would allocate and clear the memory for its intermediate tensors.
 _ALLOCATORS = ["caching"]
 _FLAGS_LOCK = threading.Lock()
@@ -23,3 +25,11 @@ def cpu(threads: int) -> rt.HalDevice:
     with _FLAGS_LOCK:
         rt.flags.parse_flags(f"--task_topology_group_count={threads}")
         return rt._binding.create_hal_driver("local-task").create_default_device(_ALLOCATORS)
+
+
+def gpu(index: int) -> rt.HalDevice:
+    """One for each Session, and closed with it: on some drivers, an open one's threads spin."""
+    try:
+        return rt.get_driver("vulkan").create_device(index + 1)
+    except (RuntimeError, ValueError) as error:
+        raise TargetError(f"cannot open vulkan:{index}: {printable(str(error)[:200])}") from None

@@ -4,7 +4,8 @@ import json
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,64 +14,89 @@ from iree.runtime import version
 from layerfold.errors import FileError
 from layerfold.files import PathLike, reading, replacing
 from layerfold.runtime.memory import aligned
-from layerfold.signature import Array, TensorSpec, with_tuples
-from layerfold.targets import Target
+from layerfold.runtime.plan import Plan
+from layerfold.signature import Array, TensorSpec
+from layerfold.targets import AnyTarget
 
 FORMAT_VERSION = 1
 IREE_VERSION: str = version.VERSION
 
-_MANIFEST, _MODULE, _SOURCE = "manifest.json", "part0.vmfb", "network.mlirbc"
+_MANIFEST, _PLACEMENT, _SOURCE = "manifest.json", "placement.json", "network.mlirbc"
 # Reading a module in pieces of this size keeps a second copy of the weights out of memory.
 _PIECE = 1 << 16
 
 
+@dataclass(frozen=True)
+class Placed:
+    """Where a layer runs: the number of its `part`, its `target`, and why others `declined` it."""
+
+    layer: str
+    op: str
+    part: int
+    target: str
+    declined: dict[str, str]
+
+
 @dataclass(frozen=True, eq=False)
 class Executable:
-    """All that a Session needs. `module` is IREE's, as aligned bytes that Sessions share.
-
-    `imports` are the modules of its PreCompiled layers.
-    """
+    """All that a Session needs. `fallback` is for CPUs alone, if `plan` uses a GPU."""
 
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
-    target: Target
-    module: Array = field(repr=False)
+    plan: Plan = field(repr=False)
+    fallback: Plan | None = field(default=None, repr=False)
     iree_version: str = IREE_VERSION
-    imports: tuple[Array, ...] = field(default=(), repr=False, kw_only=True)
+
+    @property
+    def target(self) -> AnyTarget:
+        """That of its first part."""
+        return self.plan.parts[0].target
 
     @classmethod
     def load(cls, path: PathLike) -> "Executable":
         with _opened(path) as archive:
             return cls(**_read_executable(archive))
 
+    def files(self, manifest: str) -> dict[str, bytes]:
+        """A JSON file of this name, and the modules and the initial state that it lists."""
+        stored: dict[str, bytes] = {}
 
-@dataclass(frozen=True, eq=False)
-class Model(Executable):
-    """What `compile` gives: an executable, and the bytecode of the network that it came from."""
+        def store(stem: str, suffix: str, data: Array) -> str:
+            name = f"{stem}{sum(each.startswith(stem) for each in stored)}{suffix}"
+            stored[name] = data.tobytes()
+            return name
 
-    source: bytes = field(default=b"", repr=False)
-
-    @classmethod
-    def load(cls, path: PathLike) -> "Model":
-        with _opened(path) as archive:
-            return cls(**_read_executable(archive), source=archive.read(_SOURCE))
-
-    def save(self, path: PathLike) -> None:
-        """Write a `.lfm` file. If that fails, any earlier file of the name is left as it was."""
-        imports = {f"import{index}.vmfb": each.tobytes() for index, each in enumerate(self.imports)}
-        manifest = {
+        content = {
             "format": FORMAT_VERSION,
             "iree": self.iree_version,
             "inputs": [spec.to_json() for spec in self.inputs],
             "outputs": [spec.to_json() for spec in self.outputs],
-            "parts": [{"file": _MODULE, "target": asdict(self.target), "imports": list(imports)}],
+            **self.plan.to_json(store),
+            "fallback": self.fallback and self.fallback.to_json(store),
         }
-        members = {
-            _MANIFEST: json.dumps(manifest, indent=1).encode(),
-            _MODULE: self.module.tobytes(),
-            **imports,
-            _SOURCE: self.source,
-        }
+        return {manifest: json.dumps(content, indent=1).encode(), **stored}
+
+
+@dataclass(frozen=True, eq=False)
+class Model(Executable):
+    """What `compile` gives: an executable, its source's bytecode, and where each layer runs."""
+
+    source: bytes = field(default=b"", repr=False)
+    placement: tuple[Placed, ...] = field(default=(), repr=False)
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Model":
+        with _opened(path) as archive:
+            rows = json.loads(archive.read(_PLACEMENT)) if _PLACEMENT in archive.namelist() else ()
+            placement = tuple(Placed(**row) for row in rows)
+            return cls(
+                **_read_executable(archive), source=archive.read(_SOURCE), placement=placement
+            )
+
+    def save(self, path: PathLike) -> None:
+        """Write a `.lfm` file. If that fails, any earlier file of the name is left as it was."""
+        placement = json.dumps(list(map(vars, self.placement))).encode()
+        members = self.files(_MANIFEST) | {_PLACEMENT: placement, _SOURCE: self.source}
         with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
             for name, content in members.items():
                 # A ZipInfo has a fixed date, so that the same model gives the same file.
@@ -107,13 +133,12 @@ def _read_executable(archive: zipfile.ZipFile) -> dict[str, Any]:
             f"it was saved by a newer layerfold (format {manifest['format']}, "
             f"and this one reads {FORMAT_VERSION}); upgrade layerfold"
         )
-    (part,) = manifest["parts"]
+    read, fallback = partial(_read_module, archive), manifest.get("fallback")
     return {
         "inputs": tuple(map(TensorSpec.from_json, manifest["inputs"])),
         "outputs": tuple(map(TensorSpec.from_json, manifest["outputs"])),
-        "target": Target(**with_tuples(part["target"])),
-        "module": _read_module(archive, part["file"]),
-        "imports": tuple(_read_module(archive, name) for name in part.get("imports", ())),
+        "plan": Plan.from_json(manifest, read),
+        "fallback": fallback and Plan.from_json(fallback, read),
         "iree_version": str(manifest["iree"]),
     }
 

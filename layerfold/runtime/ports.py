@@ -10,7 +10,7 @@ from layerfold.signature import Array, TensorSpec
 _WORTH_SHARING = 128 * 1024
 _MEMORY = int(rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE)
 _USAGE = int(rt.BufferUsage.DEFAULT | rt.BufferUsage.MAPPING)
-_ELEMENTS = {
+ELEMENTS = {
     "float32": rt.HalElementType.FLOAT_32,
     "float16": rt.HalElementType.FLOAT_16,
     "bfloat16": rt.HalElementType.BFLOAT_16,
@@ -28,7 +28,7 @@ class Port:
 
     def __init__(self, device: rt.HalDevice, spec: TensorSpec, is_input: bool) -> None:
         self._allocator, self._spec, self._is_input = device.allocator, spec, is_input
-        self._element = _ELEMENTS[spec.dtype.name]
+        self._element = ELEMENTS[spec.dtype.name]
         self.spare = aligned(spec.shape, spec.dtype)
         self.spare_handle = self.handle(self.spare) if spec.size else None
         self.is_large = self.spare.nbytes >= _WORTH_SHARING

@@ -2,120 +2,129 @@
 
 import os
 import threading
+import warnings
 from collections.abc import Sequence
 
-import iree.runtime as rt
 import numpy as np
 
+from layerfold import vulkan
 from layerfold.debugging import Debugging, observer
-from layerfold.errors import FileError, InputError, LayerfoldError, blaming, quoted
+from layerfold.errors import (
+    FallbackWarning,
+    FileError,
+    InputError,
+    LayerfoldError,
+    TargetError,
+    blaming,
+    quoted,
+)
 from layerfold.files import PathLike
 from layerfold.runtime import devices
+from layerfold.runtime.chain import Chain
+from layerfold.runtime.cpu import CpuPart
 from layerfold.runtime.model import IREE_VERSION, Executable
-from layerfold.runtime.ports import Port
-from layerfold.runtime.program import Program
+from layerfold.runtime.plan import Plan
 from layerfold.signature import Array, Arrays, TensorSpec, match
-from layerfold.targets import check_threads
+from layerfold.targets import AnyTarget, Gpu, check_threads
 
 
 class Session:
     """A model, ready to run on this machine. `model` is a Model or the path of a `.lfm`.
 
     It keeps the model's state from call to call, and calls on it take turns. Several Sessions on
-    one Model share its weights, and each has state of its own.
+    one Model share its weights on the CPU, and each has state of its own.
+
+    `device` chooses a Vulkan device, by its number or a part of its name. Without it, a model that
+    no device here can run uses its CPU variant, if it has one, and gives a `FallbackWarning`.
 
     Debug layers call `debug(name, array)`. If `debug` is a folder, they write `<name>.npy` there;
     by default, they print a line of JSON on stderr.
     """
 
     def __init__(
-        self, model: Executable | PathLike, threads: int = 1, *, debug: Debugging = None
+        self,
+        model: Executable | PathLike,
+        threads: int = 1,
+        *,
+        debug: Debugging = None,
+        device: int | str | None = None,
     ) -> None:
         self.threads, self._observe = check_threads(threads), observer(debug)
         if isinstance(model, Executable):
-            self._open(model)
+            self._open(model, device)
         elif isinstance(model, str | os.PathLike):
             executable = Executable.load(model)
             with blaming(model):
-                self._open(executable)
+                self._open(executable, device)
         else:
             raise InputError(f"expected a compiled Model or a path, but got {type(model).__name__}")
 
-    def _open(self, model: Executable) -> None:
-        model.target.require_runnable()
+    def _open(self, model: Executable, device: int | str | None) -> None:
+        plan, gpus = _runnable(model, device)
         if model.iree_version.split(".")[:2] != IREE_VERSION.split(".")[:2]:
             raise FileError(
                 f"it was compiled with IREE {model.iree_version}, and this is {IREE_VERSION}; "
                 "rebuild it with `layerfold compile`"
             )
         self.inputs, self.outputs = list(model.inputs), list(model.outputs)
-        self.target = model.target
-        self._model, self._lock, self._process = model, threading.Lock(), os.getpid()
-        device = devices.cpu(self.threads)
-        self._program = Program([*model.imports, model.module], device, self._observe)
-        self._sources = [Port(device, spec, is_input=True) for spec in model.inputs]
-        self._sinks = [Port(device, spec, is_input=False) for spec in model.outputs]
-        self._spares = _arguments([(port, None) for port in self._sources + self._sinks])
-        self._has_large_output = any(sink.is_large for sink in self._sinks)
+        self.target, self.targets = plan.parts[0].target, plan.targets
+        self._inputs, self._outputs = model.inputs, model.outputs
+        self._lock, self._process = threading.Lock(), os.getpid()
+        self._has_threads = self.threads > 1 or any(gpus)
+        first, *others = plan.parts
+        self._runner: CpuPart | Chain
+        if others or any(gpus) or (first.inputs, first.outputs) != (plan.sources, plan.sinks):
+            self._runner = Chain(plan, gpus, self.threads, self._observe)
+        else:
+            self._runner = CpuPart(first, plan.tensors, devices.cpu(self.threads), self._observe)
 
     def run(self, inputs: Arrays, out: Arrays | None = None) -> list[Array]:
         """The outputs, for a list of inputs or a dict of them by name.
 
         The arrays are new, and the caller's to keep; or they are those of `out`, filled in.
-        Large arrays that are contiguous, writable and aligned to 64 bytes are not copied.
+        On a CPU, large arrays that are contiguous, writable and aligned to 64 bytes are not copied.
         """
-        arrays = match(self._model.inputs, inputs)
-        if self.threads > 1:
+        arrays = match(self._inputs, inputs)
+        if self._has_threads:
             self._refuse_fork()
-        if out is not None:
-            return self._run_into(arrays, _writable(self._model.outputs, out))
-        if self._has_large_output or any(map(Port.can_share, self._sources, arrays)):
-            return self._run_into(arrays, [sink.allocate() for sink in self._sinks])
-        with self._lock:  # For a small model, anything more would be much of the call's time.
-            for source, array in zip(self._sources, arrays, strict=False):
-                source.spare[...] = array
-            self._program.call(self._spares)
-            return [sink.spare.copy() for sink in self._sinks]
-
-    def _run_into(self, arrays: list[Array], results: list[Array]) -> list[Array]:
-        sinks = [
-            (p, y if p.can_share(y) else None) for p, y in zip(self._sinks, results, strict=True)
-        ]
-        written = [y for _, y in sinks if y is not None]
         with self._lock:
-            sources: list[tuple[Port, Array | None]] = []
-            for port, x in zip(self._sources, arrays, strict=True):
-                # An input that is also an output would be overwritten while it is still being read.
-                if port.can_share(x) and not any(np.may_share_memory(x, y) for y in written):
-                    sources.append((port, x))
-                else:
-                    port.spare[...] = x
-                    sources.append((port, None))
-            self._program.call(_arguments(sources + sinks))
-            for (port, shared), result in zip(sinks, results, strict=True):
-                if shared is None:
-                    result[...] = port.spare
-        return results
+            return self._runner.run(arrays, None if out is None else _writable(self._outputs, out))
 
     def reset(self) -> None:
         """Put the state that the model keeps between calls back to how it began."""
-        if self.threads > 1:
+        if self._has_threads:
             self._refuse_fork()
         with self._lock:
-            self._program.reset()
+            self._runner.reset()
 
     def _refuse_fork(self) -> None:
         if self._process != os.getpid():
             raise LayerfoldError("a Session's threads do not survive a fork; open a new Session")
 
 
-def _arguments(bound: Sequence[tuple[Port, Array | None]]) -> rt.VmVariantList:
-    """For each port, the caller's own array or else the spare. An empty tensor has no argument."""
-    arguments = rt.VmVariantList(len(bound))
-    for port, array in bound:
-        if port.spare.size:
-            arguments.push_ref(port.spare_handle if array is None else port.handle(array))
-    return arguments
+def _runnable(
+    model: Executable, device: int | str | None
+) -> tuple[Plan, list[vulkan.Device | None]]:
+    """The plan to run, and the GPU of each of its parts. No code is loaded before this."""
+
+    def gpus(plan: Plan) -> list[vulkan.Device | None]:
+        return [_device_for(part.target, device) for part in plan.parts]
+
+    try:
+        return model.plan, gpus(model.plan)
+    except TargetError as error:
+        if model.fallback is None or device is not None:
+            raise
+        found, instead = gpus(model.fallback), ", ".join(model.fallback.targets)
+        warnings.warn(f"running on {instead} alone: {error}", FallbackWarning, stacklevel=4)
+        return model.fallback, found
+
+
+def _device_for(target: AnyTarget, choice: int | str | None) -> vulkan.Device | None:
+    if isinstance(target, Gpu):
+        return target.require_runnable(choice)
+    target.require_runnable()
+    return None
 
 
 def _writable(specs: Sequence[TensorSpec], out: Arrays) -> list[Array]:

@@ -42,15 +42,17 @@ def bench(
     how: options.Compiling,
     inputs: options.InputFiles = None,
     seconds: Annotated[float, typer.Option(min=0, max=3600, help="How long to measure.")] = 2.0,
+    device: options.Device = None,
     json: options.Json = False,
 ) -> None:
     """Time a model, from arrays in to arrays out. Without -i, its inputs are random.
 
     Example: layerfold bench mobilenet.tflite --threads 2
     """
-    session = how.session(model)
+    session = how.session(model, device)
     specs = session.inputs
     arrays = read_inputs(inputs, specs, Normalization()) if inputs else random_inputs(specs)
     timing = time_calls(lambda: session.run(arrays), seconds)
-    facts = {"target": session.target.name, "threads": how.threads} | asdict(timing)
-    report(f"{timing}, on {session.target.name} with {how.threads} thread(s)", facts, json)
+    targets = ",".join(session.targets)
+    facts = {"target": targets, "threads": how.threads} | asdict(timing)
+    report(f"{timing}, on {targets} with {how.threads} thread(s)", facts, json)

@@ -14,7 +14,10 @@ def compile(
     output: Annotated[
         Path | None,
         typer.Option(
-            "--output", "-o", metavar="FILE", help="A .lfm or a bare .vmfb; with --emit, text."
+            "--output",
+            "-o",
+            metavar="PATH",
+            help="A .lfm, a bare .vmfb or a folder of them; or text.",
         ),
     ] = None,
     emit: Annotated[
@@ -29,22 +32,24 @@ def compile(
 
     Example: layerfold compile mobilenet.tflite -o mobilenet.lfm --target cortex-a76
     """
-    keywords = how.keywords
     suffix = output.suffix.lower() if output else ""
     if emit:
         if suffix in (".lfm", ".vmfb", ".tflite", ".mlirbc"):
             raise typer.BadParameter(f"--emit writes text, not {suffix}", param_hint="--output")
-        text = pipeline.emit(model, emit, elide=elides(output, json), **keywords)
+        source, keywords = how.source(model)
+        text = pipeline.emit(source, emit, elide=elides(output, json), **keywords)
         deliver(text, output, {"stage": emit}, json)
         return
-    if output is None or suffix not in (".lfm", ".vmfb"):
+    if output is None or suffix not in (".lfm", ".vmfb", ""):
         raise typer.BadParameter(
-            "name a .lfm or a .vmfb file, or use --emit", param_hint="--output"
+            "name a .lfm, a .vmfb or a folder, or use --emit", param_hint="--output"
         )
+    source, keywords = how.source(model)
     if suffix == ".lfm":
-        pipeline.compile(model, **keywords).save(output)
+        pipeline.compile(source, **keywords).save(output)
     else:
-        pipeline.export(model, output, **keywords)
-    size, target = output.stat().st_size, keywords["target"][0]
+        pipeline.export(source, output, **keywords)
+    size = sum(each.stat().st_size for each in ([output] if suffix else output.iterdir()))
+    target = ",".join(keywords["target"])
     facts = {"output": str(output), "target": target, "bytes": size}
     report(f"wrote {output} for {target} ({size:,} bytes)", facts, json)

@@ -2,12 +2,13 @@
 
 import io
 import sys
+import warnings
 from typing import cast
 
 import typer
 
-from layerfold.errors import LayerfoldError
-from layerfold.tools import bench, compile, demo, opt, options, run
+from layerfold.errors import FallbackWarning, LayerfoldError
+from layerfold.tools import bench, compile, demo, inspect, opt, options, run, targets
 from layerfold.tools.terminal import note
 
 app = typer.Typer(
@@ -17,14 +18,25 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in run.run, compile.compile, opt.opt, bench.bench, demo.demo:
+for command in (
+    run.run,
+    compile.compile,
+    opt.opt,
+    inspect.inspect,
+    bench.bench,
+    targets.targets,
+    demo.demo,
+):
     app.command()(options.spread(command))
 
 
 def main() -> None:
     cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="layerfold")
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", FallbackWarning)
+            warnings.showwarning = lambda message, *_, **__: note(f"note: {message}")
+            app(prog_name="layerfold")
     except LayerfoldError as error:
         note(f"error: {error}")
         sys.exit(1)

@@ -24,6 +24,10 @@ InputFiles = Annotated[
     typer.Option("--input", "-i", metavar="FILE", help="An image, .npy or .npz; repeatable."),
 ]
 Threads = Annotated[int, typer.Option(min=1, max=MOST_THREADS, help="Threads to split work over.")]
+Device = Annotated[
+    str | None,
+    typer.Option(metavar="N|NAME", help="Which Vulkan device; `layerfold targets` lists them."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
@@ -70,13 +74,24 @@ class Compiling(Loading):
     target: Annotated[
         str | None,
         typer.Option(
-            "--target", metavar="NAME", help="host (the default), or a CPU: cortex-a76..."
+            "--target",
+            metavar="NAME",
+            help="host (the default), vulkan, cortex-a76...; or A,B in order.",
         ),
     ] = None
     threads: Threads = 1
     kernels: Annotated[
         bool, typer.Option(help="Use generated kernels, or only portable linalg.")
     ] = True
+    float16: Annotated[
+        bool, typer.Option("--float16", help="Compute in float16, on targets that have it.")
+    ] = False
+    hint: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="LAYER=TARGET", help="Offer a layer to this target first; repeatable."
+        ),
+    ] = None
     iree_flag: Annotated[
         list[str] | None,
         typer.Option(metavar="--FLAG=VALUE", help="A flag for iree-compile; repeatable."),
@@ -98,15 +113,43 @@ class Compiling(Loading):
             "passes": self.pipeline,
             "iree_flags": self.iree_flag or (),
             "dump": self.dump,
+            "float16": self.float16,
         }
 
-    def session(self, model: Path, debug: Debugging = None) -> "lf.Session":
-        """A `.lfm` runs as it is, unless the options ask for other code."""
-        if model.suffix.lower() == ".lfm" and self == Compiling(self.shape, threads=self.threads):
-            session = lf.Session(model, self.threads, debug=debug)
+    def source(self, model: Path) -> "tuple[Path | lf.Network, dict[str, Any]]":
+        """What to compile, and with which keywords."""
+        if not self.hint:
+            return model, self.keywords
+        for path in self.plugin or ():
+            lf.load_plugin(path)
+        network = lf.load(model, self.shapes, signature=self.signature)
+        for setting in self.hint:
+            layer, equals, target = setting.rpartition("=")
+            if not equals or not target:
+                raise typer.BadParameter(
+                    f"{quoted(setting)} is not LAYER=TARGET", param_hint="--hint"
+                )
+            network.hint(layer, target)
+        return network, self.keywords | {"signature": None}
+
+    def is_as_compiled(self, model: Path) -> bool:
+        """A `.lfm` is used as it is, unless the options ask for other code."""
+        return model.suffix.lower() == ".lfm" and self == Compiling(
+            self.shape, threads=self.threads
+        )
+
+    def session(self, model: Path, device: str | None, debug: Debugging = None) -> "lf.Session":
+        if self.is_as_compiled(model):
+            session = lf.Session(model, self.threads, debug=debug, device=device)
             check_shapes(session.inputs, self.shapes)
             return session
-        return lf.Session(lf.compile(model, **self.keywords), self.threads, debug=debug)
+        source, keywords = self.source(model)
+        if device is not None:
+            names = keywords["target"]
+            keywords["target"] = [
+                f"vulkan:{device}" if name == "vulkan" else name for name in names
+            ]
+        return lf.Session(lf.compile(source, **keywords), self.threads, debug=debug, device=device)
 
 
 def listed(names: str) -> list[str]:

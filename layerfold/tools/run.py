@@ -35,6 +35,7 @@ def run(
     debug: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Save what debug layers show, as .npy.")
     ] = None,
+    device: options.Device = None,
     json: options.Json = False,
 ) -> None:
     """Run a model on files.
@@ -46,7 +47,7 @@ def run(
         raise typer.BadParameter("pixels cannot be divided by 0", param_hint="--scale")
     if output and output.suffix.lower() != ".npz":
         raise typer.BadParameter("outputs are saved as .npz", param_hint="--output")
-    session = how.session(model, debug)
+    session = how.session(model, device, debug)
     names, scored = read_labels(labels, session.outputs) if labels else ([], 0)
     if inputs or not session.inputs:
         arrays = read_inputs(inputs or [], session.inputs, normalization)
@@ -59,6 +60,7 @@ def run(
 
     pairs = list(zip(session.outputs, results, strict=True))
     facts: dict[str, Any] = {"outputs": [_facts(*pair) for pair in pairs] if json else []}
+    facts["targets"] = session.targets
     text = "\n".join(_summary(*pair) for pair in pairs)
     if labels:
         ranked = best(storable(session.outputs[scored].dequantize(results[scored])), names, top)

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from layerfold.errors import printable
@@ -36,3 +37,8 @@ def deliver(program: str, output: Path | None, facts: dict[str, object], as_json
         report("", facts | {"text": program}, as_json)
     else:
         print(program, end="")
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

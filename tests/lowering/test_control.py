@@ -175,7 +175,7 @@ def test_a_precompiled_module_is_called_where_it_can_be(tmp_path):
     cases.output(lf.precompile(inner.network, [cases.network.inputs["x1"]], other))
     cases.network.save(tmp_path / "outer.mlirbc")
     lf.compile(tmp_path / "outer.mlirbc").save(tmp_path / "outer.lfm")
-    assert len(lf.Model.load(tmp_path / "outer.lfm").imports) == 1
+    assert len(lf.Model.load(tmp_path / "outer.lfm").plan.parts[0].imports) == 1
     cases.check(lf.Session(tmp_path / "outer.lfm").run(cases.inputs))
     lf.export(cases.network, tmp_path / "bare.vmfb")
     cases.check(

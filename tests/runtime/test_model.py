@@ -55,7 +55,14 @@ def test_truncation_or_a_flipped_bit_is_refused(path):
 
 @pytest.mark.parametrize(
     ("changes", "message"),
-    [({"format": 2}, "newer layerfold"), ({"inputs": [{}]}, "damaged"), ({"parts": 1}, "damaged")],
+    [
+        ({"format": 2}, "newer layerfold"),
+        ({"inputs": [{}]}, "damaged"),
+        ({"parts": 1}, "damaged"),
+        ({"parts": []}, "damaged"),
+        ({"sinks": [-1]}, "damaged"),
+        ({"sources": []}, "damaged"),
+    ],
 )
 def test_a_foreign_manifest_is_refused(path, changes, message):
     edit_manifest(path, **changes)
@@ -73,13 +80,15 @@ def test_a_model_from_another_iree_is_refused_but_can_be_rebuilt(path):
 
 def test_the_cpu_is_checked_before_any_code_is_loaded(path):
     model = lf.Model.load(path)
-    model.module[:] = 0
+    (part,) = model.plan.parts
+    part.module[:] = 0
     other = "x86-64" if model.target.architecture == "aarch64" else "cortex-a53"
     for target, message in (
         (dataclasses.replace(model.target, features=("warp",)), "this CPU lacks warp"),
         (targets.TARGETS[other], f"compiled for {other}: it is .* code"),
     ):
+        plan = dataclasses.replace(model.plan, parts=(dataclasses.replace(part, target=target),))
         with pytest.raises(lf.TargetError, match=message):
-            lf.Session(dataclasses.replace(model, target=target))
+            lf.Session(dataclasses.replace(model, plan=plan))
     with pytest.raises(lf.FileError, match="IREE cannot load"):
         lf.Session(model)

@@ -91,7 +91,7 @@ def test_results_are_the_callers_and_calls_take_turns(difference, threads):
 def test_aligned_arrays_are_not_copied(difference):
     session, arrays = lf.Session(difference), [placed(x) for x in operands(difference)]
     out = [aligned(spec.shape, spec.dtype) for spec in difference.outputs]
-    ports = session._sources + session._sinks
+    ports = session._runner._sources + session._runner._sinks
     for port in ports:
         port.spare[...] = 7
     tracemalloc.start()
@@ -119,7 +119,7 @@ def test_aligned_arrays_are_not_copied(difference):
         (lambda s, a: s.run([a, a], out=[a[0], a]), 'output "gap" must be'),
         (lambda s, a: s.run([a, a], out=[a.swapaxes(1, 2), read_only(a)]), '"size".*read-only'),
         (lambda s, a: s.run([a, a], out=[a.swapaxes(1, 2), a]), '"size" shares its memory'),
-        (lambda s, a: lf.Session(s._model, threads=0), "threads must be"),
+        (lambda s, a: lf.Session("any.lfm", threads=0), "threads must be"),
         (lambda s, a: lf.Session(lf.Network()), "expected a compiled Model"),
     ],
 )

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import layerfold as lf
+from layerfold import vulkan
 from layerfold.targets import resolve
 
 ROOT = Path(__file__).parents[2]
@@ -36,8 +37,46 @@ def needs_cpu(target):
         pytest.skip(str(error))
 
 
+def needs_vulkan():
+    try:
+        vulkan.devices()
+    except lf.TargetError as error:
+        needs(False, f"a Vulkan device, such as Debian's mesa-vulkan-drivers: {error}")
+
+
+def lavapipe(subgroup_size):
+    """The environment of a process whose only Vulkan device is a lavapipe with such subgroups."""
+    drivers = sorted(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))
+    needs(drivers, "lavapipe (Debian: mesa-vulkan-drivers)")
+    width = str(32 * subgroup_size)
+    return os.environ | {"VK_ICD_FILENAMES": str(drivers[0]), "LP_NATIVE_VECTOR_WIDTH": width}
+
+
+def without_vulkan():
+    return os.environ | {"VK_ICD_FILENAMES": os.devnull}
+
+
+def run_command(environment, *arguments, code=0):
+    """`layerfold`, in a process of its own: Vulkan reads its environment only once."""
+    command = [installed("layerfold"), *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=900)
+    assert done.returncode == code, done.stderr
+    return done
+
+
+def run_as_mali(model, inputs, folder):
+    model.save(folder / "mali.lfm")
+    np.savez(folder / "x.npz", *inputs)
+    run_command(
+        lavapipe(16), "run", folder / "mali.lfm", "-i", folder / "x.npz", "-o", folder / "y.npz"
+    )
+    return list(np.load(folder / "y.npz").values())
+
+
 def emulated(cpu, tool):
     """The command that runs one of IREE's aarch64 tools under qemu."""
+    cpu = cpu.removesuffix("-android")
+    cpu = "max,sve=off" if "i8mm" in resolve(cpu).features else cpu
     needs(shutil.which("qemu-aarch64"), "qemu-aarch64 (Debian: qemu-user)")
     needs((ARM_LIBRARIES / "lib/libstdc++.so.6").exists(), "libstdc++6-arm64-cross")
     needs((ARM_TOOLS / tool).exists(), "IREE's aarch64 runtime (make setup)")
@@ -48,14 +87,14 @@ def installed(tool):
     return Path(sys.executable).with_name(tool)
 
 
-def run_module(runner, module, inputs, count, folder):
+def run_module(runner, module, inputs, count, folder, device="local-sync"):
     """The `count` outputs of a bare module, under a stock `iree-run-module`."""
-    command = [*runner, "--device=local-sync", f"--module={module}", "--function=main"]
+    command = [*runner, f"--device={device}", f"--module={module}", "--function=main"]
     for index, array in enumerate(inputs):
         np.save(folder / f"x{index}.npy", array)
         command.append(f"--input=@{folder}/x{index}.npy")
     command += [f"--output=@{folder}/y{index}.npy" for index in range(count)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stderr
     return [np.load(folder / f"y{index}.npy") for index in range(count)]
 

@@ -3,7 +3,7 @@ import math
 import numpy as np
 
 from layerfold.dialect import BatchMatMul, FullyConnected, MultiplyAccumulate, TensorType
-from layerfold.dialect.types import FLOAT32, INT16, INT32, INT64
+from layerfold.dialect.types import FLOAT16, FLOAT32, INT16, INT32, INT64
 from layerfold.lowering.expressions import Expr
 from layerfold.lowering.numerics import round_steps, saturate
 from layerfold.lowering.portable.generic import Access, Loops, elementwise
@@ -36,7 +36,7 @@ def factors(op: Product, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
 def _sum_dtype(op: Product, count: int) -> DType:
     x, weights = (operand.type for operand in op.operands[:2])
     if not x.quantization:
-        return x.dtype
+        return FLOAT32 if x.is_float else x.dtype
     narrow = x.dtype.itemsize == weights.dtype.itemsize == 1
     return INT32 if narrow or _reach(x) * _reach(weights) * count < 2**31 else INT64
 
@@ -61,6 +61,8 @@ def finish(op: Product, sums: Tensor, bias: Tensor | None = None) -> Tensor:
     if bias is not None:
         dtype = INT64 if op.operands[0].type.dtype == INT16 else sums.dtype
         sums = elementwise(lambda total, b: total.to(dtype) + b.to(dtype), sums, bias, dtype=dtype)
+    if result.dtype == FLOAT16:
+        return elementwise(lambda total: total.to(FLOAT16), sums, dtype=FLOAT16)
     if not result.quantization:
         return sums
 

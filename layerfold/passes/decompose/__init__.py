@@ -22,6 +22,8 @@ from layerfold.passes.decompose import (
 from layerfold.passes.decompose.guards import switches_as_conditionals
 from layerfold.passes.manager import RuleSet
 
+Test = Callable[[Op], bool] | None
+
 # The families count on the first two: on weights being constants, and on each layer's one form.
 _FAMILIES = fold_constants, forms, convolution, detection, matrix, movement, normalization, spectral
 RULES = tuple(rule for family in _FAMILIES for rule in family.RULES)
@@ -34,12 +36,17 @@ class _Decomposition(RuleSet):
         return changes + (self.apply(network, watcher) if find_guards(network) else 0)
 
 
-def decomposition(also: Sequence[Rule] = (), keep: Callable[[Op], bool] | None = None) -> RuleSet:
-    """The pass, with more rules, and sparing the layers that have a lowering of their own."""
+def decomposition(also: Sequence[Rule] = (), keep: Test = None, in_halves: Test = None) -> RuleSet:
+    """The pass, with more rules.
+
+    It spares the layers to `keep` for a lowering of their own, and those that stay `in_halves`.
+    """
 
     def sparing(rule: Rule) -> Rule:
-        if keep is None or rule in (*fold_constants.RULES, *forms.EVERY_LOWERING):
+        always = rule in (*fold_constants.RULES, *forms.EVERY_LOWERING)
+        spared = in_halves if rule is forms.halves_through_float32 else None if always else keep
+        if spared is None:
             return rule
-        return replace(rule, function=lambda op: None if keep(op) else rule.function(op))
+        return replace(rule, function=lambda op: None if spared(op) else rule.function(op))
 
     return _Decomposition("decompose", [*map(sparing, (*RULES, *also))])

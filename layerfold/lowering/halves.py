@@ -1,0 +1,19 @@
+"""Arithmetic in float16, for a user who asks for it."""
+
+from layerfold.dialect import Activation, ElementwiseBinary, MultiplyAccumulate, Op
+from layerfold.dialect.types import FLOAT16
+from layerfold.targets import AnyTarget
+
+
+def has_halves(target: AnyTarget) -> bool:
+    return not {"fullfp16", "shaderFloat16"}.isdisjoint(target.features)
+
+
+def stays_in_halves(op: Op) -> bool:
+    """Products, and what a kernel fuses after one. All else goes through float32."""
+    if any(value.type.dtype != FLOAT16 for value in (*op.operands, *op.results)):
+        return False
+    if isinstance(op, Activation):
+        return op.bounds is not None
+    is_sum = isinstance(op, ElementwiseBinary) and op.operation == "add"
+    return is_sum or isinstance(op, MultiplyAccumulate)
