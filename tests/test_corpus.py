@@ -1,6 +1,7 @@
 """Real models, against LiteRT and against the answers that are known for them."""
 
 import json
+import re
 import wave
 
 import numpy as np
@@ -11,7 +12,7 @@ import layerfold as lf
 from layerfold.dialect import Softmax
 from layerfold.reference.numerics import from_real, to_real
 from tests.support.corpus import Layers, picture, sample
-from tests.support.machine import CORPUS, corpus, run_on_arm
+from tests.support.machine import ARM_CORES, CORPUS, corpus, needs_vulkan, run_as_mali, run_on_arm
 from tests.support.networks import assert_close
 from tests.support.tflite import call, litert
 
@@ -50,7 +51,8 @@ def known_answers():
     return [case for case in listed if case["model"].endswith(".tflite")]
 
 
-MODELS = swept([path.stem for path in CORPUS.glob("tflite/*") if path.stem not in UNCUT])
+EVERY_MODEL = sorted(path.stem for path in CORPUS.glob("tflite/*"))
+MODELS = swept([name for name in EVERY_MODEL if name not in UNCUT])
 ANSWERED = swept([case["model"][7:-7] for case in known_answers()] if CORPUS.is_dir() else [])
 
 
@@ -96,12 +98,53 @@ def test_the_whole_model_agrees_with_the_reference(name):
         assert_close(ours, call(litert(path), inputs)[0])
 
 
+def assert_like_the_hosts(results, network, inputs):
+    """Integers have the same bits, but after a layer that is only defined to within a step."""
+    expected = lf.Session(lf.compile(network)).run(inputs)
+    inexact = re.search("softmax|normalization|bilinear|quantize", network.text(elide=True))
+    for ours, theirs in zip(results, expected, strict=True):
+        if not inexact and ours.dtype.kind != "f":
+            np.testing.assert_array_equal(ours, theirs)
+        elif ours.dtype.kind != "f":
+            assert np.mean(np.abs(ours.astype(int) - theirs) > 1) < 0.01
+        else:
+            assert np.linalg.norm(ours - theirs) <= 2e-4 * max(np.linalg.norm(theirs), 1e-3)
+
+
 @pytest.mark.conformance
-@pytest.mark.parametrize("name", [*BENCHMARKED, "mnist_lstm_int8", "keyword_svdf_scrambled_int8"])
-def test_the_whole_model_on_cortex_a76_under_qemu(name, tmp_path):
+@pytest.mark.parametrize("name", BENCHMARKED)
+@pytest.mark.parametrize("cpu", ARM_CORES)
+def test_the_hosts_bits_under_qemu(name, cpu, tmp_path):
+    _, network, (inputs,) = load(name)
+    for index, op in enumerate(op for op in network if isinstance(op, Softmax)):
+        network.output(f"logits{index}", op.input)
+    *_, ours = results = run_on_arm(network, inputs, cpu, tmp_path)
+    assert_like_the_hosts(results, network, inputs)
+    if ours.dtype.kind != "f":
+        np.testing.assert_array_equal(ours, lf.Session(lf.compile(network)).run(inputs)[-1])
+
+
+@pytest.mark.conformance
+@pytest.mark.parametrize("name", sorted(set(EVERY_MODEL) - set(BENCHMARKED)))
+def test_every_other_model_on_cortex_a76_under_qemu(name, tmp_path):
     _, network, (inputs, *_) = load(name)
-    (ours,) = run_on_arm(network, inputs, "cortex-a76", tmp_path)
-    assert_close(ours, lf.evaluate(network, inputs)[0], steps=1)
+    assert_like_the_hosts(run_on_arm(network, inputs, "cortex-a76", tmp_path), network, inputs)
+
+
+@pytest.mark.conformance
+@pytest.mark.parametrize("name", EVERY_MODEL)
+def test_mali_takes_whatever_this_gpu_does(name):
+    needs_vulkan()
+    path = corpus(f"tflite/{name}.tflite")
+    here, mali = (lf.place(path, [gpu, "host"]) for gpu in ("vulkan", "mali-g610"))
+    assert [row.target == "host" for row in mali] == [row.target == "host" for row in here]
+
+
+@pytest.mark.parametrize("name", swept([*BENCHMARKED[::2], "mediapipe_face_detection_short_fp16"]))
+def test_as_mali_on_a_lavapipe_with_its_subgroups(name, tmp_path):
+    _, network, (inputs, *_) = load(name)
+    results = run_as_mali(lf.compile(network, "mali-g610"), inputs, tmp_path)
+    assert_like_the_hosts(results, network, inputs)
 
 
 def test_a_bias_with_a_quantized_axis_that_it_lacks_is_harmless():

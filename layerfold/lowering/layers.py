@@ -5,7 +5,16 @@ from dataclasses import dataclass
 
 from iree.compiler import ir
 
-from layerfold.dialect import Conditional, Constant, Network, Op, PreCompiled, Value, WhileLoop
+from layerfold.dialect import (
+    Conditional,
+    Constant,
+    MultiplyAccumulate,
+    Network,
+    Op,
+    PreCompiled,
+    Value,
+    WhileLoop,
+)
 from layerfold.lowering import abi, control
 from layerfold.lowering.custom import Lowering, claimant
 from layerfold.lowering.kernels import Fusion, InstructionSet, Kernel, fuse, generate, has_kernel
@@ -75,8 +84,9 @@ class _Layers:
 
     def _call_kernel(self, fusion: Fusion, isa: InstructionSet) -> Tensor:
         op = fusion.ops[0]
+        assert isinstance(op, MultiplyAccumulate)
         inputs = [self.tensor(value) for value in (op.operands[0], fusion.residual) if value]
         with ir.Location.name(op.name):
-            kernel = Kernel(op.mnemonic, isa, self.means.threads)
+            kernel = Kernel(op.mnemonic, isa.suited_to(op), self.means.threads)
             generate(op, fusion, kernel, inputs)
             return kernel.call()[0]

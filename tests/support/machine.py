@@ -16,6 +16,7 @@ from layerfold.targets import resolve
 ROOT = Path(__file__).parents[2]
 CORPUS = Path(os.environ.get("LAYERFOLD_CORPUS", ROOT.parent / "shared" / "corpus"))
 ARM_TOOLS = ROOT / "build/aarch64/iree/_runtime_libs"
+ARM_CORES = "cortex-a53", "cortex-a76", "neoverse-v1"
 ARM_LIBRARIES = Path("/usr/aarch64-linux-gnu")
 
 

@@ -1,7 +1,7 @@
 """Vector kernels for CPUs, generated for each layer's exact shapes and weights."""
 
 from layerfold.lowering.kernels import depthwise, matrix  # noqa: F401  Each registers its ops.
-from layerfold.lowering.kernels.arm import NeonDotprod
+from layerfold.lowering.kernels.arm import Neon, NeonDotprod, NeonI8mm
 from layerfold.lowering.kernels.fusion import Fusion as Fusion, fuse as fuse
 from layerfold.lowering.kernels.instruction_set import InstructionSet as InstructionSet
 from layerfold.lowering.kernels.kernel import Kernel as Kernel
@@ -12,7 +12,7 @@ from layerfold.targets import Target
 
 def best_instruction_set(target: Target) -> InstructionSet:
     """The best instruction set that `target` has."""
-    for kind in Avx512Vnni, Avx2, NeonDotprod:
-        if set(kind.features) <= set(target.features):
+    for kind in Avx512Vnni, Avx2, NeonI8mm, NeonDotprod, Neon:
+        if kind.architecture == target.architecture and set(kind.features) <= set(target.features):
             return kind()
     return InstructionSet()

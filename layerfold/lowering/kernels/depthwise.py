@@ -66,9 +66,16 @@ class _Depthwise:
     def _vectors_in_block(self) -> int:
         most = self.isa.vectors_per_load if self.source.quantization else 1
         needed = -(-self.channels // self.isa.lanes)
+        while most > 2 and not self._fits(most, self.across.span):
+            most //= 2
         return min(
             (n for n in (4, 2, 1) if n <= min(most, needed)), key=lambda n: -(-needed // n) * n
         )
+
+    def _fits(self, vectors: int, columns: int) -> bool:
+        """Whether this many columns of the input can stay in registers."""
+        groups = -(-self.down.size // self.product.depth)
+        return self.isa.reads_memory or columns * groups * vectors <= self.isa.registers // 2
 
     def _pack(self, weights: Array) -> Array:
         """`[channel, down, across]` as `[block, across, part, group, channel, depth]`."""
@@ -118,7 +125,13 @@ class _Depthwise:
 
         # A few pixels are finished at a time, so that few sums are alive at once.
         together, start = 4 // self.vectors, line * across.outputs + first
+        while together > 1 and not self._fits(
+            self.vectors, (together - 1) * across.stride + across.span
+        ):
+            together //= 2
         for batch in range(0, tiles.size, together):
+            if not self._fits(self.vectors, across.span):
+                column.cache_clear()
             pixels = range(batch, min(batch + together, tiles.size))
             finished = [Sums(start + p, self._sums(p, column, weights, bias)) for p in pixels]
             self.epilogue.store(channel, finished)

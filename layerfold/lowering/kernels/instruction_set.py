@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from layerfold.dialect import TensorType
+from layerfold.dialect import MultiplyAccumulate, TensorType
 from layerfold.dialect.types import FLOAT32, INT16, INT32
 from layerfold.lowering import numerics
 from layerfold.lowering.expressions import Expr, concatenate, shuffle
@@ -15,7 +15,8 @@ from layerfold.signature import DType
 class Product:
     """A multiply-add, which adds `depth` neighbouring products into each lane of a sum.
 
-    It needs `temporaries` registers besides those of its operands.
+    It needs `temporaries` registers besides those of its operands. If it takes two `pixels`, a
+    vector of sums has half as many channels, of each.
     """
 
     activation: DType
@@ -23,14 +24,16 @@ class Product:
     sum: DType
     depth: int = 1
     temporaries: int = 0
+    pixels: int = 1
 
 
 class InstructionSet:
     """For any CPU with 128-bit vectors. A subclass overrides what its CPU does better."""
 
+    architecture: ClassVar[str | None] = None
     features: ClassVar[tuple[str, ...]] = ()
     lanes: ClassVar[int] = 4
-    """The 32-bit lanes of a vector."""
+    """The sums in a vector."""
     registers: ClassVar[int] = 16
     sums_in_flight: ClassVar[int] = 8
     """The independent sums that hide a multiply-add's latency: 4 cycles, on 2 pipes."""
@@ -38,8 +41,23 @@ class InstructionSet:
     """Above 1, a multiply-add can take any lane of a register, so one load serves several."""
     vectors_per_load: ClassVar[int] = 2
     """The vectors of 32-bit sums that are best fed by one load of 8-bit channels."""
+    reads_memory: ClassVar[bool] = True
+    """Whether a multiply-add can take an operand from memory, so that a spill costs little."""
     floats: ClassVar[Product] = Product(FLOAT32, FLOAT32, FLOAT32, temporaries=1)
     integers: ClassVar[Product] = Product(INT16, INT16, INT32, temporaries=1)
+
+    def suited_to(self, op: MultiplyAccumulate) -> "InstructionSet":
+        """Itself, or a variant that is better for this layer."""
+        return self
+
+    @property
+    def by_pixel(self) -> "InstructionSet":
+        """Itself, or a variant whose product takes one pixel."""
+        return self
+
+    def paired(self, first: Expr, second: Expr) -> list[Expr]:
+        """Two pixels' vectors as those of a product that takes both; and, again, back."""
+        raise NotImplementedError
 
     def fma(self, sums: Expr, activations: Expr, weights: Expr) -> Expr:
         """`vector.fma` would become a library call on a CPU without the instruction."""
@@ -63,7 +81,7 @@ class InstructionSet:
         return numerics.clamp(codes, *type.limits).to(type.dtype)
 
     def multiply_add(self, sums: Expr, activations: Expr, weights: Expr) -> Expr:
-        return (self.fma if sums.dtype == FLOAT32 else self.dot)(sums, activations, weights)
+        return (self.fma if sums.dtype.kind == "f" else self.dot)(sums, activations, weights)
 
     def broadcast(self, activations: Expr, step: int, depth: int) -> Expr:
         """The `step`th group of `depth` activations, in every lane."""

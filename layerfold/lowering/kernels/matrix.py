@@ -7,7 +7,8 @@ for each band of lines:              small enough to stay in cache
             bias, multiply-adds, epilogue
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from layerfold.dialect import Convolution2d, FullyConnected, MultiplyAccumulate
 from layerfold.dialect.types import INT8
@@ -144,6 +145,26 @@ class _Matrix:
         return sums
 
     def _accumulate(self, sums: list[Expr], pixels: Buffer, weights: Buffer) -> None:
+        if self.product.pixels == 1:
+            return self._walk(sums, weights, pixels, partial(self._multiply, sums))
+        # An odd pixel is paired with itself.
+        columns, rows = self.tile.columns, len(sums) // self.tile.columns
+        pairs = [(row, min(row + 1, rows - 1)) for row in range(0, rows, 2)]
+        places = [(a * columns + c, b * columns + c) for a, b in pairs for c in range(columns)]
+        joint = [half for a, b in places for half in self.isa.paired(sums[a], sums[b])]
+        self._walk(joint, weights, pixels, partial(self._multiply_pairs, joint, pairs))
+        for index, (a, b) in enumerate(places):
+            sums[a], sums[b] = self.isa.paired(*joint[2 * index :][:2])
+        return None
+
+    def _walk(
+        self,
+        sums: list[Expr],
+        weights: Buffer,
+        pixels: Buffer,
+        multiply: Callable[[Buffer, Buffer, int], None],
+    ) -> None:
+        """Over the steps of each run, as many at a time as one load of activations serves."""
         depth = self.product.depth
         with self.lines.runs(pixels, carrying=sums) as (run, index):
             for steps in chunks(self.steps, max(_UNROLL, self.isa.steps_per_load)):
@@ -152,7 +173,7 @@ class _Matrix:
                     for load in range(0, steps.size, self.isa.steps_per_load):
                         count = min(self.isa.steps_per_load, steps.size - load)
                         activations = run + step * depth + load * depth
-                        self._multiply(sums, activations, packed + load * self.width * depth, count)
+                        multiply(activations, packed + load * self.width * depth, count)
 
     def _multiply(self, sums: list[Expr], pixels: Buffer, weights: Buffer, steps: int) -> None:
         """`steps` multiply-adds on every sum of the tile, from one load for each pixel."""
@@ -167,3 +188,26 @@ class _Matrix:
                 activations = isa.broadcast(loaded[row], step, depth)
                 for index, vector in enumerate(vectors, row * columns):
                     sums[index] = isa.multiply_add(sums[index], activations, vector)
+
+    def _multiply_pairs(
+        self,
+        sums: list[Expr],
+        pairs: list[tuple[int, int]],
+        pixels: Buffer,
+        weights: Buffer,
+        steps: int,
+    ) -> None:
+        isa, depth, vectors = self.isa, self.product.depth, 2 * self.tile.columns
+        size = isa.lanes * depth // 2
+        operands = [
+            isa.paired(
+                *((pixels + row * self.lines.pixel_step).load(steps * depth) for row in pair)
+            )
+            for pair in pairs
+        ]
+        for step in range(steps):
+            for column in range(vectors):
+                vector = (weights + (step * vectors + column) * size).load(size)
+                for index, activations in enumerate(operands):
+                    place = index * vectors + column
+                    sums[place] = isa.dot(sums[place], activations[step], vector)

@@ -32,7 +32,7 @@ class Offsets:
         self._totals = kernel.scratch(band * lines.width, INT32)
 
     def sum_line(self, origin: Buffer, slot: Index) -> None:
-        isa, lines = self._kernel.isa, self._lines
+        isa, lines = self._kernel.isa.by_pixel, self._lines
         size = isa.lanes * isa.integers.depth
         with loop(0, lines.width) as pixel:
             sums = [constant(0, INT32, isa.lanes)]

@@ -30,7 +30,7 @@ class Lines(ABC):
 
     def __init__(self, op: MultiplyAccumulate, factors: Factors, run: int, padded: bool) -> None:
         self.run, self._factors, product = run, factors, factors.product
-        self._lanes = factors.isa.lanes * 4 // product.activation.itemsize
+        self._lanes = factors.isa.lanes * product.sum.itemsize // product.activation.itemsize
         # In place, a last multiply-add that is only partly filled would read past the input.
         self.staged = padded or op.input.type.dtype != product.activation or run % product.depth > 0
 

@@ -35,7 +35,8 @@ def choose_tile(
     vectors = -(-channels // isa.lanes)
 
     def step(rows: int, columns: int) -> float:
-        loads = rows / isa.steps_per_load + columns
+        rows += -rows % product.pixels
+        loads = rows / isa.steps_per_load + columns * product.pixels
         busy = max(rows * columns + columns * widens / 2, loads, isa.sums_in_flight)
         return busy + loads * _LOAD_COST
 
@@ -55,5 +56,7 @@ def _fitting(isa: InstructionSet, product: Product, pixels: int, vectors: int) -
             # A load that serves several steps stays in its register meanwhile.
             activations = rows if isa.steps_per_load > 1 else 1
             weights = columns if rows > 1 else 1
-            if rows * columns + activations + weights + product.temporaries <= isa.registers:
+            if (
+                rows + -rows % product.pixels
+            ) * columns + activations + weights + product.temporaries <= isa.registers:
                 yield Tile(rows, columns)

@@ -16,6 +16,7 @@ _PACKS = {INT16: "packssdw", INT8: "packsswb", UINT8: "packuswb"}
 class _X86(InstructionSet):
     """Shuffles across 128-bit segments are slow, but a load can widen bytes to 32-bit lanes."""
 
+    architecture = "x86_64"
     vectors_per_load = 1
     floats: ClassVar[Product] = Product(FLOAT32, FLOAT32, FLOAT32)
     pack_intrinsic: ClassVar[str]

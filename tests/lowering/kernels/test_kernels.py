@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import layerfold as lf
+from benchmarks.inner_loops import inner_loops
 from layerfold.dialect.types import INT32
 from layerfold.lowering import dispatch, kernels
 from layerfold.lowering.expressions import concatenate
@@ -13,7 +14,7 @@ from layerfold.lowering.kernels import InstructionSet
 from layerfold.lowering.kernels.x86 import Avx512Vnni
 from layerfold.lowering.numerics import clamp
 from tests.support import layers
-from tests.support.machine import needs_cpu, run_on_arm
+from tests.support.machine import ARM_CORES, needs_cpu, run_on_arm
 from tests.support.networks import DTYPES, Cases, small_classifier
 
 QUICK_THEN_SWEEP = [0, *(pytest.param(n, marks=pytest.mark.conformance) for n in range(1, 9))]
@@ -70,9 +71,51 @@ def test_avx512_compiles_on_any_machine(seed, dtype):
 
 @seeds
 @dtypes
-def test_neon_dotprod_under_qemu(seed, dtype, tmp_path):
-    cases = random_layers(seed, dtype, "arm")
-    cases.check(run_on_arm(cases.network, cases.inputs, "cortex-a76", tmp_path))
+@pytest.mark.parametrize("cpu", ARM_CORES)
+def test_neon_under_qemu(seed, dtype, cpu, tmp_path):
+    cases = random_layers(seed, dtype, cpu, count=2 if dtype == "float32" else 4)
+    cases.check(run_on_arm(cases.network, cases.inputs, cpu, tmp_path))
+
+
+@seeds
+def test_float16_arithmetic_under_qemu(seed, tmp_path):
+    cases = random_layers(seed, "float32", "halves", count=3)
+    results = run_on_arm(cases.network, cases.inputs, "cortex-a76", tmp_path, float16=True)
+    gaps = [
+        np.abs(a - b).max()
+        for a, b in zip(results, lf.evaluate(cases.network, cases.inputs), strict=True)
+    ]
+    assert 1e-4 < max(gaps) < 0.05
+
+
+def test_float16_is_used_only_where_it_is_asked_for_and_the_core_has_it():
+    network = small_classifier(dtype="float32").network
+
+    def in_halves(target, asked):
+        return bool(re.search(r"fmla\s+v\d+\.8h", lf.emit(network, "asm", target, float16=asked)))
+
+    assert in_halves("cortex-a76", True)
+    assert not in_halves("cortex-a76", False)
+    assert not in_halves("cortex-a53", True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+@pytest.mark.parametrize("cpu", ARM_CORES)
+def test_no_inner_loop_of_common_layers_spills(cpu, dtype):
+    cases = Cases(0, dtype)
+    network, rescaled = cases.network, {"quantization": cases.quantization()}
+    for size, stride in (3, 1), (3, 2), (5, 1), (5, 2):
+        x, weights = cases.input((1, 28, 28, 96)), cases.weights((1, size, size, 96), 3)
+        cases.output(network.depthwise_convolution2d(x, weights, stride=[stride] * 2, **rescaled))
+    for side, size, depth, channels in (14, 1, 384, 96), (7, 1, 960, 320), (12, 3, 64, 32):
+        x, weights = (
+            cases.input((1, side, side, depth)),
+            cases.weights((channels, size, size, depth), 0),
+        )
+        cases.output(network.convolution2d(x, weights, **rescaled))
+    loops = list(inner_loops(lf.emit(network, "asm", cpu)))
+    assert len(loops) >= 7
+    assert [each.function for each in loops if each.spills] == []
 
 
 @seeds
@@ -93,7 +136,7 @@ def test_work_split_over_threads(seed, dtype, monkeypatch):
         cases.check(lf.Session(model, threads).run(cases.inputs))
 
 
-@pytest.mark.parametrize("cpu", ["cortex-a76", "cortex-a53"])
+@pytest.mark.parametrize("cpu", [*ARM_CORES, "cortex-a710-android"])
 def test_a_small_network_gives_the_hosts_bits_under_qemu(cpu, tmp_path):
     cases = small_classifier()
     (emulated,) = run_on_arm(cases.network, cases.inputs, cpu, tmp_path)
@@ -107,6 +150,10 @@ def test_a_small_network_gives_the_hosts_bits_under_qemu(cpu, tmp_path):
     [
         ("cortex-a76", "int8", r"sdot\s+v\d+\.4s, v\d+\.16b, v\d+\.4b\[\d\]"),
         ("cortex-a76", "float32", r"fmla\s+v\d+\.4s, v\d+\.4s, v\d+\.s\[\d\]"),
+        ("cortex-a53", "int8", r"smlal2?\s+v\d+\.4s, v\d+\.[48]h, v\d+\.h\[\d\]"),
+        ("cortex-a53", "float32", r"fmla\s+v\d+\.4s, v\d+\.4s, v\d+\.s\[\d\]"),
+        ("neoverse-v1", "int8", "smmla"),
+        ("cortex-a710", "uint8", "smmla"),
         ("x86-64-v3", "int8", r"vpmaddwd.*ymm"),
     ],
 )

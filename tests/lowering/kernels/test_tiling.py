@@ -1,13 +1,13 @@
 from hypothesis import given, strategies as st
 
 from layerfold.lowering.kernels import InstructionSet
-from layerfold.lowering.kernels.arm import NeonDotprod
+from layerfold.lowering.kernels.arm import Neon, NeonDotprod, NeonI8mm
 from layerfold.lowering.kernels.tiling import choose_tile
 from layerfold.lowering.kernels.x86 import Avx2, Avx512Vnni
 from layerfold.lowering.loops import balanced, chunks
 
 sizes = st.integers(1, 2000)
-isas = st.sampled_from([InstructionSet(), NeonDotprod(), Avx2(), Avx512Vnni()])
+isas = st.sampled_from([InstructionSet(), Neon(), NeonDotprod(), NeonI8mm(), Avx2(), Avx512Vnni()])
 
 
 @given(st.sampled_from([balanced, chunks]), sizes, st.integers(1, 20))
