@@ -4,9 +4,18 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 ARM_RUNTIME := build/aarch64/iree/_runtime_libs/iree-run-module
 
-.PHONY: setup demo test lint format docs conformance clean
+PACKAGES := graphviz libc6-arm64-cross libstdc++6-arm64-cross libvulkan1 mesa-vulkan-drivers qemu-user
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
+
+.PHONY: setup emulators demo test lint format docs conformance clean
 
 setup: $(INSTALLED) $(ARM_RUNTIME)
+
+# qemu and lavapipe, on which Arm and Vulkan code runs. This alone installs outside the folder.
+emulators: setup
+	dpkg --status $(PACKAGES) >/dev/null 2>&1 || { $(AS_ROOT) apt-get update -qq && \
+		$(AS_ROOT) env DEBIAN_FRONTEND=noninteractive \
+		apt-get install -y -qq --no-install-recommends $(PACKAGES); }
 
 demo: $(INSTALLED)
 	$(BIN)/layerfold demo

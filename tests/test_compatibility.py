@@ -13,12 +13,13 @@ FIXTURES = Path(__file__).parent / "fixtures"
 # A later release may add parameters after these, and names beside them.
 PUBLIC = {
     "load": "path shapes signature stand_ins validate_shapes allow_expanded_dims",
-    "optimize": "network passes",
-    "compile": "network target threads shapes kernels cache signature",
+    "optimize": "network passes plugins check after_pass",
+    "compile": "network target threads shapes kernels cache signature plugins passes iree_flags",
     "export": "network path target threads shapes kernels signature",
     "emit": "network stage target threads shapes kernels elide signature",
     "evaluate": "network inputs state debug",
-    "Session": "model threads debug",
+    "place": "network target threads shapes kernels signature",
+    "Session": "model threads debug device",
     "precompile": "body inputs target threads name",
     "Tensor": "data type",
     "Quantization": "scale zero_point axis",
@@ -56,3 +57,15 @@ def test_stored_state_loops_and_precompiled_layers(suffix):
     """The state doubles until it reaches 10, then has the input added."""
     session = lf.Session(lf.compile(FIXTURES / f"version1_control{suffix}"))
     assert [session.run([np.float32([x])])[0].item() for x in (-13, 1, 1)] == [3, 13, 14]
+
+
+def test_a_stored_model_of_several_parts_keeps_its_wiring_and_its_hints():
+    model = lf.Model.load(path := FIXTURES / "version1_parts.lfm")
+    assert (model.plan.targets, model.fallback.targets) == (
+        ["mali-g610", "cortex-a53"],
+        ["cortex-a53"],
+    )
+    assert model.plan.carried[0].initial.tolist() == [10, 20]
+    assert (model.placement[0].layer, lf.load(path).hints) == ("gpu", {"gpu": "gpu", "cpu": "cpu"})
+    session = lf.Session(lf.compile(path))
+    assert session.run([np.float32([1, 2]), np.zeros((0, 2), np.float32)])[0].tolist() == [41, 82]

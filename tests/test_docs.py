@@ -41,3 +41,12 @@ def test_each_of_arm_nns_33_rewrites_is_mapped_to_a_pass():
     rows = [row.split("|") for row in table.splitlines() if "`" in row]
     assert len({name.strip() for row in rows for name in row[1].split(",")}) == 33
     assert {name.strip(" `") for row in rows for name in row[2].split(",")} <= {*PASSES, *RULES}
+
+
+def test_every_link_leads_somewhere():
+    for path in ROOT / "README.md", *(ROOT / "docs").glob("*.md"):
+        for name, heading in re.findall(r"\]\(([\w./]*)(?:#([\w-]+))?\)", path.read_text()):
+            target = path.parent / name if name else path
+            assert target.exists(), (path, name)
+            titles = re.findall(r"(?m)^#+ (.*)", target.read_text()) if heading else []
+            assert not heading or heading in [each.lower().replace(" ", "-") for each in titles]

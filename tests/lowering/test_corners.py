@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import layerfold as lf
-from tests.support.machine import run_on_arm
+from tests.support.machine import needs_vulkan, run_on_arm
 from tests.support.networks import Cases
 
 NAN, INF, LOW, HIGH = np.nan, np.inf, -(2**31), 2**31 - 1
@@ -44,13 +44,17 @@ def corners():
     return cases, [answer for _, answer in answers]
 
 
-@pytest.mark.parametrize("engine", ["reference", "host", "cortex-a53", "cortex-a76"])
+@pytest.mark.parametrize("engine", ["reference", "host", "vulkan,host", "cortex-a53", "cortex-a76"])
 def test_every_engine_gives_these_answers(engine, tmp_path):
     cases, answers = corners()
     if engine.startswith("cortex"):
         results = run_on_arm(cases.network, cases.inputs, engine, tmp_path)
+    elif engine == "reference":
+        results = lf.evaluate(cases.network, cases.inputs)
     else:
-        results = cases.compiled() if engine == "host" else lf.evaluate(cases.network, cases.inputs)
+        if engine != "host":
+            needs_vulkan()
+        results = cases.compiled(engine)
     for value, result, answer in zip(cases.network.outputs.values(), results, answers, strict=True):
         np.testing.assert_array_equal(
             result, np.array(answer, value.type.dtype), str(value), strict=True

@@ -13,7 +13,7 @@ import layerfold as lf
 from layerfold.runtime.gpu import Resident
 from tests.support.corpus import picture
 from tests.support.machine import corpus, installed, needs_vulkan, run_module
-from tests.support.networks import assert_close
+from tests.support.networks import Cases, assert_close
 
 X = np.float32([1, 2])
 
@@ -141,3 +141,32 @@ def test_a_detector_is_exported_in_parts_and_chained(tmp_path):
     for ours, theirs in zip(results, lf.evaluate(lf.load(path), [image]), strict=True):
         assert_close(ours, theirs)
     assert results[1][0, 0] == 0  # A person.
+
+
+@pytest.mark.parametrize("computes", [False, True])
+def test_inputs_constants_repeats_and_empty_tensors_as_outputs(computes):
+    cases = Cases(0, "int8")
+    network, x, nothing = cases.network, cases.input((3,)), cases.feed(np.zeros((0, 2), np.float32))
+    cases.output(
+        (x, x, nothing, network.constant(np.int8([1, 2, 3])), network.constant(np.int8([7] * 5)))
+    )
+    if computes:
+        turned = network.reverse_v2(x, [0])
+        cases.output((turned, turned, network.reshape(x, (3, 1))))
+        cases.output(network.concat([nothing, cases.feed(np.float32([[1, 2]]))]))
+        cases.output(network.pad(nothing, [(1, 1), (0, 0)], 4))
+    cases.check(cases.compiled("vulkan"))
+
+
+def test_state_on_a_gpu_alone_and_a_part_that_only_shows_a_value():
+    network, seen = lf.Network(), []
+    x = network.input("x", lf.TensorType((3,), "int8"))
+    total = network.addition(network.state("total", x.type), x, name="sum")
+    network.update("total", total)
+    network.debug(total)
+    network.hint("sum", "gpu")
+    network.output("y", total)
+    session = lf.Session(lf.compile(network, "vulkan,host"), debug=lambda _, y: seen.append(y[0]))
+    assert [session.run([np.int8([2, 0, 0])])[0][0] for _ in range(2)] == seen == [2, 4]
+    session.reset()
+    assert session.run([np.int8([1, 0, 0])])[0][0] == 1
