@@ -70,7 +70,7 @@ class NeonDotprod(Neon):
 
     features: ClassVar[tuple[str, ...]] = ("dotprod",)
     vectors_per_load = 4
-    integers: ClassVar[Product] = Product(INT8, INT8, INT32, depth=4, temporaries=2)
+    integers: ClassVar[Product] = Product(INT8, INT8, INT32, depth=4, temporaries=4)
 
     def dot(self, sums: Expr, activations: Expr, weights: Expr) -> Expr:
         return intrinsic("llvm.aarch64.neon.sdot", [sums, weights, activations], INT32, self.lanes)
