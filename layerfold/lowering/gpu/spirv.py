@@ -56,17 +56,16 @@ def compile_for_gpu(
                 operation.name == "hal.return"
                 and max(_numbers(operation.operands), default=0) > MOST_WORKGROUPS
             ):
-                blamed = _named(str(operation.location), layers) or list(layers) or [""]
                 reasons |= dict.fromkeys(
-                    blamed, f"it needs over {MOST_WORKGROUPS:,} workgroups in a row"
+                    _culprits(operation, layers),
+                    f"it needs over {MOST_WORKGROUPS:,} workgroups in a row",
                 )
             elif operation.name == "spirv.module":
                 used.update(re.findall(r"\w+", str(operation.attributes["vce_triple"])))
             for size, limit in _sizes(operation, gpu):
                 largest = max(largest, size * (operation.name == "stream.cmd.dispatch"))
                 if size > limit:
-                    blamed = _named(str(operation.location), layers) or list(layers) or [""]
-                    reasons |= dict.fromkeys(blamed, too_large(size, limit))
+                    reasons |= dict.fromkeys(_culprits(operation, layers), too_large(size, limit))
     if reasons:
         raise Declined(reasons)
     features = tuple(sorted(name for capability, name in _FEATURES.items() if capability in used))
@@ -97,6 +96,11 @@ def _sizes(operation: ir.Operation, gpu: Gpu) -> Iterator[tuple[int, int]]:
 def _numbers(values: Iterable[ir.Value]) -> list[int]:
     makers = (x.owner.operation for x in values if isinstance(x, ir.OpResult))
     return [each.attributes["value"].value for each in makers if each.name == "arith.constant"]
+
+
+def _culprits(operation: ir.Operation, layers: Collection[str]) -> list[str]:
+    """The layers that it came from or, if it names none, all. Lowered text is one, unnamed."""
+    return _named(str(operation.location), layers) or list(layers) or [""]
 
 
 def _named(locations: str, layers: Collection[str]) -> list[str]:
