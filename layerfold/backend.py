@@ -15,6 +15,7 @@ from layerfold.errors import FileError, InputError, quoted
 from layerfold.files import PathLike, replacing
 from layerfold.lowering.gpu.shaders import as_shaders
 from layerfold.lowering.gpu.spirv import PHASE, compile_for_gpu
+from layerfold.lowering.gpu.submissions import LAST_PHASE, in_turn
 from layerfold.targets import AnyTarget, Gpu
 
 # A Session trusts a model's manifest to say what its code needs.
@@ -88,7 +89,10 @@ class Backend:
             module, _ = compile_for_gpu(module, target, (), partial(self._run, target))
             if stage in (PHASE, "asm"):
                 return storage.text(module, elide or stage == "asm")
-            eliding.append(f"--compile-from={PHASE}")
+            module = in_turn(module, partial(self._run, target))
+            if stage == LAST_PHASE:
+                return storage.text(module, elide)
+            eliding.append(f"--compile-from={LAST_PHASE}")
         elif stage == "asm" and not isinstance(target, Gpu):
             return lowering.assembly(module, target, self.threads, *self.flags)
         return self._run(target, module, f"--compile-to={stage}", *eliding).decode()
@@ -99,10 +103,9 @@ class Backend:
         """The code, and as much of `target` as that needs."""
         self.dump.show("lowered", module)
         if isinstance(target, Gpu):
-            module, needed = compile_for_gpu(
-                _for(target, module), target, layers, partial(self._run, target)
-            )
-            code, target = self._run(target, module, f"--compile-from={PHASE}"), needed
+            compiler = partial(self._run, target)
+            module, target = compile_for_gpu(_for(target, module), target, layers, compiler)
+            code = compiler(in_turn(module, compiler), f"--compile-from={LAST_PHASE}")
         else:
             code = self._run(target, module)
         if self.flags and not (code.startswith(b"PK") or code[8:12] == b"IREE"):

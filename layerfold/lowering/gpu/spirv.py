@@ -51,7 +51,7 @@ def compile_for_gpu(
     module = ir.Module.parse(code, new_context())
     reasons, largest, used = dict[str, str](), 0, set[str]()
     with module.context, ir.Location.unknown():
-        for operation in list(_walk(module.operation)):
+        for operation in list(operations(module.operation)):
             if (
                 operation.name == "hal.return"
                 and max(_numbers(operation.operands), default=0) > MOST_WORKGROUPS
@@ -75,11 +75,11 @@ def compile_for_gpu(
     return module, replace(gpu, features=features, limits=limits)
 
 
-def _walk(operation: ir.Operation) -> Iterator[ir.Operation]:
+def operations(operation: ir.Operation) -> Iterator[ir.Operation]:
     yield operation
     for region in () if operation.name == "spirv.module" else operation.regions:
         for inner in (each for block in region.blocks for each in block.operations):
-            yield from _walk(inner.operation)
+            yield from operations(inner.operation)
 
 
 def _sizes(operation: ir.Operation, gpu: Gpu) -> Iterator[tuple[int, int]]:
