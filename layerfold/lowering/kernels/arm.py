@@ -19,7 +19,8 @@ class Neon(InstructionSet):
     reads_memory = False
     # LLVM loads the next step's weights while the last are still in use.
     floats: ClassVar[Product] = Product(FLOAT32, FLOAT32, FLOAT32, temporaries=2)
-    integers: ClassVar[Product] = Product(INT16, INT16, INT32, temporaries=4)
+    # `smlal` takes a lane only from the lower 16 registers, which LLVM also gives to sums.
+    integers: ClassVar[Product] = Product(INT16, INT16, INT32, temporaries=4, most_rows=8)
 
     def suited_to(self, op: MultiplyAccumulate) -> InstructionSet:
         return NeonHalves() if op.input.type.dtype == FLOAT16 else self

@@ -55,6 +55,7 @@ class _Depthwise:
         self.product = self.factors.product
         self.vectors = self._vectors_in_block()
         self.width = self.vectors * self.isa.lanes
+        self.unrolls = self._fits(self.vectors, self.across.span)
         packed = self._pack(self.factors.weights[:, 0])
         self.blocks, _, self.parts, self.groups, *_ = packed.shape
         self.block_size = packed[0].size
@@ -88,6 +89,7 @@ class _Depthwise:
     def emit(self, x: Buffer) -> None:
         per_pixel = self.across.size * self.parts * self.groups * self.vectors
         pixels = min(max(_TILE_BUDGET // per_pixel, 1), _MOST_PIXELS)
+        pixels = pixels if self.unrolls else 4 // self.vectors
         with loop(*self.kernel.share(self.batch * self.down.outputs)) as line:
             rows = self._rows(x, line)
             for tiles in _tiles(self.across, pixels):
@@ -125,29 +127,66 @@ class _Depthwise:
 
         # A few pixels are finished at a time, so that few sums are alive at once.
         together, start = 4 // self.vectors, line * across.outputs + first
-        while together > 1 and not self._fits(
-            self.vectors, (together - 1) * across.stride + across.span
+        while (
+            together > 1
+            and self.unrolls
+            and not self._fits(self.vectors, (together - 1) * across.stride + across.span)
         ):
             together //= 2
         for batch in range(0, tiles.size, together):
-            if not self._fits(self.vectors, across.span):
-                column.cache_clear()
             pixels = range(batch, min(batch + together, tiles.size))
-            finished = [Sums(start + p, self._sums(p, column, weights, bias)) for p in pixels]
+            if self.unrolls:
+                sums = [self._unrolled(pixel, column, weights, bias) for pixel in pixels]
+            else:
+                sums = self._looped(pixels, rows, tiles.first, weights, bias)
+            finished = [Sums(start + p, each) for p, each in zip(pixels, sums, strict=True)]
             self.epilogue.store(channel, finished)
 
-    def _sums(
+    def _start(self, bias: Buffer) -> list[Expr]:
+        lanes = self.isa.lanes
+        return [(bias + vector * lanes).load(lanes) for vector in range(self.vectors)]
+
+    def _add(self, sums: list[Expr], column: list[Expr], weights: Buffer, tap: Index) -> list[Expr]:
+        """One pixel's sums, with the products of one column of its window."""
+        size, operands = self.isa.lanes * self.product.depth, column * self.parts
+        for index, activations in enumerate(operands):
+            packed = (weights + (tap * len(operands) + index) * size).load(size)
+            vector = index % self.vectors
+            sums[vector] = self.isa.multiply_add(sums[vector], activations, packed)
+        return sums
+
+    def _unrolled(
         self, pixel: int, column: Callable[[int], list[Expr]], weights: Buffer, bias: Buffer
     ) -> list[Expr]:
-        isa, across, size = self.isa, self.across, self.isa.lanes * self.product.depth
-        sums = [(bias + vector * isa.lanes).load(isa.lanes) for vector in range(self.vectors)]
+        across, sums = self.across, self._start(bias)
         for tap in range(across.size):
-            operands = column(pixel * across.stride + tap * across.dilation) * self.parts
-            for index, activations in enumerate(operands):
-                packed = (weights + (tap * len(operands) + index) * size).load(size)
-                vector = index % self.vectors
-                sums[vector] = isa.multiply_add(sums[vector], activations, packed)
+            self._add(sums, column(pixel * across.stride + tap * across.dilation), weights, tap)
         return sums
+
+    def _looped(
+        self, pixels: range, rows: list[Buffer], first: int, weights: Buffer, bias: Buffer
+    ) -> list[list[Expr]]:
+        """With a loop over the window's columns: unrolled, LLVM would load them all, and spill."""
+        across, vectors = self.across, self.vectors
+        sums = [each for _ in pixels for each in self._start(bias)]
+
+        def inside(tap: int) -> list[bool]:
+            offset = tap * across.dilation
+            return [_is_inside(across, first, p * across.stride + offset) for p in pixels]
+
+        for flags, alike in groupby(range(across.size), inside):
+            taps = list(alike)
+            with loop(taps[0], taps[-1] + 1, carrying=sums) as tap:
+                cells = [row + tap * (across.dilation * self.channels) for row in rows]
+                for index, (pixel, is_inside) in enumerate(zip(pixels, flags, strict=True)):
+                    step, own = pixel * across.stride * self.channels, index * vectors
+                    column = (
+                        self._operands([cell + step for cell in cells])
+                        if is_inside
+                        else self._padding()
+                    )
+                    sums[own : own + vectors] = self._add(sums[own:][:vectors], column, weights, tap)
+        return [sums[index * vectors :][:vectors] for index in range(len(pixels))]
 
     def _operands(self, cells: list[Buffer]) -> list[Expr]:
         """A column of the input: for each group of taps, an operand for each vector of sums."""

@@ -16,7 +16,8 @@ class Product:
     """A multiply-add, which adds `depth` neighbouring products into each lane of a sum.
 
     It needs `temporaries` registers besides those of its operands. If it takes two `pixels`, a
-    vector of sums has half as many channels, of each.
+    vector of sums has half as many channels, of each. A tile has at most `most_rows` pixels: more
+    would save almost no loads, and only make more code.
     """
 
     activation: DType
@@ -25,6 +26,7 @@ class Product:
     depth: int = 1
     temporaries: int = 0
     pixels: int = 1
+    most_rows: int = 12
 
 
 class InstructionSet:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from layerfold.lowering.kernels.instruction_set import InstructionSet, Product
 from layerfold.lowering.loops import balanced
 
-# Beyond these, a larger tile saves almost no loads and only makes more code.
-_MOST_ROWS, _MOST_COLUMNS = 12, 8
+# A wider tile saves almost no loads, and only makes more code.
+_MOST_COLUMNS = 8
 # Loads run beside multiply-adds, but take issue slots from them. In units of one multiply-add.
 _LOAD_COST = 0.25
 
@@ -51,7 +51,7 @@ def choose_tile(
 
 
 def _fitting(isa: InstructionSet, product: Product, pixels: int, vectors: int) -> Iterator[Tile]:
-    for rows in range(1, min(pixels, _MOST_ROWS) + 1):
+    for rows in range(1, min(pixels, product.most_rows) + 1):
         for columns in range(1, min(vectors, _MOST_COLUMNS) + 1):
             # A load that serves several steps stays in its register meanwhile.
             activations = rows if isa.steps_per_load > 1 else 1

@@ -104,10 +104,11 @@ def test_float16_is_used_only_where_it_is_asked_for_and_the_core_has_it():
 def test_no_inner_loop_of_common_layers_spills(cpu, dtype):
     cases = Cases(0, dtype)
     network, rescaled = cases.network, {"quantization": cases.quantization()}
-    for size, stride in (3, 1), (3, 2), (5, 1), (5, 2):
+    for size, stride in (3, 1), (3, 2), (5, 1), (5, 2), (7, 1):
         x, weights = cases.input((1, 28, 28, 96)), cases.weights((1, size, size, 96), 3)
         cases.output(network.depthwise_convolution2d(x, weights, stride=[stride] * 2, **rescaled))
-    for side, size, depth, channels in (14, 1, 384, 96), (7, 1, 960, 320), (12, 3, 64, 32):
+    dense = (14, 1, 384, 96), (7, 1, 960, 320), (12, 3, 64, 32), (10, 1, 64, 4)
+    for side, size, depth, channels in dense:
         x, weights = (
             cases.input((1, side, side, depth)),
             cases.weights((channels, size, size, depth), 0),
@@ -211,3 +212,18 @@ def test_tiny_and_huge_scales_of_single_channels(kernels):
         weights = network.constant(cases.data(shape), quantization=lf.Quantization(scales, 0, axis))
         cases.output(layer(cases.input((1, 4, 5, 6)), weights, quantization=cases.quantization()))
     cases.check(cases.compiled(kernels=kernels))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+@pytest.mark.parametrize("cpu", ARM_CORES[:2])
+def test_depthwise_windows_too_wide_to_unroll_under_qemu(cpu, dtype, tmp_path):
+    cases = Cases(1, dtype)
+    for size, stride, dilation in (7, 1, 1), (9, 2, 1), (5, 1, 3):
+        x, weights = cases.input((1, 6, 19, 10)), cases.weights((1, size, size, 10), 3)
+        window = [stride] * 2, [dilation] * 2, [(size // 2 * dilation,) * 2] * 2
+        cases.output(
+            cases.network.depthwise_convolution2d(
+                x, weights, None, *window, quantization=cases.quantization()
+            )
+        )
+    cases.check(run_on_arm(cases.network, cases.inputs, cpu, tmp_path))
