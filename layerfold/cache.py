@@ -22,7 +22,7 @@ def folder() -> Path:
 def _toolchain() -> bytes:
     """Our own source stands for its version, so that editing a kernel is never served stale."""
     digest = hashlib.sha256()
-    for package in "iree-base-compiler", "iree-base-runtime", "numpy", "tflite":
+    for package in "iree-base-compiler", "iree-base-runtime", "numpy", "onnx", "tflite":
         digest.update(version(package).encode())
     for path in sorted(Path(__file__).parent.rglob("*.py")):
         digest.update(path.read_bytes())

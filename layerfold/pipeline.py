@@ -60,11 +60,11 @@ def load(
     validate_shapes: bool = False,
     allow_expanded_dims: bool = False,
 ) -> "Network":
-    """Read a `.tflite`, `.mlir` or `.mlirbc` file, or the network that a `.lfm` was built from.
+    """Read a `.tflite`, `.onnx`, `.mlir` or `.mlirbc` file, or the network in a `.lfm`.
 
-    `shapes` gives inputs their shapes, by name. Only a TFLite model's can be changed.
+    `shapes` gives inputs their shapes, by name. Those of MLIR cannot be changed.
     `signature` picks one of a TFLite model's, instead of its main graph. With `stand_ins`, an
-    operator that layerfold lacks becomes a `stand_in` layer. `validate_shapes` holds a TFLite
+    operator that layerfold lacks becomes a `stand_in` layer. `validate_shapes` holds a
     model to the shapes that it declares, as MLIR always is, and `allow_expanded_dims` does so but
     for axes of size 1. If the file has a plugin's ops, call `load_plugin` first.
     """
@@ -124,6 +124,8 @@ def compile(
     """
     settings = _Settings.of(target, threads, kernels, float16)
     source = opened(network, Options(shapes or {}, signature))
+    if isinstance(source, File) and not source.is_whole:  # Its bytes cannot stand for it.
+        source = source.network()
 
     def build() -> Model:
         return _build(source, settings, plugins, passes, iree_flags, dump).model()
@@ -133,7 +135,7 @@ def compile(
     if not plugins and passes is None:
         given = sorted((name, repr(shape)) for name, shape in (shapes or {}).items())
         if isinstance(source, File):
-            return cached([source.content], (source.is_tflite, given, signature, settings), build)
+            return cached([source.content], (source.format, given, signature, settings), build)
         return cached([source.bytecode()], settings, build)
     # A plugin may read anything, so only what it produces can tell whether it has changed.
     from layerfold.dialect.storage import bytecode

@@ -17,7 +17,7 @@ from layerfold.signature import check_shapes
 if TYPE_CHECKING:
     from layerfold.dialect import Network
 
-_SUFFIXES = (".tflite", ".mlir", ".mlirbc", ".lfm")
+_SUFFIXES = (".tflite", ".onnx", ".mlir", ".mlirbc", ".lfm")
 
 
 @dataclass(frozen=True)
@@ -39,22 +39,33 @@ class File:
         return cls(path, Model.load(path).source if suffix == ".lfm" else content, options)
 
     @property
-    def is_tflite(self) -> bool:
-        return Path(self.path).suffix.lower() == ".tflite"
+    def format(self) -> str:
+        suffix = Path(self.path).suffix.lower()[1:]
+        return "mlir" if suffix in ("mlirbc", "lfm") else suffix
+
+    @property
+    def is_whole(self) -> bool:
+        """False if it may have weights in other files, which ONNX names under this key."""
+        return self.format != "onnx" or b"\n\x08location" not in self.content
 
     @property
     def is_lowered(self) -> bool:
         """Whether it is what `--emit lowered` printed. Quotes in a layer's name are escaped."""
         marked = b'iree.reflection = {layerfold.signature = "' in self.content
-        return marked and not self.is_tflite and not self.content.startswith(b"ML\xefR")
+        return marked and self.format == "mlir" and not self.content.startswith(b"ML\xefR")
 
     def network(self) -> "Network":
         from layerfold.dialect import Network
-        from layerfold.importers.tflite import import_tflite
 
         with blaming(self.path):
-            if self.is_tflite:
+            if self.format == "tflite":
+                from layerfold.importers.tflite import import_tflite
+
                 return import_tflite(self.content, self.options)
+            if self.format == "onnx":
+                from layerfold.importers.onnx import Source, import_onnx
+
+                return import_onnx(Source.parse(self.content, Path(self.path)), self.options)
             if self.is_lowered:
                 raise FileError("it is already lowered, and has no layers; it can only be compiled")
             return checked(

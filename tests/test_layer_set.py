@@ -22,7 +22,16 @@ Slice Softmax SpaceToBatchNd SpaceToDepth Splitter Stack StandIn StridedSlice Su
 Tile Transpose TransposeConvolution2d UnidirectionalSequenceLstm Unmap
 """.split()  # noqa: SIM905
 NAMES = [re.sub(r"(?<=.)([A-Z])", r"_\1", name).lower() for name in ARM_NN]
-OURS = ["conditional", "non_max_suppression", "rfft2d", "select", "svdf", "top_k", "while_loop"]
+OURS = [
+    "conditional",
+    "layer_normalization",
+    "non_max_suppression",
+    "rfft2d",
+    "select",
+    "svdf",
+    "top_k",
+    "while_loop",
+]
 
 # What follows an image of 4x4x4x4, for the layers that take one.
 FIELDS = {

@@ -90,8 +90,10 @@ class UnaryOperation(StrEnum):
     ABS = auto()
     CEIL = auto()
     COS = auto()
+    ERF = auto()
     EXP = auto()
     LOG = auto()
+    LOG1P = auto()
     LOGICAL_NOT = auto()
     NEG = auto()
     ROUND = auto()
@@ -104,8 +106,8 @@ class UnaryOperation(StrEnum):
 class ElementwiseUnary(Unary, name="elementwise_unary"):
     """A function of one number, with no parameters. `rsqrt` is `1 / sqrt(x)`.
 
-    `round` takes halves to even. `abs`, `neg` and `sign` take plain integers too, and
-    `logical_not` only bools.
+    `log1p` is `log(1 + x)`, and `round` takes halves to even. `abs`, `neg` and `sign` take plain
+    integers too, and `logical_not` only bools.
     """
 
     operation: UnaryOperation

@@ -49,6 +49,7 @@ class Graph:
         self._views: dict[ir.Value, Op] = {}
         self._types: dict[ir.Type, TensorType] = {}
         self._anchor: Op | None = None
+        self._name: str | None = None
         self._return = storage.terminator(self._function)
         self._is_numbered, self._serials = False, count()
         self._observers: list[_Observers] = []
@@ -179,6 +180,15 @@ class Graph:
             yield
         finally:
             self._anchor = previous
+
+    @contextmanager
+    def naming(self, name: str) -> Iterator[None]:
+        """Meanwhile, new layers have this name unless they are given another."""
+        previous, self._name = self._name, name
+        try:
+            yield
+        finally:
+            self._name = previous
 
     @contextmanager
     def observing(

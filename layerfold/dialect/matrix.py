@@ -2,6 +2,7 @@
 
 from typing import ClassVar
 
+from layerfold.dialect.axes import Order, composed
 from layerfold.dialect.elementwise import broadcast
 from layerfold.dialect.layout import Layout
 from layerfold.dialect.op import Op, Operand, Value
@@ -14,7 +15,8 @@ class MultiplyAccumulate(Op):
 
     Weights of 8 bits may have a scale for each output channel. They serve a float input too,
     which is dynamic-range quantization. For a quantized input the bias is plain int32, or int64
-    if the input has 16 bits, in units of the input's scale times the weights'.
+    if the input has 16 bits, in units of the input's scale times the weights'. With an input of 8
+    bits, `dtype="int32"` and no quantization, the result is that sum itself.
     """
 
     input: Operand
@@ -28,13 +30,22 @@ class MultiplyAccumulate(Op):
     def is_dynamic_range(self) -> bool:
         return self.input.type.is_float and not self.weights.type.is_float
 
+    @property
+    def gives_sums(self) -> bool:
+        return self.result.type.is_integer
+
     def accumulated(self, leading: Shape) -> TensorType:
         """Check what all these layers share, and give the type of `[*leading, channels]`."""
         weights = self.weights.type
         channels = weights.shape[self.channel_axis]
         require(weights.size, "the weights are empty")
-        result = self.computed((*leading, channels), self.input)
-        if result.quantization or weights.quantization:
+        source, declared = self.input.type, self.declared
+        is_byte = source.quantization and source.axis is None and source.dtype.itemsize == 1
+        if is_byte and not declared.quantization and self.declared_dtype(FLOAT32) == INT32:
+            result = TensorType((*leading, channels), INT32)
+        else:
+            result = self.computed((*leading, channels), self.input)
+        if source.quantization or weights.quantization:
             narrow = weights.quantization and weights.dtype.itemsize == 1
             require(narrow, f"it needs quantized weights of 8 bits: {weights}")
             by_channel = weights.axis in (None, self.channel_axis)
@@ -44,7 +55,7 @@ class MultiplyAccumulate(Op):
             require(weights.dtype == dtype, f"a {dtype} input needs {dtype} weights: {weights}")
         if self.bias:
             integers = (INT32, INT64) if self.input.type.dtype == INT16 else (INT32,)
-            dtypes = integers if result.quantization else (result.dtype, FLOAT32)
+            dtypes = integers if source.quantization else (result.dtype, FLOAT32)
             wanted = [TensorType((channels,), dtype) for dtype in dtypes]
             require(self.bias.type in wanted, f"the bias must be {wanted[0]}, not {self.bias.type}")
         return result
@@ -76,6 +87,9 @@ class BatchMatMul(Op, name="batch_mat_mul"):
     Either operand may first be transposed or, if it is a square of floats, replaced by its
     adjugate (`adjoint`). TFLite's and NNAPI's "adjoint" is the transpose. With a channels-last
     `layout`, the matrices are the two axes before the last, in both operands and in the result.
+
+    Before all that, an operand with a `perm` is transposed by it, and the result is by its own at
+    the end. These move no data: the product reads and writes its elements where they lie.
     """
 
     left: Operand
@@ -85,6 +99,20 @@ class BatchMatMul(Op, name="batch_mat_mul"):
     adjoint_left: bool = False
     adjoint_right: bool = False
     layout: Layout = Layout.NCHW
+    left_perm: tuple[int, ...] = ()
+    right_perm: tuple[int, ...] = ()
+    result_perm: tuple[int, ...] = ()
+
+    @property
+    def has_perms(self) -> bool:
+        return bool(self.left_perm or self.right_perm or self.result_perm)
+
+    @property
+    def perms(self) -> list[Order]:
+        """Of each operand and of the result, with one that is left out spelled in full."""
+        ranks = self.left.rank, self.right.rank, max(self.left.rank, self.right.rank)
+        given = self.left_perm, self.right_perm, self.result_perm
+        return [perm or tuple(range(rank)) for perm, rank in zip(given, ranks, strict=True)]
 
     @property
     def sides(self) -> list[tuple[Value, bool, bool]]:
@@ -100,21 +128,26 @@ class BatchMatMul(Op, name="batch_mat_mul"):
         return int(self.layout.endswith("c"))
 
     def infer(self) -> TensorType:
-        (*first, rows, depth), (*second, inner, columns) = (self._shape(*s) for s in self.sides)
+        *perms, order = self.perms
+        ranks = self.left.rank, self.right.rank, max(self.left.rank, self.right.rank)
+        for perm, rank in zip(self.perms, ranks, strict=True):
+            require(sorted(perm) == list(range(rank)), f"{perm} must permute {rank} axes")
+        (*first, rows, depth), (*second, inner, columns) = (
+            self._shape(x.type.permuted(perm), *flags)
+            for (x, *flags), perm in zip(self.sides, perms, strict=True)
+        )
         require(depth == inner > 0, f"rows of {depth} cannot meet columns of {inner}")
         batch = broadcast(tuple(first), tuple(second))
         place = len(batch) - self.trailing
         shape = (*batch[:place], rows, columns, *batch[place:])
-        return self.computed(shape, self.left, self.right, integers=True)
+        return self.computed(composed(shape, order), self.left, self.right, integers=True)
 
-    def _shape(self, x: Value, transposed: bool, adjoint: bool) -> Shape:
+    def _shape(self, x: TensorType, transposed: bool, adjoint: bool) -> Shape:
         """With the matrices last, as they are multiplied."""
         end = x.rank - self.trailing
-        require(end >= 2, f"{x.type} has too few axes to hold matrices")
+        require(end >= 2, f"{x} has too few axes to hold matrices")
         matrix = x.shape[end - 2 : end]
         if adjoint:
             require(not transposed, "transpose and adjoint exclude each other")
-            require(
-                x.type.is_float and len(set(matrix)) == 1, "only a float square has an adjugate"
-            )
+            require(x.is_float and len(set(matrix)) == 1, "only a float square has an adjugate")
         return (*x.shape[: end - 2], *x.shape[end:], *(matrix[::-1] if transposed else matrix))

@@ -18,6 +18,12 @@ class Reshape(Verbatim, name="reshape"):
     input: Operand
     shape: tuple[int, ...]
 
+    def destination(self, axis: int) -> int | None:
+        """Where an axis of the input goes, unless it is split or joined."""
+        place = math.prod(self.input.shape[:axis]), self.input.shape[axis]
+        places = [(math.prod(self.shape[:each]), size) for each, size in enumerate(self.shape)]
+        return places.index(place) if place in places else None
+
     def infer(self) -> TensorType:
         source = self.input.type
         require(math.prod(self.shape) == source.size, f"{source} cannot become {self.shape}")
@@ -32,6 +38,9 @@ class Permutation(Verbatim):
     @property
     def order(self) -> tuple[int, ...]:
         raise NotImplementedError
+
+    def destination(self, axis: int) -> int:
+        return self.order.index(axis)
 
     def infer(self) -> TensorType:
         ((name, axes),) = self.attributes.items()

@@ -115,7 +115,7 @@ class Network(Editable):
         result: TensorType | None,
     ) -> SomeOp:
         self.changing(building=True)
-        if name is None:
+        if (name := self._name if name is None else name) is None:
             name = self._anchor.name if self._anchor else f"{kind.mnemonic}_{len(self._views)}"
         with blaming(f"layer {quoted(name)} (nn.{kind.mnemonic})"), self._located(name):
             if result is not None:

@@ -33,6 +33,28 @@ class LogSoftmax(Exponentiation, name="log_softmax"):
     """The logarithm of `softmax`, computed so that it stays finite."""
 
 
+class LayerNormalization(Transposable, name="layer_normalization"):
+    """`(x - mean) / sqrt(variance + epsilon)`, with both statistics taken over `axes`.
+
+    A scale and a bias follow it as plain arithmetic.
+    """
+
+    input: Operand
+    axes: tuple[int, ...] = (-1,)
+    epsilon: float = 1e-5
+
+    axis_fields = ("axes",)
+
+    @property
+    def reduced(self) -> tuple[int, ...]:
+        return self.input.type.distinct_axes(self.axes)
+
+    def infer(self) -> TensorType:
+        sizes = [self.input.shape[axis] for axis in self.reduced]
+        require(all(sizes), f"an empty axis cannot be normalized: {self.input.type}")
+        return self.computed(self.input.shape, self.input)
+
+
 class Normalizing(Spatial):
     """Keeps the shape of its input."""
 

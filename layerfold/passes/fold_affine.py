@@ -18,6 +18,7 @@ from layerfold.dialect import (
     MultiplyAccumulate,
     Op,
     Permutation,
+    Reshape,
     Spatial,
     Value,
     constant_value,
@@ -123,13 +124,15 @@ def identity_affine(op: Activation | Arithmetic | BatchNormalization) -> Value |
 
 @rule
 def affine_into_weights(op: Activation | Arithmetic | BatchNormalization) -> Value | None:
-    """(x . w + b) * s + t -> x . (w * s) + (b * s + t), even across a transpose."""
+    """(x . w + b) * s + t -> x . (w * s) + (b * s + t), even across a transpose or a reshape."""
     if not (affine := _as_affine(op)):
         return None
-    between = sole(affine.x, Permutation)
+    between = sole(affine.x, Permutation) or sole(affine.x, Reshape)
     if not (layer := sole(between.input if between else affine.x, MultiplyAccumulate)):
         return None
-    axis = between.order.index(_channel_axis(layer)) if between else _channel_axis(layer)
+    axis = between.destination(_channel_axis(layer)) if between else _channel_axis(layer)
+    if axis is None:
+        return None
     old = _numbers(layer.bias) if layer.bias else np.zeros(())
     if not (found := affine.along(axis)) or old is None:
         return None

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from layerfold.dialect import Filtering, Pooling, Rule, Spatial
 from layerfold.passes import (
+    absorb_transposes,
     decompose,
     fold_activations,
     fold_affine,
@@ -16,6 +17,7 @@ from layerfold.passes import (
     fold_transposes,
     layout,
     recognize_blocks,
+    recognize_functions,
 )
 from layerfold.passes.cleanup import cse, dce
 from layerfold.passes.debugging import insert_debug
@@ -55,6 +57,9 @@ _FOLDS = (
 )
 _FOLD = RuleSet("fold", [each for family in _FOLDS for each in family.rules])
 _RECOGNIZE = RuleSet("recognize-blocks", recognize_blocks.RULES)
+_FUNCTIONS = RuleSet("recognize-functions", recognize_functions.RULES)
+_ABSORB = RuleSet("absorb-transposes", absorb_transposes.RULES)
+_RECOGNIZERS = _RECOGNIZE, _FUNCTIONS, _ABSORB
 _PROPAGATE = layout.propagation(Filtering, Pooling)
 
 
@@ -70,18 +75,24 @@ def _settled(fold: RuleSet, propagate: Pass) -> Repeat:
     return _while_gaining(_while_gaining(fold, cse), propagate)
 
 
-# Blocks are recognized last, since a transpose that has become one no longer composes.
+# Functions are recognized first, before their constants are folded into weights. Blocks are last,
+# since a transpose that has become one, or a part of a product, no longer composes.
 _DEFAULT = (
     dce,
+    _FUNCTIONS,
     layout.channels_last,
-    _while_gaining(_settled(_FOLD, _PROPAGATE), _RECOGNIZE),
+    _while_gaining(_settled(_FOLD, _PROPAGATE), *_RECOGNIZERS),
 )
 
-RULES = named(*_FOLD.rules, *_RECOGNIZE.rules, layout.channels_last, fold_broadcasts.equalize_ranks)
+RULES = named(
+    *(each for family in (*_FOLDS, *_RECOGNIZERS) for each in family.rules),
+    layout.channels_last,
+    fold_broadcasts.equalize_ranks,
+)
 PASSES = {
     "default": Named(_DEFAULT, "What `optimize` and `compile` run, unless given other passes."),
     "fold": Named(_FOLD, "The rules of all the `fold-` passes, together."),
-    **named(*_FOLDS, _RECOGNIZE, _PROPAGATE, cse, dce, reduce_to_float16, insert_debug),
+    **named(*_FOLDS, *_RECOGNIZERS, _PROPAGATE, cse, dce, reduce_to_float16, insert_debug),
     "decompose": Named(decompose.decomposition(), "Spell composite layers out in simpler ones."),
 }
 """Every pass of ours, by name. The name of a rule serves as a pass too."""

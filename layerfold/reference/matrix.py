@@ -15,6 +15,8 @@ def factors(op: MultiplyAccumulate, x: Array, weights: Array) -> tuple[Array, Ar
 
 def finish(op: MultiplyAccumulate, sums: Array, bias: Array | None) -> Array:
     """Add the bias and, if the result is quantized, take the sums to its codes."""
+    if op.gives_sums:
+        return np.asarray(sums.astype(np.int64) + (0 if bias is None else bias)).astype(np.int32)
     if not op.result.type.quantization:
         return np.asarray(sums * op.weights.type.scales.ravel() + (0 if bias is None else bias))
     return _requantized(op, sums.astype(np.int64) + (0 if bias is None else bias))
@@ -45,10 +47,11 @@ def _adjugate(x: Array) -> Array:
 @compute.register
 def batch_mat_mul(op: BatchMatMul, *operands: Array) -> Array:
     result, matrices = op.result.type, []
-    for x, (value, transposed, adjoint) in zip(operands, op.sides, strict=True):
+    for x, (value, transposed, adjoint), perm in zip(operands, op.sides, op.perms, strict=False):
         x = centered(x, value.type).astype(np.float64 if result.is_float else np.int64)
+        x = x.transpose(perm)
         x = np.moveaxis(x, -1, -3) if op.trailing else x
         matrices.append(_adjugate(x) if adjoint else x.swapaxes(-1, -2) if transposed else x)
     sums = matrices[0] @ matrices[1]
-    sums = np.moveaxis(sums, -3, -1) if op.trailing else sums
+    sums = (np.moveaxis(sums, -3, -1) if op.trailing else sums).transpose(op.perms[2])
     return _requantized(op, sums) if result.quantization else sums

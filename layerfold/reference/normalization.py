@@ -5,6 +5,7 @@ from layerfold.dialect import (
     Exponentiation,
     InstanceNormalization,
     L2Normalization,
+    LayerNormalization,
     Normalization,
     Op,
     Slide,
@@ -43,6 +44,13 @@ def instance_normalization(op: InstanceNormalization, x: Array) -> Array:
     mean, variance = x.mean((1, 2), keepdims=True), x.var((1, 2), keepdims=True)
     real = op.gamma * (x - mean) / np.sqrt(variance + op.epsilon) + op.beta
     return from_real(real, op.result.type)
+
+
+@compute.register
+def layer_normalization(op: LayerNormalization, x: Array) -> Array:
+    (x,) = _reals(op, x)
+    mean, variance = x.mean(op.reduced, keepdims=True), x.var(op.reduced, keepdims=True)
+    return from_real((x - mean) / np.sqrt(variance + op.epsilon), op.result.type)
 
 
 @compute.register

@@ -81,7 +81,7 @@ def _read(model: Path, how: options.Loading, split: bool) -> "list[lf.Network]":
         raise typer.BadParameter("name a file, or pipe MLIR in", param_hint="MODEL")
     else:
         file = File("stdin", sys.stdin.buffer.read(), given)
-    if not split or file.is_tflite:
+    if not split or file.format != "mlir":
         return [file.network()]
     networks, lines = [], 0
     for part in re.split(rb"(?m)^// -----\r?$", file.content):

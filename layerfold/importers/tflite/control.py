@@ -10,9 +10,10 @@ from layerfold.dialect import (
     constant_value,
     require,
 )
+from layerfold.importers.refusals import supports
 from layerfold.importers.tflite.flatbuffer import Subgraph
 from layerfold.importers.tflite.graph import GraphImporter
-from layerfold.importers.tflite.node import Node, converts, relabelled, supports
+from layerfold.importers.tflite.node import Node, converts, relabelled
 from layerfold.importers.tflite.variables import arguments, callees, passed_on, uses
 
 

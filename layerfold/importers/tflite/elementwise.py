@@ -2,7 +2,8 @@ from functools import reduce
 from typing import Any
 
 from layerfold.dialect import Activation, ElementwiseBinary, ElementwiseUnary, Floor, Prelu, Value
-from layerfold.importers.tflite.node import Node, converts, supports
+from layerfold.importers.refusals import supports
+from layerfold.importers.tflite.node import Node, converts
 
 _ACTIVATIONS: dict[str, dict[str, Any]] = {
     "ABS": {"function": "abs"},

@@ -11,8 +11,9 @@ from layerfold.dialect import Constant, Network, StandIn, Value, require
 from layerfold.dialect.verifier import check_declared
 from layerfold.errors import NetworkError, UnsupportedError, quoted
 from layerfold.importers.options import Options
+from layerfold.importers.refusals import supports
 from layerfold.importers.tflite.flatbuffer import Operator, Subgraph, Tensor
-from layerfold.importers.tflite.node import CONVERTERS, Node, relabelled, supports, tensor_type
+from layerfold.importers.tflite.node import CONVERTERS, Node, relabelled, tensor_type
 from layerfold.importers.tflite.variables import Handles, Variable, find_handles
 
 # A complex tensor has one more axis in the dialect, and only these converters know that.

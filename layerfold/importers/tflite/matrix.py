@@ -1,6 +1,7 @@
 from layerfold.dialect import BatchMatMul, Dequantize, FullyConnected, Reshape, Value, require
+from layerfold.importers.refusals import supports
 from layerfold.importers.tflite.elementwise import with_fused_activation
-from layerfold.importers.tflite.node import Node, converts, supports
+from layerfold.importers.tflite.node import Node, converts
 
 
 def factors(node: Node, *places: int) -> tuple[Value, Value, Value | None]:

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from layerfold.dialect import Network, TensorType
-from layerfold.errors import InputError, UnsupportedError, quoted, unknown
+from layerfold.errors import InputError, quoted, unknown
 from layerfold.importers.options import Options
+from layerfold.importers.refusals import report
 from layerfold.importers.shapes import fix_shapes
 from layerfold.importers.tflite import flatbuffer
 from layerfold.importers.tflite.flatbuffer import Entry, Tensor
@@ -32,11 +33,7 @@ def import_tflite(content: bytes, options: Options) -> Network:
     states = _declare_states(importer)
     importer.convert()
     if shared.missing:
-        lines = [
-            f"\n  {what}: {quoted(names[0])}" + f" and {len(names) - 1} more" * (len(names) > 1)
-            for what, names in sorted(shared.missing.items())
-        ]
-        raise UnsupportedError(f"layerfold cannot import{''.join(lines)}", sorted(shared.missing))
+        raise report(shared.missing)
     for name, tensor in entry.outputs.items():
         network.output(name, importer.value_of(tensor))
     for variable, name in states.items():

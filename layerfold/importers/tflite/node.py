@@ -21,7 +21,8 @@ from layerfold.dialect import (
     require,
 )
 from layerfold.dialect.types import CODES, DTYPES
-from layerfold.errors import NetworkError, UnsupportedError, blaming, quoted
+from layerfold.errors import NetworkError, blaming, quoted
+from layerfold.importers.refusals import supports
 from layerfold.importers.tflite.flatbuffer import Operator, Tensor, enumeration
 from layerfold.reference.folding import as_constants
 from layerfold.signature import Array, Shape
@@ -43,12 +44,6 @@ def converts(*names: str) -> Callable[[Converter], Converter]:
         return converter
 
     return register
-
-
-def supports(condition: object, otherwise: str) -> None:
-    """Refuse a valid form of an operator; `otherwise` completes "CONV_2D ...", say."""
-    if not condition:
-        raise UnsupportedError(otherwise)
 
 
 def tensor_type(tensor: Tensor, shape: Shape | None = None, wide: bool = False) -> TensorType:

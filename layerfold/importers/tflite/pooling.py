@@ -1,7 +1,8 @@
 from layerfold.dialect import Pooling2d, Pooling3d, Value, require
+from layerfold.importers.refusals import supports
 from layerfold.importers.tflite.elementwise import with_fused_activation
 from layerfold.importers.tflite.flatbuffer import custom
-from layerfold.importers.tflite.node import Node, converts, supports
+from layerfold.importers.tflite.node import Node, converts
 from layerfold.importers.tflite.window import explicit, sliding
 
 _FUNCTIONS = {"AVERAGE_POOL_2D": "average", "L2_POOL_2D": "l2", "MAX_POOL_2D": "max"}

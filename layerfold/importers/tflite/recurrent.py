@@ -12,8 +12,9 @@ from layerfold.dialect import (
     Value,
     require,
 )
+from layerfold.importers.refusals import supports
 from layerfold.importers.tflite.elementwise import with_fused_activation
-from layerfold.importers.tflite.node import Node, converts, supports, tensor_type
+from layerfold.importers.tflite.node import Node, converts, tensor_type
 
 
 def _keep(node: Node, index: int, value: Value) -> None:

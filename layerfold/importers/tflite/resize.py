@@ -1,5 +1,6 @@
 from layerfold.dialect import Resize, Value
-from layerfold.importers.tflite.node import Node, converts, supports
+from layerfold.importers.refusals import supports
+from layerfold.importers.tflite.node import Node, converts
 
 
 @converts("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")

@@ -14,7 +14,8 @@ from layerfold.dialect import (
     constant_value,
     require,
 )
-from layerfold.importers.tflite.node import Node, converts, supports
+from layerfold.importers.refusals import supports
+from layerfold.importers.tflite.node import Node, converts
 
 
 @converts("SLICE")

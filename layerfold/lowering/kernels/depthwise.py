@@ -185,7 +185,9 @@ class _Depthwise:
                         if is_inside
                         else self._padding()
                     )
-                    sums[own : own + vectors] = self._add(sums[own:][:vectors], column, weights, tap)
+                    sums[own : own + vectors] = self._add(
+                        sums[own:][:vectors], column, weights, tap
+                    )
         return [sums[index * vectors :][:vectors] for index in range(len(pixels))]
 
     def _operands(self, cells: list[Buffer]) -> list[Expr]:

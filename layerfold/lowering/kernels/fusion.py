@@ -34,6 +34,8 @@ class Fusion:
 def fuse(op: Op, taken: Container[Op]) -> Fusion:
     """`op` with all that can follow it in its kernel, short of the layers that others have."""
     fusion = Fusion([op])
+    if op.result.type.is_integer:
+        return fusion
     fusion.bounds = _absorb_clamps(fusion, taken)
     add = fusion.result.sole_user
     if isinstance(add, ElementwiseBinary) and add not in taken and _is_residual(add):

@@ -3,6 +3,7 @@ import math
 import numpy as np
 
 from layerfold.dialect import BatchMatMul, FullyConnected, MultiplyAccumulate, TensorType
+from layerfold.dialect.axes import Order, inverse
 from layerfold.dialect.types import FLOAT16, FLOAT32, INT16, INT32, INT64
 from layerfold.lowering.expressions import Expr
 from layerfold.lowering.numerics import round_steps, saturate
@@ -88,18 +89,17 @@ def fully_connected(op: FullyConnected, x: Tensor, w: Tensor, bias: Tensor | Non
 
 @lower_op.register
 def batch_mat_mul(op: BatchMatMul, left: Tensor, right: Tensor) -> Tensor:
-    loops = Loops(op.result.shape, (left.shape[-2 if op.transpose_left else -1],))
-    (*batch, row, column), (k,) = loops.outer, loops.inner
+    *perms, order = op.perms
+    loops = Loops(op.result.shape, (left.shape[perms[0][-2 if op.transpose_left else -1]],))
+    (*batch, row, column), (k,) = (loops.outer[axis] for axis in inverse(order)), loops.inner
 
-    def read(x: Tensor, subscripts: tuple[object, object], transposed: bool) -> Access:
-        kept = [(n, each) for n, each in zip(x.shape[-3::-1], batch[::-1], strict=False) if n > 1][
-            ::-1
-        ]
-        squeezed = x.reshape([*(n for n, _ in kept), *x.shape[-2:]])
-        return Access(
-            squeezed, [*(each for _, each in kept), *subscripts[:: -1 if transposed else 1]]
-        )
+    def read(x: Tensor, perm: Order, matrix: tuple[object, object], transposed: bool) -> Access:
+        seen = [*batch[len(order) - len(perm) :], *matrix[:: -1 if transposed else 1]]
+        kept = [axis for axis, size in enumerate(x.shape) if size > 1 or axis in perm[-2:]]
+        squeezed = x.reshape([x.shape[axis] for axis in kept])
+        return Access(squeezed, [seen[perm.index(axis)] for axis in kept])
 
     left, right = factors(op, left, right)
-    reads = read(left, (row, k), op.transpose_left), read(right, (k, column), op.transpose_right)
-    return finish(op, contract(op, loops, *reads))
+    first = read(left, perms[0], (row, k), op.transpose_left)
+    second = read(right, perms[1], (k, column), op.transpose_right)
+    return finish(op, contract(op, loops, first, second))

@@ -17,6 +17,17 @@ def weights_by_output(op: FullyConnected) -> Value | None:
 
 
 @rule
+def perms_as_transposes(op: BatchMatMul) -> Value | None:
+    """batch_mat_mul(x, y, perms) -> transposes around it, before another rule here changes it."""
+    is_plain = not (op.trailing or op.adjoint_left or op.adjoint_right)
+    if not op.has_perms or (is_plain and constant_value(op.right) is None):
+        return None
+    network, none = op.network, {"left_perm": (), "right_perm": (), "result_perm": ()}
+    operands = list(map(network.transpose, op.operands, op.perms))
+    return network.transpose(network.rebuild(op, operands, **none).result, op.perms[2])
+
+
+@rule
 def matrices_last(op: BatchMatMul) -> Value | None:
     """[..., m, n, c] -> [..., c, m, n] for each operand, and back for the result."""
     if not op.trailing:
@@ -68,4 +79,10 @@ def constant_matrix_as_weights(op: BatchMatMul) -> Value | None:
     return network.reshape(y, type.shape)
 
 
-RULES = (weights_by_output, matrices_last, adjugates_first, constant_matrix_as_weights)
+RULES = (
+    weights_by_output,
+    perms_as_transposes,
+    matrices_last,
+    adjugates_first,
+    constant_matrix_as_weights,
+)

@@ -4,6 +4,7 @@ from layerfold.dialect import (
     BatchNormalization,
     InstanceNormalization,
     L2Normalization,
+    LayerNormalization,
     LogSoftmax,
     Normalization,
     Value,
@@ -18,11 +19,17 @@ def _rsqrt(x: Value) -> Value:
 
 @rule
 def log_softmax_as_arithmetic(op: LogSoftmax) -> Value:
-    """z - log(sum(exp(z))), where z = (x - max(x)) * beta."""
+    """z - log(sum(exp(z))), where z = (x - max(x)) * beta.
+
+    The greatest term is 1. It is summed apart, since float32 would lose the small ones beside it.
+    """
     network, x = op.network, to_real(op.input)
     z = (x - network.reduce(x, [op.axis], True, "max")) * op.beta
-    sums = network.reduce(network.elementwise_unary(z, "exp"), [op.axis], True)
-    return from_real(z - network.elementwise_unary(sums, "log"), op.result.type)
+    is_peak = network.comparison(z, z.like(0), "equal")
+    small = network.select(is_peak, z.like(0), network.elementwise_unary(z, "exp"))
+    peaks = network.reduce(network.cast(is_peak, dtype=z.type.dtype), [op.axis], True)
+    rest = network.reduce(small, [op.axis], True) + (peaks - 1)
+    return from_real(z - network.elementwise_unary(rest, "log1p"), op.result.type)
 
 
 @rule
@@ -39,6 +46,14 @@ def instance_normalization_as_arithmetic(op: InstanceNormalization) -> Value:
     d = x - network.mean(x, (1, 2), True)
     scale = _rsqrt(network.mean(d * d, (1, 2), True) + op.epsilon) * op.gamma
     return from_real(d * scale + op.beta, op.result.type)
+
+
+@rule
+def layer_normalization_as_arithmetic(op: LayerNormalization) -> Value:
+    """d * rsqrt(mean(d * d) + epsilon), where d = x - mean(x)."""
+    network, x = op.network, to_real(op.input)
+    d = x - network.mean(x, op.axes, True)
+    return from_real(d * _rsqrt(network.mean(d * d, op.axes, True) + op.epsilon), op.result.type)
 
 
 @rule
@@ -70,6 +85,7 @@ RULES = (
     log_softmax_as_arithmetic,
     batch_normalization_as_arithmetic,
     instance_normalization_as_arithmetic,
+    layer_normalization_as_arithmetic,
     l2_normalization_as_arithmetic,
     normalization_as_pooling,
 )

@@ -243,7 +243,7 @@ def find_sites(network: Network, fixed: tuple[type[Op], ...]) -> list[Site]:
         elif isinstance(op, Reshape):
             sites[op] = _Regrouping(op)
         elif isinstance(op, BatchMatMul) and not (
-            op.trailing or op.adjoint_left or op.adjoint_right
+            op.trailing or op.adjoint_left or op.adjoint_right or op.has_perms
         ):
             sites[op] = _Product(op)
     return [sites[op] for op in network.ops if op in sites]

@@ -1,0 +1,26 @@
+"""The ONNX importer."""
+
+from layerfold.importers.onnx import (  # noqa: F401  Each family registers its operators.
+    blocks,
+    control,
+    convolution,
+    einsum,
+    elementwise,
+    indexing,
+    logic,
+    matrix,
+    movement,
+    normalization,
+    pooling,
+    quantization,
+    quantized,
+    ranking,
+    recurrent,
+    reduction,
+    resize,
+    slicing,
+    structural,
+)
+from layerfold.importers.onnx.model import import_onnx as import_onnx
+from layerfold.importers.onnx.node import CONVERTERS as CONVERTERS
+from layerfold.importers.onnx.source import Source as Source

@@ -1,0 +1,81 @@
+import numpy as np
+
+from layerfold.dialect import TensorType, Value, require
+from layerfold.dialect.types import INT64
+from layerfold.importers.onnx.node import Node, by_channel, cast, converts, reshaped
+from layerfold.importers.onnx.slicing import along
+from layerfold.importers.refusals import supports
+from layerfold.signature import DType, Shape
+
+_REDUCTIONS = {"none": "update", "add": "add", "mul": "mul", "max": "maximum", "min": "minimum"}
+
+
+@converts("Gather")
+def gather(node: Node) -> Value:
+    x, indices = node.stored(0), node.input(1)
+    x = x if x.type.is_float and node.is_known(0) else node.codes(0)  # A table stays narrow.
+    size = x.shape[axis := node.axis(x)]
+    if node.is_known(1) and indices.type.size == 1:
+        index = node.constant(1, "index").item()
+        require(-size <= index < size, f"index {index} is outside an axis of {size}")
+        shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+        return reshaped(along(x, axis, range(size)[index:][:1]), shape)
+    return node.network.gather(x, indices, axis)
+
+
+def _subscripts(node: Node, shape: Shape, axis: int, dtype: DType) -> Value:
+    """For each place in `shape`, its own index along `axis`, with one more axis of size 1."""
+    counting = by_channel(node.literal(np.arange(shape[axis]), dtype), len(shape) + 1, axis)
+    return node.network.broadcast_to(counting, (*shape, 1))
+
+
+def _places(node: Node, x: Value, indices: Value) -> Value:
+    """Whole subscripts, from those along one axis."""
+    require(x.rank == indices.rank, f"the indices must have {x.rank} axes")
+    shape, axis = indices.shape, node.axis(x)
+    columns = [_subscripts(node, shape, each, indices.type.dtype) for each in range(x.rank)]
+    columns[axis] = reshaped(indices, (*shape, 1))
+    return node.network.concat(columns, -1)
+
+
+@converts("GatherElements")
+def gather_elements(node: Node) -> Value:
+    return node.network.gather_nd(x := node.codes(0), _places(node, x, node.input(1)))
+
+
+@converts("GatherND")
+def gather_nd(node: Node) -> Value:
+    x, indices, batch = node.codes(0), node.input(1), node.attribute("batch_dims")
+    shape = indices.shape[:-1]
+    columns = [_subscripts(node, shape, axis, indices.type.dtype) for axis in range(batch)]
+    if not batch + indices.shape[-1]:
+        return node.network.broadcast_to(x, shape + x.shape)
+    return node.network.gather_nd(x, node.network.concat([*columns, indices], -1))
+
+
+@converts("ScatterND", "ScatterElements")
+def scatter(node: Node) -> Value:
+    x, indices, updates = node.inputs
+    reduction = node.attribute("reduction", "none")
+    supports(reduction in _REDUCTIONS, f"with the reduction {reduction}")
+    if node.operator == "ScatterElements":
+        indices = _places(node, x, indices)
+    elif not indices.shape[-1]:  # Each update is of the whole tensor.
+        first = node.full((*indices.shape[:-1], 1), 0, INT64)
+        whole = reshaped(x, (1, *x.shape))
+        return reshaped(
+            node.network.scatter_nd(first, updates, whole, _REDUCTIONS[reduction]), x.shape
+        )
+    return node.network.scatter_nd(indices, updates, x, _REDUCTIONS[reduction])
+
+
+@converts("OneHot")
+def one_hot(node: Node) -> Value:
+    indices, values, network = cast(node.input(0), INT64), node.input(2), node.network
+    depth, rank = int(node.constant(1, "depth").item()), indices.rank + 1
+    axis = TensorType([depth] + [1] * indices.rank).normalize(node.attribute("axis"))
+    indices = reshaped(indices, (*indices.shape[:axis], 1, *indices.shape[axis:]))
+    classes = by_channel(node.literal(np.arange(depth)), rank, axis)
+    hits = (network.comparison(indices, each, "equal") for each in (classes, classes - depth))
+    off, on = (along(values, 0, range(index, index + 1)) for index in (0, 1))
+    return network.select(network.logical_binary(*hits, "or"), on, off)

@@ -1,0 +1,61 @@
+import math
+
+import numpy as np
+
+from layerfold.dialect import (
+    Value,
+)
+from layerfold.importers.onnx.node import Node, converts, reshaped
+
+_COMPARISONS = {
+    "Equal": "equal",
+    "Greater": "greater",
+    "GreaterOrEqual": "greater_equal",
+    "Less": "less",
+    "LessOrEqual": "less_equal",
+    "Xor": "not_equal",
+}
+
+
+@converts(*_COMPARISONS)
+def comparison(node: Node) -> Value:
+    return node.network.comparison(node.input(0), node.input(1), _COMPARISONS[node.operator])
+
+
+@converts("And", "Or")
+def logical_binary(node: Node) -> Value:
+    return node.network.logical_binary(node.input(0), node.input(1), node.operator.lower())
+
+
+@converts("Not")
+def logical_not(node: Node) -> Value:
+    return node.network.elementwise_unary(node.input(0), "logical_not")
+
+
+@converts("IsNaN")
+def is_nan(node: Node) -> Value:
+    return node.network.comparison(node.input(0), node.input(0), "not_equal")
+
+
+@converts("IsInf")
+def is_infinite(node: Node) -> Value:
+    x, network = node.input(0), node.network
+    ends = {"detect_negative": -math.inf, "detect_positive": math.inf}
+    sought = (x.like(end if node.attribute(name) else math.nan) for name, end in ends.items())
+    return network.logical_binary(*(network.comparison(x, end, "equal") for end in sought), "or")
+
+
+@converts("Where")
+def where(node: Node) -> Value:
+    return node.network.select(*node.inputs)
+
+
+@converts("Trilu")
+def triangle(node: Node) -> Value:
+    x, network = node.input(0), node.network
+    rows, columns = x.shape[-2:]
+    diagonal = node.literal(np.arange(rows)[:, None])
+    diagonal = diagonal + reshaped(node.input(1), ()) if node.has(1) else diagonal
+    side = "greater_equal" if node.attribute("upper") else "less_equal"
+    kept = network.comparison(node.literal(np.arange(columns)), diagonal, side)
+    return network.select(kept, x, x.like(0))

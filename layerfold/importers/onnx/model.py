@@ -1,0 +1,70 @@
+"""An ONNX model as a Network."""
+
+from collections.abc import Mapping
+
+from layerfold.dialect import Network, TensorType, apply_rules
+from layerfold.errors import InputError, blaming, quoted
+from layerfold.importers.knowledge import drop_dead
+from layerfold.importers.onnx import qdq
+from layerfold.importers.onnx.graph import Import, Scope
+from layerfold.importers.onnx.node import plain
+from layerfold.importers.onnx.source import Source
+from layerfold.importers.options import Options
+from layerfold.importers.refusals import report
+from layerfold.importers.shapes import fix_shapes
+from layerfold.signature import Array, Shape, Shapes
+
+
+def import_onnx(
+    source: Source, options: Options, constants: Mapping[str, Array] | None = None
+) -> Network:
+    """Inputs that are among `constants` become those. Each layer is named after its node."""
+    if options.signature is not None:
+        raise InputError("only a TFLite model has signatures")
+    shared, network, constants = Import(source, options), Network(), constants or {}
+    scope = Scope(shared, network, source.opset, dict(source.detached))
+    for name, shape in _shapes(source, options.shapes).items():
+        with blaming(f"input {quoted(name)}"):
+            type = TensorType(shape, source.dtype(name))
+        if name in constants:
+            scope.values[name] = network.constant(constants[name], name=name)
+        else:
+            scope.values[name] = network.input(name, type)
+    results = scope.convert(source.graph)
+    if shared.missing:
+        raise report(shared.missing, shared.wanted)
+    taken = set[str]()
+    for index, (declared, value) in enumerate(zip(source.graph.output, results, strict=True)):
+        assert value
+        name = f"{declared.name}_{index}" if declared.name in taken else declared.name
+        taken.add(name)
+        with network.naming(value.producer.name if value.producer else name):
+            network.output(name, plain(value))
+    drop_dead(network)
+    apply_rules(network, qdq.RULES)
+    return network
+
+
+def _shapes(source: Source, given: Shapes) -> dict[str, Shape]:
+    """A size that is given for a named dimension serves each input that has that name."""
+    dimensions = {name: type.tensor_type.shape.dim for name, type in source.inputs.items()}
+    named = {
+        each.dim_param: size
+        for name, shape in given.items()
+        for each, size in zip(dimensions.get(name, ()), shape, strict=False)
+        if each.dim_param.strip("?") and each.dim_param != "None"
+    }
+    declared: dict[str, list[int | None]] = {}
+    for name, type in source.inputs.items():
+        if not type.tensor_type.HasField("shape"):
+            source.dtype(name)
+            if name not in given:
+                flag = f"--shape {quoted(f'{name}=1x3x224x224')}"
+                raise InputError(f"input {quoted(name)} has no shape; give one, as in {flag}")
+            declared[name] = [None] * len(given[name])
+            continue
+        declared[name] = [
+            x.dim_value if x.HasField("dim_value") and x.dim_value >= 0 else named.get(x.dim_param)
+            for x in dimensions[name]
+        ]
+    return fix_shapes(declared, given)

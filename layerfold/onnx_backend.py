@@ -1,0 +1,116 @@
+"""ONNX's standard Backend interface: `onnx_backend.prepare(model_proto).run(arrays)`.
+
+A model is compiled for the shapes that it is called with and, where an input gives an axis, a shape
+or a scale, for that input's value too.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+from onnx.backend import base
+
+from layerfold import pipeline
+from layerfold.errors import InputError, LayerfoldError, TargetError, quoted
+from layerfold.importers.onnx import Source, import_onnx
+from layerfold.importers.options import Options
+from layerfold.runtime import Session
+from layerfold.signature import Array, Shapes, TensorSpec, match
+from layerfold.specializing import Specializer
+from layerfold.targets import Targets
+
+__all__ = [
+    "Backend",
+    "Prepared",
+    "is_compatible",
+    "prepare",
+    "run_model",
+    "run_node",
+    "supports_device",
+]
+
+
+class Prepared(base.BackendRep):
+    """A model that is ready to run. One with fixed shapes has been compiled."""
+
+    def __init__(self, model: onnx.ModelProto, target: Targets, threads: int) -> None:
+        self._source = source = Source.of(model)
+
+        def make(shapes: Shapes, constants: Mapping[str, Array]) -> Session:
+            network = import_onnx(source, Options(shapes), constants)
+            return Session(pipeline.compile(network, target, threads), threads)
+
+        self._specializer = Specializer(make)
+        self._outputs = base.namedtupledict("Outputs", [y.name for y in source.graph.output])
+        source.refuse_unknown_operators()
+        if (shapes := source.fixed_shapes) is not None:
+            self._specializer.prepare(shapes)
+
+    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """The outputs, by place or by name, for a list of arrays, a dict of them, or just one."""
+        inputs = [inputs] if isinstance(inputs, np.ndarray | np.generic) else inputs
+        declared = self._source.inputs
+        given = inputs if isinstance(inputs, Mapping) else dict(zip(declared, inputs, strict=False))
+        specs = [
+            TensorSpec(name, np.shape(given.get(name, ())), self._source.dtype(name))
+            for name in declared
+        ]
+        arrays = dict(zip(declared, map(np.asarray, match(specs, inputs)), strict=True))
+        session = self._specializer.variant(arrays)
+        return tuple.__new__(
+            self._outputs, session.run([arrays[spec.name] for spec in session.inputs])
+        )
+
+
+class Backend(base.Backend):
+    """Its one device is `CPU`. The keywords `target` and `threads` are as for `compile`."""
+
+    @classmethod
+    def supports_device(cls, device: str) -> bool:
+        return device.partition(":")[0] == "CPU"
+
+    @classmethod
+    def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
+        """Whether layerfold has all of its operators. It may still lack a form of one."""
+        try:
+            Source.of(model).refuse_unknown_operators()
+        except LayerfoldError:
+            return False
+        return cls.supports_device(device)
+
+    @classmethod
+    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> Prepared:
+        if not isinstance(model, onnx.ModelProto):
+            raise InputError(f"expected a ModelProto, but got {type(model).__name__}")
+        if not cls.supports_device(device):
+            raise TargetError(f'unknown device {quoted(device)}; for a GPU, give target="vulkan"')
+        return Prepared(model, kwargs.get("target", "host"), kwargs.get("threads", 1))
+
+    @classmethod
+    def run_node(
+        cls,
+        node: onnx.NodeProto,
+        inputs: Any,
+        device: str = "CPU",
+        outputs_info: Sequence[Any] | None = None,
+        **kwargs: Any,
+    ) -> tuple[Any, ...]:
+        """The keyword `opset_version` defaults to the latest."""
+        arrays = dict(zip(filter(None, node.input), map(np.asarray, inputs), strict=False))
+        declared = [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for name, x in arrays.items()
+        ]
+        results = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+        versions = {node.domain: 1, "": kwargs.get("opset_version", onnx.defs.onnx_opset_version())}
+        model = helper.make_model(
+            helper.make_graph([node], "node", declared, results),
+            opset_imports=[helper.make_opsetid(*each) for each in versions.items()],
+        )
+        return cls.prepare(model, device, **kwargs).run(arrays)
+
+
+is_compatible, prepare = Backend.is_compatible, Backend.prepare
+run_model, run_node, supports_device = Backend.run_model, Backend.run_node, Backend.supports_device
