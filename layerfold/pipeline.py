@@ -60,7 +60,7 @@ def load(
     validate_shapes: bool = False,
     allow_expanded_dims: bool = False,
 ) -> "Network":
-    """Read a `.tflite`, `.onnx`, `.mlir` or `.mlirbc` file, or the network in a `.lfm`.
+    """Read a `.tflite`, `.onnx`, NNAPI `.json`, `.mlir` or `.mlirbc` file, or a `.lfm`'s network.
 
     `shapes` gives inputs their shapes, by name. Those of MLIR cannot be changed.
     `signature` picks one of a TFLite model's, instead of its main graph. With `stand_ins`, an

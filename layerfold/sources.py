@@ -17,7 +17,7 @@ from layerfold.signature import check_shapes
 if TYPE_CHECKING:
     from layerfold.dialect import Network
 
-_SUFFIXES = (".tflite", ".onnx", ".mlir", ".mlirbc", ".lfm")
+_SUFFIXES = (".tflite", ".onnx", ".json", ".mlir", ".mlirbc", ".lfm")
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,10 @@ class File:
                 from layerfold.importers.onnx import Source, import_onnx
 
                 return import_onnx(Source.parse(self.content, Path(self.path)), self.options)
+            if self.format == "json":
+                from layerfold.importers import nnapi
+
+                return nnapi.import_nnapi(nnapi.Model.from_json(self.content), self.options)
             if self.is_lowered:
                 raise FileError("it is already lowered, and has no layers; it can only be compiled")
             return checked(

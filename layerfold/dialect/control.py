@@ -47,6 +47,10 @@ class WhileLoop(Verbatim, name="while_loop"):
     def overrun(self) -> str:
         return f"{self} is still looping after its limit of {self.limit} turns"
 
+    @property
+    def timed_out(self) -> str:
+        return f"{self} is still looping after its time-out"
+
     def infer(self) -> tuple[TensorType, ...]:
         condition = self.condition
         require(len(_outputs(condition, self.inputs, "condition")) == 1, "give one condition")

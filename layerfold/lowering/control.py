@@ -10,9 +10,12 @@ from layerfold.dialect.types import INT32
 from layerfold.errors import run_time_fault
 from layerfold.lowering import abi
 from layerfold.lowering.builder import create, current_module, inside
-from layerfold.lowering.expressions import Expr, constant, element_type
+from layerfold.lowering.expressions import Expr, constant, element_type, emit
 from layerfold.lowering.portable.generic import element
 from layerfold.lowering.tensors import Tensor
+from layerfold.timeouts import HOST_MODULE, IN_TIME
+
+_IN_TIME = f"{HOST_MODULE}.{IN_TIME}"
 
 Subgraph = Callable[[Network, Sequence[Tensor]], list[Tensor]]
 """Emits the layers of a network here."""
@@ -22,6 +25,12 @@ Subgraph = Callable[[Network, Sequence[Tensor]], list[Tensor]]
 def lower_control(op: Op, subgraph: Subgraph, *operands: Tensor) -> Sequence[Tensor]:
     """The results of `op` that have elements, for the operands that have."""
     raise NotImplementedError(op)
+
+
+def declare_clock() -> None:
+    """Let loops ask their Session whether there is time left. A bare module has none to ask."""
+    type = ir.FunctionType.get([], [element_type(INT32)])
+    create("func.func", regions=1, sym_name=_IN_TIME, function_type=type, sym_visibility="private")
 
 
 def _holds(predicate: Tensor) -> Expr:
@@ -50,6 +59,10 @@ def while_loop(op: WhileLoop, subgraph: Subgraph, *inputs: Tensor) -> Sequence[T
     with inside(loop, *types, region=1) as variables:
         turns = Expr(variables[-1], INT32)
         create("cf.assert", [(turns < op.limit).mlir], msg=run_time_fault(op.overrun))
+        if _IN_TIME in ir.SymbolTable(current_module().owner):
+            callee = ir.FlatSymbolRefAttr.get(_IN_TIME)
+            in_time = emit("func.call", [], INT32, None, callee=callee) > 0
+            create("cf.assert", [in_time.mlir], msg=run_time_fault(op.timed_out))
         following = subgraph(op.body, abi.tensors(variables, op.inputs))
         create("scf.yield", [*(y.mlir for y in following), (turns + 1).mlir])
     return abi.tensors(loop.results, op.results)

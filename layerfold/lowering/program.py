@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from iree.compiler import ir
 
-from layerfold.dialect import Network, State
+from layerfold.dialect import Network, State, WhileLoop, walk
 from layerfold.lowering import abi
 from layerfold.lowering.builder import create, inside, new_context
+from layerfold.lowering.control import declare_clock
 from layerfold.lowering.custom import Lowering
 from layerfold.lowering.kernels import InstructionSet
 from layerfold.lowering.layers import Means
@@ -32,6 +33,8 @@ def lower(
         with ir.InsertionPoint(module.body):
             states = [each for each in network.states.values() if each.initial.size]
             variables = [_Variable(f"state_{index}", each) for index, each in enumerate(states)]
+            if not bare and any(isinstance(op, WhileLoop) for op in walk(network)):
+                declare_clock()
             main = abi.declare("main", inputs, outputs)
             if variables:
                 with inside(abi.declare("reset", [], [])):

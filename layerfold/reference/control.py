@@ -22,6 +22,7 @@ from layerfold.dialect.guards import find_guards
 from layerfold.errors import InputError, LayerfoldError
 from layerfold.reference.interpreter import evaluate_op
 from layerfold.signature import Array, Arrays, match
+from layerfold.timeouts import in_time
 
 # What a value holds on the branch of a switch that is not taken.
 SKIPPED = np.empty(0)
@@ -97,5 +98,7 @@ def _loop(op: WhileLoop, values: list[Array], observe: Observer) -> list[Array]:
     while _run(condition, values, observe)[0].item():
         if turns == op.limit:
             raise LayerfoldError(op.overrun)
+        if not in_time():
+            raise LayerfoldError(op.timed_out)
         values, turns = _run(body, values, observe), turns + 1
     return values

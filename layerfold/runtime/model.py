@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from iree.runtime import version
@@ -54,7 +54,7 @@ class Executable:
 
     @classmethod
     def load(cls, path: PathLike) -> "Executable":
-        with _opened(path) as archive:
+        with reading(path) as file, _opened(file) as archive:
             return cls(**_read_executable(archive))
 
     def files(self, manifest: str) -> dict[str, bytes]:
@@ -86,7 +86,12 @@ class Model(Executable):
 
     @classmethod
     def load(cls, path: PathLike) -> "Model":
-        with _opened(path) as archive:
+        with reading(path) as file:
+            return cls.read(file)
+
+    @classmethod
+    def read(cls, file: BinaryIO) -> "Model":
+        with _opened(file) as archive:
             rows = json.loads(archive.read(_PLACEMENT)) if _PLACEMENT in archive.namelist() else ()
             placement = tuple(Placed(**row) for row in rows)
             return cls(
@@ -95,9 +100,13 @@ class Model(Executable):
 
     def save(self, path: PathLike) -> None:
         """Write a `.lfm` file. If that fails, any earlier file of the name is left as it was."""
+        with replacing(path) as file:
+            self.write(file)
+
+    def write(self, file: BinaryIO) -> None:
         placement = json.dumps(list(map(vars, self.placement))).encode()
         members = self.files(_MANIFEST) | {_PLACEMENT: placement, _SOURCE: self.source}
-        with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        with zipfile.ZipFile(file, "w") as archive:
             for name, content in members.items():
                 # A ZipInfo has a fixed date, so that the same model gives the same file.
                 archive.writestr(zipfile.ZipInfo(name), content)
@@ -110,20 +119,12 @@ def module_bytes(content: bytes) -> Array:
 
 
 @contextmanager
-def _opened(path: PathLike) -> Iterator[zipfile.ZipFile]:
-    with reading(path) as file:
-        try:
-            with zipfile.ZipFile(file) as archive:
-                yield archive
-        except (
-            zipfile.BadZipFile,
-            EOFError,
-            KeyError,
-            RuntimeError,
-            TypeError,
-            ValueError,
-        ) as error:
-            raise FileError(f"not a compiled model (.lfm), or a damaged one: {error}") from None
+def _opened(file: BinaryIO) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            yield archive
+    except (zipfile.BadZipFile, EOFError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        raise FileError(f"not a compiled model (.lfm), or a damaged one: {error}") from None
 
 
 def _read_executable(archive: zipfile.ZipFile) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from layerfold.debugging import Observer, traced
 from layerfold.errors import FileError, LayerfoldError, fault_in
 from layerfold.runtime import devices
 from layerfold.signature import Array
+from layerfold.timeouts import HOST_MODULE, IN_TIME, in_time
 
 # A worker lets go within its next time slice. The limit is for one that was lost to a fork.
 _UNLOAD_SECONDS = 5
@@ -41,7 +42,7 @@ class Program:
                 for code, event in zip(modules, freed, strict=True)
             ]
             hal = rt.create_hal_module(instance, device, debug_sink=rt.HalModuleDebugSink(trace))
-            context = rt.VmContext(instance, [hal, *loaded])
+            context = rt.VmContext(instance, [hal, _clock(), *loaded])
         except (RuntimeError, ValueError) as error:
             raise FileError(f"IREE cannot load its module: {error}") from None
         self._loaded = {name: loaded[-1].lookup_function(name) for name in ("main", "reset")}
@@ -68,6 +69,12 @@ class Program:
     def reset(self) -> None:
         if self._loaded["reset"] is not None:
             self.call(rt.VmVariantList(0), "reset")
+
+
+def _clock() -> rt.VmModule:
+    interface = rt.PyModuleInterface(HOST_MODULE, lambda _: None)
+    interface.export(IN_TIME, "0v_i", lambda _: int(in_time()))
+    return interface.create()
 
 
 def _unload(

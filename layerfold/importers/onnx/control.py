@@ -7,7 +7,8 @@ from layerfold.dialect import (
     require,
 )
 from layerfold.importers.onnx.graph import Named
-from layerfold.importers.onnx.node import Node, Results, converts, plain
+from layerfold.importers.onnx.node import Node, Results, converts
+from layerfold.importers.values import plain
 
 
 @converts("If", typed=True)

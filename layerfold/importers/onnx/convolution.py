@@ -2,8 +2,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from layerfold.dialect import Slide, Value, require
-from layerfold.importers.onnx.node import Node, converts, reshaped
-from layerfold.importers.onnx.slicing import along
+from layerfold.importers.onnx.node import Node, converts
 from layerfold.importers.onnx.window import (
     as_image,
     explicit_padding,
@@ -13,6 +12,7 @@ from layerfold.importers.onnx.window import (
     window_of,
 )
 from layerfold.importers.refusals import supports
+from layerfold.importers.values import along, parts, reshaped
 
 
 def convolved(
@@ -26,22 +26,11 @@ def convolved(
     fields["dilation"] = [1] * (rank == 3) + [axis.dilation for axis in window]
     x, w = as_image(x), as_image(w)
     if rank == 5:
-
-        def group(value: Value, axis: int, index: int) -> Value:
-            size = value.shape[axis] // groups
-            return along(value, axis, range(index * size, (index + 1) * size))
-
-        parts = [
-            network.convolution3d(
-                group(x, 1, index),
-                network.transpose(group(w, 0, index), (2, 3, 4, 1, 0)),
-                bias and group(bias, 0, index),
-                layout="ncdhw",
-                **fields,
-            )
-            for index in range(groups)
-        ]
-        return network.concat(parts, 1) if groups > 1 else parts[0]
+        w = network.transpose(w, (2, 3, 4, 1, 0))
+        biases = parts(bias, groups) if bias else [None] * groups
+        operands = zip(parts(x, groups, 1), parts(w, groups, 4), biases, strict=True)
+        results = [network.convolution3d(*each, layout="ncdhw", **fields) for each in operands]
+        return network.concat(results, 1)
     if 1 < groups == x.shape[1] and w.shape[1] == 1:
         w = network.transpose(w, (1, 2, 3, 0))
         y = network.depthwise_convolution2d(x, w, bias, layout="nchw", **fields)

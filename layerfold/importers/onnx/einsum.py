@@ -11,7 +11,8 @@ from layerfold.dialect import (
 )
 from layerfold.dialect.types import INT32
 from layerfold.importers.onnx.matrix import multiplied
-from layerfold.importers.onnx.node import Node, converts, reshaped
+from layerfold.importers.onnx.node import Node, converts
+from layerfold.importers.values import reshaped
 
 
 class _Term(NamedTuple):

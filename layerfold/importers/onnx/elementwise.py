@@ -6,7 +6,8 @@ from layerfold.dialect import (
     Value,
 )
 from layerfold.dialect.types import FLOAT32
-from layerfold.importers.onnx.node import Node, by_channel, cast, converts, reshaped
+from layerfold.importers.onnx.node import Node, converts
+from layerfold.importers.values import by_channel, cast, reshaped
 
 _UNARY = "Abs", "Ceil", "Cos", "Erf", "Exp", "Log", "Neg", "Round", "Sign", "Sin", "Sqrt"
 _BINARY = {

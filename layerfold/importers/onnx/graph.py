@@ -12,7 +12,7 @@ from layerfold.dialect.types import FLOAT32, HALVES
 from layerfold.dialect.verifier import check_declared
 from layerfold.errors import NetworkError, UnsupportedError, quoted
 from layerfold.importers.knowledge import Knowledge
-from layerfold.importers.onnx.node import CONVERTERS, Node, operator_name, plain
+from layerfold.importers.onnx.node import CONVERTERS, Node, operator_name
 from layerfold.importers.onnx.source import (
     Source,
     fixed_shape,
@@ -25,6 +25,7 @@ from layerfold.importers.onnx.source import (
 from layerfold.importers.onnx.tensors import array_of, dtype_of
 from layerfold.importers.options import Options
 from layerfold.importers.refusals import NeedsValues, supports
+from layerfold.importers.values import plain
 from layerfold.signature import DType
 
 Named = Value | TensorProto | SparseTensorProto | None

@@ -2,9 +2,9 @@ import numpy as np
 
 from layerfold.dialect import TensorType, Value, require
 from layerfold.dialect.types import INT64
-from layerfold.importers.onnx.node import Node, by_channel, cast, converts, reshaped
-from layerfold.importers.onnx.slicing import along
+from layerfold.importers.onnx.node import Node, converts
 from layerfold.importers.refusals import supports
+from layerfold.importers.values import along, by_channel, cast, reshaped
 from layerfold.signature import DType, Shape
 
 _REDUCTIONS = {"none": "update", "add": "add", "mul": "mul", "max": "maximum", "min": "minimum"}

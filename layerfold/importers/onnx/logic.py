@@ -5,7 +5,8 @@ import numpy as np
 from layerfold.dialect import (
     Value,
 )
-from layerfold.importers.onnx.node import Node, converts, reshaped
+from layerfold.importers.onnx.node import Node, converts
+from layerfold.importers.values import reshaped
 
 _COMPARISONS = {
     "Equal": "equal",

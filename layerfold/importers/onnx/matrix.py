@@ -5,7 +5,8 @@ from layerfold.dialect import (
     require,
 )
 from layerfold.dialect.types import BOOL, FLOAT32
-from layerfold.importers.onnx.node import Node, cast, converts, reshaped
+from layerfold.importers.onnx.node import Node, converts
+from layerfold.importers.values import cast, reshaped
 
 
 def multiplied(

@@ -7,11 +7,11 @@ from layerfold.errors import InputError, blaming, quoted
 from layerfold.importers.knowledge import drop_dead
 from layerfold.importers.onnx import qdq
 from layerfold.importers.onnx.graph import Import, Scope
-from layerfold.importers.onnx.node import plain
 from layerfold.importers.onnx.source import Source
 from layerfold.importers.options import Options
 from layerfold.importers.refusals import report
 from layerfold.importers.shapes import fix_shapes
+from layerfold.importers.values import plain
 from layerfold.signature import Array, Shape, Shapes
 
 

@@ -9,8 +9,14 @@ from layerfold.dialect import (
 )
 from layerfold.dialect.elementwise import broadcast
 from layerfold.dialect.types import BOOL, INT32
-from layerfold.importers.onnx.node import Node, converts, plain, reshaped
-from layerfold.importers.onnx.slicing import taken
+from layerfold.importers.onnx.node import Node, converts
+from layerfold.importers.values import (
+    plain,
+    reshaped,
+    resolved,
+    squeezed,
+    taken,
+)
 
 
 @converts("Reshape")
@@ -19,9 +25,7 @@ def reshape(node: Node) -> Value:
     if not node.attribute("allowzero"):
         require(all(shape[x.rank :]), f"{x.type} has no size for a 0 in {shape} to copy")
         shape = [size or x.shape[axis] for axis, size in enumerate(shape)]
-    if shape.count(-1) == 1 and (rest := -math.prod(shape)) > 0 and x.type.size % rest == 0:
-        shape[shape.index(-1)] = x.type.size // rest
-    return reshaped(x, shape)
+    return reshaped(x, resolved(shape, x.type.size))
 
 
 @converts("Flatten")
@@ -33,10 +37,7 @@ def flatten(node: Node) -> Value:
 
 @converts("Squeeze")
 def squeeze(node: Node) -> Value:
-    x = node.codes(0)
-    axes = x.type.distinct_axes(node.integers(1, "axes"))
-    kept = [size for axis, size in enumerate(x.shape) if axis not in axes]
-    return reshaped(x, kept if axes else x.type.squeezed())
+    return squeezed(node.codes(0), node.integers(1, "axes"))
 
 
 @converts("Unsqueeze")

@@ -18,6 +18,7 @@ from onnx.defs import OpSchema
 from layerfold.dialect import Network, Value, require
 from layerfold.dialect.types import FLOAT32, HALVES, INT64
 from layerfold.importers.knowledge import Knowledge
+from layerfold.importers.values import cast, plain
 from layerfold.signature import Array
 
 if TYPE_CHECKING:
@@ -51,23 +52,6 @@ def converts(*names: str, typed: bool = False) -> Callable[[Function], Function]
 
 def operator_name(node: NodeProto) -> str:
     return node.op_type if node.domain in ("", OLD) else f"{node.domain}.{node.op_type}"
-
-
-def plain(x: Value) -> Value:
-    return x.network.cast(x) if x.type.quantization else x
-
-
-def cast(x: Value, dtype: DTypeLike) -> Value:
-    return x if x.type.dtype == dtype else x.network.cast(x, dtype=dtype)
-
-
-def reshaped(x: Value, shape: Sequence[int]) -> Value:
-    return x if x.shape == tuple(shape) else x.network.reshape(x, shape)
-
-
-def by_channel(vector: Value, rank: int, axis: int = 1) -> Value:
-    """So that it broadcasts along `axis` of a tensor of `rank`."""
-    return reshaped(vector, (vector.type.size, *[1] * (rank - axis - 1)))
 
 
 @dataclass

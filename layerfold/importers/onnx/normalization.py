@@ -6,7 +6,8 @@ from layerfold.dialect import (
     require,
 )
 from layerfold.importers.onnx.elementwise import binary, unary
-from layerfold.importers.onnx.node import Node, Results, by_channel, converts, reshaped
+from layerfold.importers.onnx.node import Node, Results, converts
+from layerfold.importers.values import by_channel, reshaped
 
 
 @converts("Softmax")

@@ -11,9 +11,10 @@ from layerfold.dialect import (
 )
 from layerfold.dialect.types import BOOL, INT32
 from layerfold.importers.onnx.elementwise import binary, unary
-from layerfold.importers.onnx.node import Node, Results, converts, plain, reshaped
+from layerfold.importers.onnx.node import Node, Results, converts
 from layerfold.importers.onnx.window import as_image, fields_of, window_of
 from layerfold.importers.refusals import supports
+from layerfold.importers.values import plain, reshaped
 from layerfold.signature import Array
 
 

@@ -7,8 +7,9 @@ from layerfold.dialect import (
 )
 from layerfold.dialect.types import CODES, FLOAT32, UINT8
 from layerfold.importers.onnx.elementwise import binary, unary
-from layerfold.importers.onnx.node import Node, Results, by_channel, cast, converts, plain, reshaped
+from layerfold.importers.onnx.node import Node, Results, converts
 from layerfold.importers.onnx.tensors import dtype_of
+from layerfold.importers.values import by_channel, cast, plain, reshaped
 from layerfold.signature import DType
 
 

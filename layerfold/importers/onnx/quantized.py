@@ -13,7 +13,7 @@ from layerfold.dialect import Quantization, Value
 from layerfold.dialect.types import FLOAT32, INT32
 from layerfold.importers.onnx.convolution import convolve
 from layerfold.importers.onnx.matrix import general, multiplied
-from layerfold.importers.onnx.node import Node, cast, converts, plain, reshaped
+from layerfold.importers.onnx.node import Node, converts
 from layerfold.importers.onnx.pooling import average
 from layerfold.importers.onnx.quantization import (
     dequantized,
@@ -22,6 +22,7 @@ from layerfold.importers.onnx.quantization import (
     quantized,
 )
 from layerfold.importers.refusals import supports
+from layerfold.importers.values import cast, plain, reshaped
 from layerfold.signature import Shape
 
 _MICROSOFT = "com.microsoft.{}".format

@@ -5,7 +5,8 @@ from layerfold.dialect import (
     Value,
 )
 from layerfold.dialect.types import INT64
-from layerfold.importers.onnx.node import Node, Results, by_channel, cast, converts, reshaped
+from layerfold.importers.onnx.node import Node, Results, converts
+from layerfold.importers.values import by_channel, cast, reshaped
 
 
 @converts("ArgMax", "ArgMin")

@@ -12,8 +12,8 @@ from layerfold.dialect import (
 )
 from layerfold.dialect.types import FLOAT32
 from layerfold.importers.onnx.elementwise import hard_sigmoid, softsign, thresholded
-from layerfold.importers.onnx.node import Node, Results, by_channel, converts, reshaped
-from layerfold.importers.onnx.slicing import along
+from layerfold.importers.onnx.node import Node, Results, converts
+from layerfold.importers.values import along, by_channel, parts, reshaped
 
 Function = Callable[[Value], Value]
 
@@ -32,11 +32,6 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
     "tanh": (lambda x: x.network.activation(x, "tanh"), ()),
     "thresholdedrelu": (thresholded, (1,)),
 }
-
-
-def _parts(x: Value, count: int, axis: int = 0) -> list[Value]:
-    size = x.shape[axis] // count
-    return [along(x, axis, range(i * size, (i + 1) * size)) for i in range(count)]
 
 
 def _dense(x: Value, weights: Value, bias: Value | None = None) -> Value:
@@ -62,18 +57,18 @@ class _Direction:
         return [self.functions[0](self.clipped(x + _dense(h, r, bias)))]
 
     def gru(self, x: Value, h: Value, r: Value, bias: Value) -> list[Value]:
-        (f, g), given, past = self.functions, _parts(x, 3, 1), _parts(_dense(h, r, bias), 3, 1)
+        (f, g), given, past = self.functions, parts(x, 3, 1), parts(_dense(h, r, bias), 3, 1)
         update, reset = (f(self.clipped(given[i] + past[i])) for i in (0, 1))
         if self.node.attribute("linear_before_reset"):
             kept = reset * past[2]
         else:
-            kept = _dense(reset * h, _parts(r, 3)[2], _parts(bias, 3)[2])
+            kept = _dense(reset * h, parts(r, 3)[2], parts(bias, 3)[2])
         return [(1 - update) * g(self.clipped(given[2] + kept)) + update * h]
 
     def lstm(
         self, x: Value, h: Value, c: Value, r: Value, bias: Value, *peep: Value
     ) -> list[Value]:
-        (f, g, out), sums = self.functions, _parts(x + _dense(h, r, bias), 4, 1)
+        (f, g, out), sums = self.functions, parts(x + _dense(h, r, bias), 4, 1)
 
         def gate(index: int, cell: Value) -> Value:
             return f(self.clipped(sums[index] + peep[index] * cell if peep else sums[index]))
@@ -85,8 +80,8 @@ class _Direction:
 
     def looped(self, x: Value, states: list[Value], valid: Value | None) -> list[Value]:
         """The outputs and the last states. Where a step is not `valid`, the states stay."""
-        first, second = _parts(self.bias, 2)
-        read = [self.recurrent, second, *(_parts(self.peepholes, 3) if self.peepholes else ())]
+        first, second = parts(self.bias, 2)
+        read = [self.recurrent, second, *(parts(self.peepholes, 3) if self.peepholes else ())]
         cell = getattr(self, self.node.operator.lower())
 
         def step(*values: Value) -> list[Value]:
@@ -102,10 +97,10 @@ class _Direction:
 
     def as_layer(self, x: Value, states: list[Value]) -> list[Value]:
         """ONNX has its gates as input, output, forget, cell."""
-        first, second = _parts(self.bias, 2)
-        weights = (_parts(each, 4) for each in (self.weights, self.recurrent, first + second))
+        first, second = parts(self.bias, 2)
+        weights = (parts(each, 4) for each in (self.weights, self.recurrent, first + second))
         gates = [[i, f, c, o] for i, o, f, c in weights]
-        peepholes = [_parts(self.peepholes, 3)[i] for i in (0, 2, 1)] if self.peepholes else []
+        peepholes = [parts(self.peepholes, 3)[i] for i in (0, 2, 1)] if self.peepholes else []
         op = x.network.build(
             UnidirectionalSequenceLstm, x, *states, *gates, peepholes, time_major=True
         )

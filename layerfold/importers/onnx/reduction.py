@@ -7,8 +7,8 @@ from layerfold.dialect import (
 )
 from layerfold.dialect.types import BOOL, FLOAT32
 from layerfold.importers.onnx.elementwise import unary
-from layerfold.importers.onnx.node import Node, cast, converts, reshaped
-from layerfold.importers.onnx.slicing import along
+from layerfold.importers.onnx.node import Node, converts
+from layerfold.importers.values import along, cast, reshaped
 from layerfold.reference.numerics import converted
 
 _PLAIN = {"ReduceMax": "max", "ReduceMean": "mean", "ReduceMin": "min", "ReduceProd": "prod"}

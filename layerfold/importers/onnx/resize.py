@@ -13,7 +13,8 @@ from layerfold.dialect import (
     require,
 )
 from layerfold.dialect.types import BOOL, FLOAT32, INT32, INT64
-from layerfold.importers.onnx.node import Node, by_channel, cast, converts
+from layerfold.importers.onnx.node import Node, converts
+from layerfold.importers.values import by_channel, cast
 from layerfold.reference.resize import samples
 from layerfold.signature import Array
 

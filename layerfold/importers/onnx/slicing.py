@@ -1,4 +1,3 @@
-from collections.abc import Sequence
 from itertools import accumulate
 
 from layerfold.dialect import (
@@ -6,23 +5,7 @@ from layerfold.dialect import (
     require,
 )
 from layerfold.importers.onnx.node import Node, Results, converts
-
-
-def taken(x: Value, ranges: Sequence[range]) -> Value:
-    """The elements at these indices along each axis."""
-    ranges = [r if len(r) > 1 else range(r[0], r[0] + 1) if r else range(0) for r in ranges]
-    if all(each == range(size) for each, size in zip(ranges, x.shape, strict=True)):
-        return x
-    starts = [each.start for each in ranges]
-    if all(each.step == 1 for each in ranges):
-        return x.network.slice(x, starts, list(map(len, ranges)))
-    open_ends = sum((each.stop < 0) << axis for axis, each in enumerate(ranges))
-    stops, steps = [each.stop for each in ranges], [each.step for each in ranges]
-    return x.network.strided_slice(x, starts, stops, steps, end_mask=open_ends)
-
-
-def along(x: Value, axis: int, indices: range) -> Value:
-    return taken(x, [indices if each == axis else range(n) for each, n in enumerate(x.shape)])
+from layerfold.importers.values import along, taken
 
 
 @converts("Slice")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from layerfold.dialect import require
+from layerfold.importers.padding import same_padding
 from layerfold.importers.tflite.node import Node
 from layerfold.signature import Shape
 
@@ -19,13 +20,8 @@ def sliding(
 def explicit(
     image: Shape, size: Sequence[int], stride: Sequence[int], dilation: Sequence[int], same: bool
 ) -> dict[str, Any]:
-    """SAME puts the odd cell of padding last."""
     fits = len(image) - 2 == len(size) == len(stride) == len(dilation)
     require(fits, f"its input and its window must be N{'DHW'[-len(dilation) :]}C")
     require(min(stride) > 0, "its strides must be positive")
-    padding = []
-    for extent, taps, step, gap in zip(image[1:-1], size, stride, dilation, strict=True):
-        reach = (extent - 1) // step * step + (taps - 1) * gap + 1
-        total = max(reach - extent, 0) if same else 0
-        padding.append((total // 2, total - total // 2))
-    return {"stride": stride, "padding": padding}
+    axes = zip(image[1:-1], size, stride, dilation, strict=True)
+    return {"stride": stride, "padding": [same_padding(*axis) if same else (0, 0) for axis in axes]}

@@ -31,6 +31,12 @@ class Candidate(NamedTuple):
     refusal: Callable[[Op], str | None]
 
 
+class Homeless(UnsupportedError):
+    """`reasons` has, by the name of each layer that no target takes, what each target said."""
+
+    reasons: dict[str, dict[str, str]]
+
+
 class Placing:
     """`homes` has each layer's candidate, and `reasons` why those that it passed over are not.
 
@@ -76,10 +82,12 @@ class Placing:
         if alike:
             lines = (f"\n  {_named(ops)}{reasons}" for reasons, ops in alike.items())
             text = "\n".join(map(printable, "".join(lines).split("\n")))
-            raise UnsupportedError(
+            error = Homeless(
                 f"no target takes these layers; add a CPU, such as host, to the targets:{text}",
                 sorted({f"nn.{op.mnemonic}" for op in homeless}),
             )
+            error.reasons = {op.name: self.reasons[op] for op in homeless}
+            raise error
 
     def _neighbours(self, op: Op) -> list[Op]:
         near = [x.producer for x in op.operands] + [u for y in op.results for u in y.users]

@@ -1,0 +1,172 @@
+"""A model that is ready to execute."""
+
+import math
+import threading
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import CancelledError, Future
+from typing import Any
+
+import numpy as np
+
+from layerfold.dialect import Network
+from layerfold.errors import LayerfoldError
+from layerfold.importers.nnapi.graph import import_nnapi, input_names
+from layerfold.importers.nnapi.model import Model
+from layerfold.importers.nnapi.status import DriverError, Status, valid
+from layerfold.importers.options import Options
+from layerfold.nnapi.backends import Backends, Variant
+from layerfold.nnapi.dumps import Dumps
+from layerfold.nnapi.failures import as_driver_errors, meet
+from layerfold.nnapi.requests import (
+    Argument,
+    Request,
+    Result,
+    Timing,
+    check_outputs,
+    deliver,
+    input_array,
+)
+from layerfold.runtime import Model as Compiled
+from layerfold.signature import Array, Shapes
+from layerfold.specializing import Specializer
+from layerfold.timeouts import looping_until
+
+# NNAPI's default and its limit, in seconds.
+LOOP_TIMEOUT, LONGEST_LOOP_TIMEOUT = 2.0, 15.0
+# Time ends a loop here, so the count need not.
+_MOST_TURNS = 2**31 - 1
+
+
+class PreparedModel:
+    """Any thread may execute it, and executions take turns.
+
+    Where a shape or an axis arrives with the inputs, or one is omitted, it is compiled when it is
+    first executed so. A `deadline` is a time of `time.monotonic()`.
+    """
+
+    def __init__(
+        self, model: Model, backends: Backends, dumps: Dumps | None, compiled: Compiled | None
+    ) -> None:
+        self._model, self._backends, self._dumps, self._compiled = model, backends, dumps, compiled
+        self._inputs = {name: model.operands[index] for name, index in input_names(model).items()}
+        self._dtypes = [model.operands[index].type.dtype for index in model.output_indexes]
+        self._specializer = Specializer(self._make)
+        shapes = {name: operand.shape for name, operand in self._inputs.items()}
+        self._declared = {name: shape for name, shape in shapes.items() if shape is not None}
+
+    def _make(self, shapes: Shapes, constants: Mapping[str, Array]) -> Variant:
+        omitted = self._inputs.keys() - shapes.keys()
+        if self._compiled and shapes == self._declared and not constants:
+            variant = self._backends.opened(self._compiled)
+            if self._dumps:
+                self._dumps.network(Network.parse(self._compiled.source))
+            return variant
+        network = import_nnapi(self._model, Options(shapes), constants, omitted, _MOST_TURNS)
+        if self._dumps:
+            self._dumps.network(network)
+        return self._backends.variant(self._model, network)
+
+    def _prepare(self) -> Compiled | None:
+        """For the shapes that the model declares."""
+        is_whole = len(self._declared) == len(self._inputs)
+        variant = self._specializer.prepare(self._declared) if is_whole else None
+        return variant.compiled if variant else None
+
+    def execute(
+        self,
+        inputs: Sequence[Argument],
+        *,
+        deadline: float | None = None,
+        loop_timeout: float = LOOP_TIMEOUT,
+    ) -> list[Array]:
+        """The outputs, as new arrays. None omits an input."""
+        return self.run(Request(inputs), deadline=deadline, loop_timeout=loop_timeout).outputs
+
+    def run(
+        self, request: Request, *, deadline: float | None = None, loop_timeout: float = LOOP_TIMEOUT
+    ) -> Result:
+        """Loops may take `loop_timeout` seconds, from when the network starts."""
+        start, regions = time.monotonic(), request.outputs
+        meet(deadline)
+        valid(0 <= loop_timeout <= LONGEST_LOOP_TIMEOUT, "a loop's time-out is from 0 to 15 s")
+        arrays = self._arrays(request.inputs)
+        if regions is not None:
+            check_outputs(regions, len(self._dtypes))
+        with as_driver_errors():
+            variant = self._specializer.variant(arrays)
+            begun = time.monotonic()
+            end = min(begun + loop_timeout, math.inf if deadline is None else deadline)
+            outputs = self._computed(variant, arrays, end)
+            ended = time.monotonic()
+            meet(deadline, has_begun=True)
+            outputs, shapes = deliver(outputs, regions or [None] * len(outputs))
+            timing = Timing(ended - begun, time.monotonic() - start)
+            if self._dumps:
+                self._dumps.execution(arrays, outputs, timing)
+        return Result(outputs, shapes, timing)
+
+    def _arrays(self, inputs: Sequence[Argument]) -> dict[str, Array]:
+        count, arrays = len(self._inputs), {}
+        if not isinstance(inputs, list | tuple) or len(inputs) != count:
+            valid(False, f"the model takes a list of {count} input(s)")
+        for (name, operand), given in zip(self._inputs.items(), inputs, strict=True):
+            try:
+                if given is not None:
+                    arrays[name] = input_array(given, operand)
+            except DriverError as error:
+                raise DriverError(f"input {name[5:]}: {error}", error.status) from None
+        return arrays
+
+    def _computed(self, variant: Variant, arrays: dict[str, Array], end: float) -> list[Array]:
+        given = [arrays[name] for name in variant.names]
+        try:
+            with looping_until(end):
+                results = variant.run(
+                    [x.view(np.int16) if x.dtype == np.uint16 else x for x in given]
+                )
+        except LayerfoldError as error:
+            if time.monotonic() > end:
+                raise DriverError(str(error), Status.MISSED_DEADLINE_TRANSIENT) from None
+            raise
+        return list(map(np.ndarray.view, results, self._dtypes))
+
+    def submit(
+        self,
+        request: Request,
+        after: Iterable[Future[Any]] = (),
+        *,
+        deadline: float | None = None,
+        loop_timeout: float = LOOP_TIMEOUT,
+    ) -> Future[Result]:
+        """Run it in the background, once the futures `after` are done. If one fails, so does this.
+
+        Its inputs are read only then, so they may be regions that those executions write.
+        """
+        future, earlier = Future[Result](), list(after)
+        valid(all(isinstance(each, Future) for each in earlier), "it can wait only for futures")
+
+        def work() -> None:
+            fault = _first_fault(earlier, deadline)
+            if future.set_running_or_notify_cancel():
+                try:
+                    meet(deadline, has_begun=True)
+                    if fault:
+                        raise DriverError(f"an execution that it waits for failed: {fault}")
+                    future.set_result(
+                        self.run(request, deadline=deadline, loop_timeout=loop_timeout)
+                    )
+                except Exception as error:
+                    future.set_exception(error)
+
+        threading.Thread(target=work, daemon=True).start()
+        return future
+
+
+def _first_fault(futures: Iterable[Future[Any]], deadline: float | None) -> str | None:
+    for future in futures:
+        try:
+            future.result(None if deadline is None else deadline - time.monotonic())
+        except (Exception, CancelledError) as error:
+            return str(error) or type(error).__name__
+    return None
