@@ -7,7 +7,7 @@ from pathlib import Path
 
 from layerfold.dialect import OPS, Op
 from layerfold.dialect.fields import REQUIRED, AttributeField, Field, OperandField
-from layerfold.importers.tflite import CONVERTERS
+from layerfold.importers import nnapi, onnx, tflite
 from layerfold.passes import PASSES, RuleSet
 from layerfold.passes.pipelines import RULES, dashed
 
@@ -55,10 +55,11 @@ def layers() -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def operators() -> str:
+def operators(converters: dict[str, object]) -> str:
     families: dict[str, list[str]] = {}
-    for name, converter in sorted(CONVERTERS.items()):
-        families.setdefault(converter.__module__.rpartition(".")[2], []).append(f"`{name}`")
+    for name, converter in sorted(converters.items()):
+        function = getattr(converter, "function", converter)
+        families.setdefault(function.__module__.rpartition(".")[2], []).append(f"`{name}`")
     rows = (f"| {family} | {', '.join(names)} |" for family, names in sorted(families.items()))
     return "\n".join(["| family | operators |", "| --- | --- |", *rows])
 
@@ -94,7 +95,9 @@ def pages() -> dict[str, str]:
     return {
         "layers.md": layers(),
         "optimizer.md": _filled("optimizer.md", passes(), rules()),
-        "tflite.md": _filled("tflite.md", operators()),
+        "nnapi.md": _filled("nnapi.md", operators(nnapi.CONVERTERS)),
+        "onnx.md": _filled("onnx.md", operators(onnx.CONVERTERS)),
+        "tflite.md": _filled("tflite.md", operators(tflite.CONVERTERS)),
     }
 
 

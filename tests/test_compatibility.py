@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import layerfold as lf
+from layerfold import nnapi, onnx_backend
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -69,3 +70,20 @@ def test_a_stored_model_of_several_parts_keeps_its_wiring_and_its_hints():
     assert (model.placement[0].layer, lf.load(path).hints) == ("gpu", {"gpu": "gpu", "cpu": "cpu"})
     session = lf.Session(lf.compile(path))
     assert session.run([np.float32([1, 2]), np.zeros((0, 2), np.float32)])[0].tolist() == [41, 82]
+
+
+def test_the_public_names_of_the_driver_and_the_backend():
+    names = """Capabilities ChannelQuant Driver DriverError Lifetime Model Operand OperandType
+        Operation OutputShape Pool PreparedModel Region Request Result Status Timing"""
+    assert set(names.split()) <= set(nnapi.__all__) <= set(dir(nnapi))
+    names = "Backend Prepared is_compatible prepare run_model run_node supports_device"
+    assert set(names.split()) <= set(onnx_backend.__all__) <= set(dir(onnx_backend))
+    for function, parameters in {
+        nnapi.Driver: "backends threads float16 unsupported_operations dump",
+        nnapi.Driver.prepare_model: "self model backends deadline cache token",
+        nnapi.Driver.prepare_model_from_cache: "self cache token backends deadline",
+        nnapi.Model.add_operand: "self type dimensions scale zero_point channel_quant value",
+        nnapi.PreparedModel.execute: "self inputs deadline loop_timeout",
+        nnapi.PreparedModel.submit: "self request after deadline loop_timeout",
+    }.items():
+        assert " ".join(inspect.signature(function).parameters).startswith(parameters)

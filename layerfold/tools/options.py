@@ -17,7 +17,10 @@ from layerfold.signature import Shape, check_shapes
 from layerfold.targets import MOST_THREADS
 
 ModelFile = Annotated[
-    Path, typer.Argument(metavar="MODEL", help="A .tflite, .mlir, .mlirbc or .lfm file.")
+    Path,
+    typer.Argument(
+        metavar="MODEL", help="A .tflite, .onnx, NNAPI .json, .mlir, .mlirbc or .lfm file."
+    ),
 ]
 InputFiles = Annotated[
     list[Path] | None,

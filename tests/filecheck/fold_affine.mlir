@@ -182,3 +182,18 @@ func.func @main(%arg0: tensor<1xf32>, %arg1: tensor<2xf32>) -> (tensor<2xf32>, t
   %3 = "nn.elementwise_binary"(%2, %arg1) {operation = "sub"} : (tensor<f32>, tensor<2xf32>) -> tensor<2xf32>
   return %1, %3 : tensor<2xf32>, tensor<2xf32>
 }
+
+// -----
+
+// FIRES: affine_into_weights
+// CHECK: nn.fully_connected
+// CHECK-NEXT: nn.reshape
+// CHECK-NEXT: return
+func.func @main(%arg0: tensor<1x2xf32>) -> (tensor<1x2x1x1xf32>) {
+  %0 = "nn.constant"() {value = dense<[[1.000000e+00, 2.000000e+00], [3.000000e+00, 4.000000e+00]]> : tensor<2x2xf32>} : () -> tensor<2x2xf32>
+  %1 = "nn.fully_connected"(%arg0, %0) : (tensor<1x2xf32>, tensor<2x2xf32>) -> tensor<1x2xf32>
+  %2 = "nn.reshape"(%1) {shape = array<i64: 1, 2, 1, 1>} : (tensor<1x2xf32>) -> tensor<1x2x1x1xf32>
+  %3 = "nn.constant"() {value = dense<[[[5.000000e+00]], [[6.000000e+00]]]> : tensor<2x1x1xf32>} : () -> tensor<2x1x1xf32>
+  %4 = "nn.elementwise_binary"(%2, %3) {operation = "add"} : (tensor<1x2x1x1xf32>, tensor<2x1x1xf32>) -> tensor<1x2x1x1xf32>
+  return %4 : tensor<1x2x1x1xf32>
+}

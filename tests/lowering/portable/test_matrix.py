@@ -1,3 +1,6 @@
+import numpy as np
+import pytest
+
 from tests.support.networks import Cases
 
 
@@ -38,4 +41,23 @@ def test_adjugates(seed):
         cases.output(
             cases.network.batch_mat_mul(left, right, adjoint_left=True, adjoint_right=size == 3)
         )
+    cases.check()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_products_that_read_and_write_in_place(dtype):
+    cases = Cases(0, dtype)
+    for _ in range(6):
+        perms = [tuple(cases.random.permutation(rank).tolist()) for rank in (4, 3, 4)]
+        flags = cases.pick(False, True), cases.pick(False, True)
+        matrices = [(5, 3)[:: -1 if flags[0] else 1], (3, 7)[:: -1 if flags[1] else 1]]
+        shapes = (2, cases.pick(1, 4), *matrices[0]), (4, *matrices[1])
+        operands = [
+            cases.input([shape[axis] for axis in np.argsort(perm)])
+            for shape, perm in zip(shapes, perms, strict=False)
+        ]
+        fields = dict(zip(("left_perm", "right_perm", "result_perm"), perms, strict=True))
+        rescaled = {"quantization": cases.quantization(0.2)}
+        cases.output(cases.network.batch_mat_mul(*operands, *flags, **fields, **rescaled))
+    cases.check(cases.compiled(kernels=False))
     cases.check()
