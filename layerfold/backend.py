@@ -64,7 +64,7 @@ class Backend:
         if flag := next(filter(_RETARGETING.match, self.flags), None):
             raise InputError(f"{flag} would change the target; name one, or export a .vmfb")
 
-    def _run(self, target: AnyTarget, module: ir.Module, *more: str) -> bytes:
+    def run(self, target: AnyTarget, module: ir.Module, *more: str) -> bytes:
         """What `iree-compile` prints, with the user's flags and these."""
         flags = *self.flags, *more
         if self.dump.folder is None:
@@ -86,16 +86,16 @@ class Backend:
         module = _for(target, module)
         eliding = ["--mlir-elide-elementsattrs-if-larger=16"] * elide
         if isinstance(target, Gpu) and stage in (PHASE, "hal", "vm", "asm"):
-            module, _ = compile_for_gpu(module, target, (), partial(self._run, target))
+            module, _ = compile_for_gpu(module, target, (), partial(self.run, target))
             if stage in (PHASE, "asm"):
                 return storage.text(module, elide or stage == "asm")
-            module = in_turn(module, partial(self._run, target))
+            module = in_turn(module, partial(self.run, target))
             if stage == LAST_PHASE:
                 return storage.text(module, elide)
             eliding.append(f"--compile-from={LAST_PHASE}")
         elif stage == "asm" and not isinstance(target, Gpu):
             return lowering.assembly(module, target, self.threads, *self.flags)
-        return self._run(target, module, f"--compile-to={stage}", *eliding).decode()
+        return self.run(target, module, f"--compile-to={stage}", *eliding).decode()
 
     def vmfb(
         self, module: ir.Module, target: AnyTarget, layers: Collection[str] = ()
@@ -103,11 +103,11 @@ class Backend:
         """The code, and as much of `target` as that needs."""
         self.dump.show("lowered", module)
         if isinstance(target, Gpu):
-            compiler = partial(self._run, target)
+            compiler = partial(self.run, target)
             module, target = compile_for_gpu(_for(target, module), target, layers, compiler)
             code = compiler(in_turn(module, compiler), f"--compile-from={LAST_PHASE}")
         else:
-            code = self._run(target, module)
+            code = self.run(target, module)
         if self.flags and not (code.startswith(b"PK") or code[8:12] == b"IREE"):
             raise InputError("with those IREE flags, no module comes out; `emit` shows a phase")
         return code, target

@@ -6,9 +6,12 @@ from functools import cached_property
 
 from layerfold.backend import Backend
 from layerfold.dialect import Network, storage
+from layerfold.lowering import compile_module, profiling
 from layerfold.lowering.gpu import Declined
-from layerfold.runtime.model import Model, Placed, module_bytes
+from layerfold.lowering.kernels import best_instruction_set
+from layerfold.runtime.model import Dispatched, Model, Placed, module_bytes
 from layerfold.runtime.plan import Carried, Part, Plan
+from layerfold.runtime.profiling import PROBE_PRODUCTS
 from layerfold.sources import File, network_of
 from layerfold.stages import Compilation, Lowered, Program, Refusals
 from layerfold.targets import AnyTarget, Gpu
@@ -90,6 +93,18 @@ class Build:
         cut = program.split
         carried = tuple(Carried(*each) for each in cut.carried)
         return Plan(cut.tensors, cut.sources, cut.sinks, tuple(parts), carried)
+
+    def for_profiling(self, model: Model) -> Model:
+        """It has what a profile needs, if it is one part on a CPU."""
+        part, *others = self.program.parts
+        if others or isinstance(part.target, Gpu):
+            return model
+        flow = self.backend.run(
+            part.target, part.module, "--compile-to=flow", "--emit-mlir-bytecode"
+        )
+        rows = tuple(Dispatched(*row) for row in profiling.dispatches(flow, set(part.layers)))
+        probe = profiling.probe(best_instruction_set(part.target), PROBE_PRODUCTS)
+        return replace(model, dispatches=rows, probe=compile_module(probe, part.target, 1))
 
     def model(self) -> Model:
         """One that uses a GPU also gets a variant for the first CPU of its targets, if any."""

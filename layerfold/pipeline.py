@@ -113,6 +113,7 @@ def compile(
     iree_flags: Sequence[str] = (),
     dump: PathLike | None = None,
     float16: bool = False,
+    profile: bool = False,
 ) -> Model:
     """Compile a Network, a file that `load` reads, or the text of the stage `lowered`.
 
@@ -120,23 +121,27 @@ def compile(
     is right on any number. Without `kernels`, every layer takes the portable lowering, for
     comparison. With `float16`, targets that have it compute float32 layers in it. `plugins` and
     `passes` are as for `optimize`, `iree_flags` go to `iree-compile`, and the folder `dump` gets
-    every Stage's MLIR.
+    every Stage's MLIR. With `profile`, the same code comes with what `bench --profile` needs.
     """
     settings = _Settings.of(target, threads, kernels, float16)
     source = opened(network, Options(shapes or {}, signature))
     if isinstance(source, File) and not source.is_whole:  # Its bytes cannot stand for it.
         source = source.network()
 
+    def finish(job: "Build") -> Model:
+        return job.for_profiling(job.model()) if profile else job.model()
+
     def build() -> Model:
-        return _build(source, settings, plugins, passes, iree_flags, dump).model()
+        return finish(_build(source, settings, plugins, passes, iree_flags, dump))
 
     if not cache or iree_flags or dump is not None:  # A flag may name a file, or ask for one.
         return build()
+    key = settings, bool(profile)
     if not plugins and passes is None:
         given = sorted((name, repr(shape)) for name, shape in (shapes or {}).items())
         if isinstance(source, File):
-            return cached([source.content], (source.format, given, signature, settings), build)
-        return cached([source.bytecode()], settings, build)
+            return cached([source.content], (source.format, given, signature, key), build)
+        return cached([source.bytecode()], key, build)
     # A plugin may read anything, so only what it produces can tell whether it has changed.
     from layerfold.dialect.storage import bytecode
 
@@ -149,7 +154,7 @@ def compile(
     ]
     keys += [each for part in parts for each in part.imports]
     wiring = job.program[:2], job.program.split.sinks, [part[2:4] for part in parts]
-    return cached(keys, (wiring, settings), job.model)
+    return cached(keys, (wiring, key), lambda: finish(job))
 
 
 def export(

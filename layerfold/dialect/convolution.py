@@ -133,6 +133,10 @@ class TransposeConvolution2d(Filtering, name="transpose_convolution2d"):
     output_size: tuple[int, ...] = ()
     layout: Layout = Layout.NHWC
 
+    @property
+    def places(self) -> int:
+        return self.input.type.size // self.image[3]
+
     def infer(self) -> TensorType:
         self.require_depth(self.filters[3])
         require(len(self.stride) == 2 and min(self.stride) > 0, "give two positive strides")

@@ -34,6 +34,11 @@ class MultiplyAccumulate(Op):
     def gives_sums(self) -> bool:
         return self.result.type.is_integer
 
+    @property
+    def places(self) -> int:
+        """How often each weight is used."""
+        return self.result.type.size // self.weights.shape[self.channel_axis]
+
     def accumulated(self, leading: Shape) -> TensorType:
         """Check what all these layers share, and give the type of `[*leading, channels]`."""
         weights = self.weights.type
@@ -151,3 +156,13 @@ class BatchMatMul(Op, name="batch_mat_mul"):
             require(not transposed, "transpose and adjoint exclude each other")
             require(x.is_float and len(set(matrix)) == 1, "only a float square has an adjugate")
         return (*x.shape[: end - 2], *x.shape[end:], *(matrix[::-1] if transposed else matrix))
+
+
+def multiply_adds(op: Op) -> int:
+    """Of a layer that sums products, as its definition counts them; 0 for any other."""
+    if isinstance(op, BatchMatMul):
+        rows = composed(op.left.shape, op.perms[0])[: op.left.rank - op.trailing]
+        return op.result.type.size * rows[-2 if op.transpose_left else -1]
+    if not isinstance(op, MultiplyAccumulate):
+        return 0
+    return op.places * op.weights.type.size

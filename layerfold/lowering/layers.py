@@ -15,10 +15,12 @@ from layerfold.dialect import (
     Value,
     WhileLoop,
 )
+from layerfold.dialect.matrix import multiply_adds
 from layerfold.lowering import abi, control
 from layerfold.lowering.custom import Lowering, claimant
 from layerfold.lowering.kernels import Fusion, InstructionSet, Kernel, fuse, generate, has_kernel
 from layerfold.lowering.portable import lower_op
+from layerfold.lowering.profiling import kernel_location
 from layerfold.lowering.tensors import Tensor
 
 
@@ -89,4 +91,7 @@ class _Layers:
         with ir.Location.name(op.name):
             kernel = Kernel(op.mnemonic, isa.suited_to(op), self.means.threads)
             generate(op, fusion, kernel, inputs)
+        names = list(dict.fromkeys(each.name for each in fusion.ops))
+        arithmetic = "integers" if op.operands[0].type.quantization else "floats"
+        with kernel_location(names, op.mnemonic, sum(map(multiply_adds, fusion.ops)), arithmetic):
             return kernel.call()[0]

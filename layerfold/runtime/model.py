@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from iree.runtime import version
@@ -15,13 +15,14 @@ from layerfold.errors import FileError
 from layerfold.files import PathLike, reading, replacing
 from layerfold.runtime.memory import aligned
 from layerfold.runtime.plan import Plan
-from layerfold.signature import Array, TensorSpec
+from layerfold.signature import Array, TensorSpec, with_tuples
 from layerfold.targets import AnyTarget
 
 FORMAT_VERSION = 1
 IREE_VERSION: str = version.VERSION
 
 _MANIFEST, _PLACEMENT, _SOURCE = "manifest.json", "placement.json", "network.mlirbc"
+_DISPATCHES, _PROBE = "dispatches.json", "probe.vmfb"
 # Reading a module in pieces of this size keeps a second copy of the weights out of memory.
 _PIECE = 1 << 16
 
@@ -35,6 +36,16 @@ class Placed:
     part: int
     target: str
     declined: dict[str, str]
+
+
+class Dispatched(NamedTuple):
+    """A call of the code `name`: its `layers`, its `kernel` or "portable", and its work."""
+
+    name: str
+    layers: tuple[str, ...]
+    kernel: str
+    multiply_adds: int = 0
+    arithmetic: str = "floats"
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,10 +90,16 @@ class Executable:
 
 @dataclass(frozen=True, eq=False)
 class Model(Executable):
-    """What `compile` gives: an executable, its source's bytecode, and where each layer runs."""
+    """What `compile` gives: an executable, its source's bytecode, and where each layer runs.
+
+    If it was compiled for profiling, it also lists its `dispatches`, and has a `probe`: a module
+    that shows the core's peak.
+    """
 
     source: bytes = field(default=b"", repr=False)
     placement: tuple[Placed, ...] = field(default=(), repr=False)
+    dispatches: tuple[Dispatched, ...] = field(default=(), repr=False)
+    probe: bytes = field(default=b"", repr=False)
 
     @classmethod
     def load(cls, path: PathLike) -> "Model":
@@ -92,10 +109,17 @@ class Model(Executable):
     @classmethod
     def read(cls, file: BinaryIO) -> "Model":
         with _opened(file) as archive:
-            rows = json.loads(archive.read(_PLACEMENT)) if _PLACEMENT in archive.namelist() else ()
-            placement = tuple(Placed(**row) for row in rows)
+            present = archive.namelist()
+            placed, dispatched = (
+                json.loads(archive.read(name)) if name in present else ()
+                for name in (_PLACEMENT, _DISPATCHES)
+            )
             return cls(
-                **_read_executable(archive), source=archive.read(_SOURCE), placement=placement
+                **_read_executable(archive),
+                source=archive.read(_SOURCE),
+                placement=tuple(Placed(**row) for row in placed),
+                dispatches=tuple(Dispatched(**with_tuples(row)) for row in dispatched),
+                probe=archive.read(_PROBE) if _PROBE in present else b"",
             )
 
     def save(self, path: PathLike) -> None:
@@ -106,6 +130,9 @@ class Model(Executable):
     def write(self, file: BinaryIO) -> None:
         placement = json.dumps(list(map(vars, self.placement))).encode()
         members = self.files(_MANIFEST) | {_PLACEMENT: placement, _SOURCE: self.source}
+        if self.probe:
+            rows = json.dumps([each._asdict() for each in self.dispatches]).encode()
+            members |= {_DISPATCHES: rows, _PROBE: self.probe}
         with zipfile.ZipFile(file, "w") as archive:
             for name, content in members.items():
                 # A ZipInfo has a fixed date, so that the same model gives the same file.

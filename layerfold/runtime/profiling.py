@@ -1,0 +1,117 @@
+"""Timing each dispatch of a model, with the tools that come with IREE's runtime."""
+
+import json
+import statistics
+import subprocess
+import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from layerfold.errors import InputError, LayerfoldError, printable
+from layerfold.runtime.model import Dispatched, Model
+from layerfold.signature import Array, TensorSpec
+from layerfold.targets import Gpu
+
+PROBE_PRODUCTS = 1 << 26
+"""The multiply-adds of each function of a probe, which does nothing else."""
+
+_CALLS = 30
+_ELEMENTS = {"bfloat16": "bf16", "bool": "i1", "uint8": "ui8"}
+
+
+@dataclass(frozen=True)
+class Step:
+    """One dispatch: when it starts in a call, its median time, and its fraction of the peak."""
+
+    layers: tuple[str, ...]
+    kernel: str
+    start_us: float
+    microseconds: float
+    multiply_adds: int
+    of_peak: float | None
+
+
+def profile(model: Model, inputs: Sequence[Array], threads: int = 1) -> list[Step]:
+    """In the order that they run. One in a loop appears once, with the time of all its turns."""
+    part, *others = (plan := model.plan).parts
+    if others or isinstance(part.target, Gpu):
+        raise InputError("a profile is of a model that runs on a CPU alone")
+    part.target.require_runnable()
+    given = dict(zip(plan.sources, inputs, strict=True))
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, flags = Path(scratch), [f"--task_topology_group_count={threads}"]
+        modules = [*[model.probe] * bool(model.probe), *part.imports, part.module]
+        for index, module in enumerate(modules):
+            (folder / f"{index}.vmfb").write_bytes(bytes(module))
+        for index in (each for each in part.inputs if plan.tensors[each].size):
+            given[index].tofile(folder / f"{index}.bin")
+            flags.append(f"--input={_spelled(plan.tensors[index])}=@{index}.bin")
+        flags += (f"--input=&{_spelled(y)}" for i in part.outputs if (y := plan.tensors[i]).size)
+        flags += (f"--module={index}.vmfb" for index in range(len(modules)))
+        events = _events(folder, "local-sync" if threads == 1 else "local-task", "main", flags)
+        peaks = {
+            kind: PROBE_PRODUCTS / min(e["duration_ns"] for e in probed) * 1e3 * threads
+            for kind in {each.arithmetic for each in model.dispatches if each.multiply_adds}
+            if (probed := _events(folder, "local-sync", kind, ["--module=0.vmfb", "--input=1xi32"]))
+        }
+    return _steps(events, model.dispatches, peaks)
+
+
+def _spelled(spec: TensorSpec) -> str:
+    element = _ELEMENTS.get(spec.dtype.name, f"{spec.dtype.kind}{8 * spec.dtype.itemsize}")
+    return "x".join([*map(str, spec.shape), element])
+
+
+def _tool(folder: Path, name: str, *arguments: str) -> str:
+    command = [str(files("iree._runtime_libs") / name), *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", cwd=folder)
+    if done.returncode:
+        raise LayerfoldError(f"{name} failed: {printable(done.stderr.strip()[-400:])}")
+    return done.stdout
+
+
+def _events(folder: Path, device: str, function: str, flags: list[str]) -> list[dict[str, Any]]:
+    _tool(
+        folder,
+        "iree-benchmark-module",
+        f"--device={device}",
+        "--device_allocator=caching",
+        f"--function={function}",
+        f"--benchmark_min_time={_CALLS}x",
+        "--device_profiling_mode=host-execution,executable-metadata",
+        "--device_profiling_output=profile",
+        *flags,
+    )
+    text = _tool(
+        folder, "iree-profile", "export", "--format=ireeperf-jsonl", "--output=-", "profile"
+    )
+    rows = map(json.loads, text.splitlines())
+    events = [row for row in rows if row.get("op") == "dispatch" and "start_host_time_ns" in row]
+    return sorted(events, key=lambda event: event["start_host_time_ns"])
+
+
+def _steps(
+    events: list[dict[str, Any]], dispatches: Sequence[Dispatched], peaks: dict[str, float]
+) -> list[Step]:
+    """Layers that are alike share their code, and so its name. They take turns with it."""
+    known, durations = defaultdict(list), defaultdict(list)
+    for each in dispatches:
+        known[each.name].append(each)
+    for event in events:
+        durations[event["key"]].append(event["duration_ns"] / 1e3)
+    turns, steps, clock = dict.fromkeys(durations, 0), list[Step](), 0.0
+    for name in (event["key"] for event in events[: len(events) // _CALLS]):
+        sharing = known[name] or [Dispatched(name, (name,), "unknown")]
+        if turns[name] < len(sharing):
+            each, own = sharing[turns[name]], durations[name][turns[name] :: len(sharing)]
+            turns[name] += 1
+            time = statistics.median(own) * len(own) / _CALLS
+            rate = each.multiply_adds * len(own) / _CALLS / max(time, 1e-3)
+            of_peak = rate / peaks[each.arithmetic] if each.multiply_adds else None
+            steps.append(Step(each.layers, each.kernel, clock, time, each.multiply_adds, of_peak))
+            clock += time
+    return steps
