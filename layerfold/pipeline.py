@@ -113,6 +113,7 @@ def compile(
     iree_flags: Sequence[str] = (),
     dump: PathLike | None = None,
     float16: bool = False,
+    winograd: bool = True,
     profile: bool = False,
 ) -> Model:
     """Compile a Network, a file that `load` reads, or the text of the stage `lowered`.
@@ -122,8 +123,9 @@ def compile(
     comparison. With `float16`, targets that have it compute float32 layers in it. `plugins` and
     `passes` are as for `optimize`, `iree_flags` go to `iree-compile`, and the folder `dump` gets
     every Stage's MLIR. With `profile`, the same code comes with what `bench --profile` needs.
+    Without `winograd`, float 3x3 convolutions are summed as they are defined.
     """
-    settings = _Settings.of(target, threads, kernels, float16)
+    settings = _Settings.of(target, threads, kernels, float16, winograd=winograd)
     source = opened(network, Options(shapes or {}, signature))
     if isinstance(source, File) and not source.is_whole:  # Its bytes cannot stand for it.
         source = source.network()
@@ -171,12 +173,13 @@ def export(
     iree_flags: Sequence[str] = (),
     dump: PathLike | None = None,
     float16: bool = False,
+    winograd: bool = True,
 ) -> None:
     """Write bare modules, whose `main` runs under IREE's own tools with nothing of ours.
 
     `path` is a `.vmfb` file, for a model of one part, or a folder for the parts and their plan.
     """
-    settings = _Settings.of(target, threads, kernels, float16, bare=True)
+    settings = _Settings.of(target, threads, kernels, float16, True, winograd)
     source = opened(network, Options(shapes or {}, signature))
     job = _build(source, settings, plugins, passes, iree_flags, dump)
     if Path(path).suffix.lower() != ".vmfb":
@@ -205,6 +208,7 @@ def emit(
     iree_flags: Sequence[str] = (),
     dump: PathLike | None = None,
     float16: bool = False,
+    winograd: bool = True,
 ) -> str:
     """The program as text, after a Stage. `elide` leaves out large constants.
 
@@ -212,7 +216,7 @@ def emit(
     """
     if stage not in list(Stage):
         raise InputError(unknown("stage", stage, Stage))
-    settings = _Settings.of(target, threads, kernels, float16, bare=True)
+    settings = _Settings.of(target, threads, kernels, float16, True, winograd)
     source = opened(network, Options(shapes or {}, signature))
     job = _build(source, settings, plugins, passes, iree_flags, dump)
     match stage:
@@ -243,9 +247,10 @@ def place(
     iree_flags: Sequence[str] = (),
     dump: PathLike | None = None,
     float16: bool = False,
+    winograd: bool = True,
 ) -> tuple[Placed, ...]:
     """Where `compile` would put each layer, in the order that they run, and why not elsewhere."""
-    settings = _Settings.of(target, threads, kernels, float16)
+    settings = _Settings.of(target, threads, kernels, float16, winograd=winograd)
     source = opened(network, Options(shapes or {}, signature))
     return _build(source, settings, plugins, passes, iree_flags, dump).placement()
 
@@ -284,6 +289,7 @@ class _Settings(NamedTuple):
     kernels: bool
     float16: bool
     bare: bool
+    winograd: bool
 
     @classmethod
     def of(
@@ -293,8 +299,16 @@ class _Settings(NamedTuple):
         kernels: bool = True,
         float16: bool = False,
         bare: bool = False,
+        winograd: bool = True,
     ) -> "_Settings":
-        return cls(preferences(target), check_threads(threads), bool(kernels), bool(float16), bare)
+        return cls(
+            preferences(target),
+            check_threads(threads),
+            bool(kernels),
+            bool(float16),
+            bare,
+            bool(winograd),
+        )
 
 
 def _build(

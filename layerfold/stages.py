@@ -16,11 +16,12 @@ from layerfold.lowering import gpu
 from layerfold.lowering.custom import claimant
 from layerfold.lowering.description import Description, read_lowered
 from layerfold.lowering.halves import has_halves, stays_in_halves
-from layerfold.lowering.kernels import best_instruction_set
-from layerfold.lowering.kernels.registry import pad_wide_windows
+from layerfold.lowering.kernels import InstructionSet, best_instruction_set
+from layerfold.lowering.kernels.normalization import LayerNorm
+from layerfold.lowering.kernels.rules import RULES as KERNEL_RULES
 from layerfold.passes import pipelines
-from layerfold.passes.decompose import Test, decomposition
-from layerfold.passes.manager import Manager, Step
+from layerfold.passes.decompose import Test, decomposition, sparing
+from layerfold.passes.manager import Manager, RuleSet, Step
 from layerfold.passes.partition import Candidate, Piece, Placing, Split, split
 from layerfold.passes.precision import reduce_to_float16
 from layerfold.plugins import Plugin
@@ -72,6 +73,7 @@ class Compilation:
     kernels: bool = True
     float16: bool = False
     bare: bool = False
+    winograd: bool = True
     plugin: Plugin = field(default_factory=Plugin)
     passes: Step | None = None
     dump: Dump = field(default_factory=Dump)
@@ -105,16 +107,21 @@ class Compilation:
             callable = not self.bare and all(_can_call(each, op) for each in self.targets)
             return None if callable else op.network.inline(op.body, op.inputs)
 
-        def is_claimed(op: Op) -> bool:
-            return claimant(self.plugin.lowerings, op) is not None
+        def is_kept(op: Op) -> bool:
+            return self._is_claimed(op) or all(isa and LayerNorm.takes(op, isa) for isa in sets)
 
-        manager, also = (
-            Manager(self.plugin.known),
-            [compile_anew, *[pad_wide_windows] * self.kernels],
-        )
+        manager, sets = Manager(self.plugin.known), list(map(self._instruction_set, self.targets))
         # A pipeline that leaves our folding out is taken at its word.
         tidy = any(each.name == "fold" for each in manager.leaves(self._steps))
-        manager.run(pipelines.to_core(decomposition(also, is_claimed, in_halves), tidy), network)
+        manager.run(
+            pipelines.to_core(decomposition([compile_anew], is_kept, in_halves), tidy), network
+        )
+
+    def _is_claimed(self, op: Op) -> bool:
+        return claimant(self.plugin.lowerings, op) is not None
+
+    def _instruction_set(self, target: AnyTarget) -> InstructionSet | None:
+        return best_instruction_set(target) if self.kernels and isinstance(target, Target) else None
 
     def placed(self, core: Network, refusals: Refusals) -> Assignment:
 
@@ -147,8 +154,11 @@ class Compilation:
         if self.float16 and has_halves(target):
             Manager(self.plugin.known).run(reduce_to_float16, network)
             self._decompose(network, stays_in_halves)
-        isa = best_instruction_set(target) if self.kernels and isinstance(target, Target) else None
-        module = lowering.lower(network, isa, self.threads, self.bare, self.plugin.lowerings)
+        if isa := self._instruction_set(target):
+            rules = [sparing(each, self._is_claimed) for each in KERNEL_RULES]
+            Manager(self.plugin.known).run(RuleSet("for-kernels", rules), network)
+        lowerings = self.plugin.lowerings
+        module = lowering.lower(network, isa, self.threads, self.bare, lowerings, self.winograd)
         if self.bare:
             features = isa.features if isa else ()
             described = Description(

@@ -87,7 +87,7 @@ class Dispatch:
         self._groups, self._binding = 1, ir.Type.parse("!stream.binding")
         self._inputs: list[Tensor] = []
         self._results: list[tuple[Shape, DType]] = []
-        self._constants = bytearray()
+        self._constants, self._ties = bytearray(), list[int]()
         private = {"sym_name": self._symbol, "sym_visibility": "private"}
         with ir.InsertionPoint(module):
             self._executable = create("stream.executable", regions=1, **private)
@@ -144,8 +144,14 @@ class Dispatch:
 
     def result(self, shape: Shape, dtype: DType) -> Buffer:
         self._results.append((shape, dtype))
+        self._ties.append(-1)
         binding = self._entry.add_argument(self._binding, ir.Location.current)
         return self._view(binding, math.prod(shape), dtype)
+
+    def update(self, index: int) -> None:
+        """Make the next result the input `index`, which is written in place."""
+        self._results.append((self._inputs[index].shape, self._inputs[index].dtype))
+        self._ties.append(index)
 
     def scratch(self, size: int, dtype: DType) -> Buffer:
         """Memory of this workgroup's own. As an unread result, IREE plans it with the tensors."""
@@ -174,5 +180,6 @@ class Dispatch:
             [tensor_type(*result) for result in self._results],
             entry_points=[ir.SymbolRefAttr.get([self._symbol, self._symbol])],
             operandSegmentSizes=segments(0, len(operands), 0, 0),
+            tied_operands=[ir.IntegerAttr.get(element_type(INDEX), each) for each in self._ties],
         )
         return [Tensor(y, *type) for y, type in zip(dispatch.results, self._results, strict=True)]

@@ -158,15 +158,20 @@ class Expr:
         """This vector, followed by lanes that hold anything."""
         return self[[lane % len(self) for lane in range(lanes)]]
 
-    def padded(self, lanes: int) -> "Expr":
-        """This vector, followed by zeros."""
+    def padded(self, lanes: int, number: float = 0) -> "Expr":
+        """This vector, followed by `number`."""
         if len(self) == lanes:
             return self
         chosen = [lane if lane < len(self) else lanes for lane in range(lanes)]
-        return shuffle(self.widened(lanes), constant(0, self.dtype, lanes), chosen)
+        return shuffle(self.widened(lanes), constant(number, self.dtype, lanes), chosen)
 
     def splat(self, lanes: int) -> "Expr":
         return emit("vector.broadcast", [self], self.dtype, lanes)
+
+    def folded(self, combine: Callable[["Expr", "Expr"], "Expr"]) -> "Expr":
+        """One lane that combines all, of which there are a power of two, by halves."""
+        half = len(self) // 2
+        return combine(self[:half], self[half:]).folded(combine) if half else self
 
     def sum(self) -> "Expr":
         kind = ir.Attribute.parse("#vector.kind<add>")

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
 from layerfold.lowering.builder import create, inside
-from layerfold.lowering.expressions import INDEX, Expr, Index, as_index, element_type
+from layerfold.lowering.expressions import INDEX, Expr, Index, as_index, element_type, lesser
 
 
 @contextmanager
@@ -78,3 +78,16 @@ def balanced(total: int, largest: int) -> list[Run]:
     size, longer = divmod(total, count)
     runs = Run(0, longer, size + 1), Run(longer * (size + 1), count - longer, size)
     return [run for run in runs if run.count]
+
+
+def block_start(block: Index, total: int, width: int) -> Index:
+    """A block's first item. The last overlaps the one before, so that one body serves all."""
+    start, last = block * width, max(total - width, 0)
+    return lesser(start, last) if last % width else start
+
+
+@contextmanager
+def blocks(total: int, width: int) -> Iterator[Index]:
+    """Over the `block_start` of each."""
+    with loop(0, -(-total // width)) as block:
+        yield block_start(block, total, width)

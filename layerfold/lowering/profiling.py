@@ -1,12 +1,14 @@
 """What a profile needs: the layers of each dispatch, and code that runs at the core's peak."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from iree.compiler import ir
 
+from layerfold.dialect import Op
+from layerfold.dialect.matrix import multiply_adds
 from layerfold.dialect.types import INT32
 from layerfold.lowering.builder import create, inside, new_context
 from layerfold.lowering.dispatch import Dispatch
@@ -23,11 +25,12 @@ _SUMS = 12
 _KERNEL = "layerfold.kernel "
 
 
-def kernel_location(
-    layers: list[str], kernel: str, multiply_adds: int, arithmetic: str
-) -> ir.Location:
+def kernel_location(ops: Sequence[Op], kernel: str) -> ir.Location:
     """IREE keeps a dispatch's location, so that can carry what a profile says of it."""
-    return ir.Location.name(_KERNEL + json.dumps([layers, kernel, multiply_adds, arithmetic]))
+    layers, heaviest = list(dict.fromkeys(op.name for op in ops)), max(ops, key=multiply_adds)
+    arithmetic = "integers" if heaviest.operands[0].type.quantization else "floats"
+    facts = layers, kernel, sum(map(multiply_adds, ops)), arithmetic
+    return ir.Location.name(_KERNEL + json.dumps(facts))
 
 
 def dispatches(flow: bytes, layers: Collection[str]) -> Iterator[tuple[Any, ...]]:

@@ -10,6 +10,8 @@ from layerfold.lowering.builder import create, inside, new_context
 from layerfold.lowering.control import declare_clock
 from layerfold.lowering.custom import Lowering
 from layerfold.lowering.kernels import InstructionSet
+from layerfold.lowering.kernels.chains import FAMILIES
+from layerfold.lowering.kernels.winograd import Winograd
 from layerfold.lowering.layers import Means
 from layerfold.lowering.tensors import Tensor, literal
 
@@ -20,6 +22,7 @@ def lower(
     threads: int = 1,
     bare: bool = False,
     lowerings: Sequence[Lowering] = (),
+    winograd: bool = True,
 ) -> ir.Module:
     """A module with a function `main`, with kernels for `isa` wherever there is one.
 
@@ -28,6 +31,7 @@ def lower(
     variables, and then it has a function `reset` too.
     """
     inputs, outputs = list(network.inputs.values()), list(network.outputs.values())
+    families = [each for each in FAMILIES if winograd or each is not Winograd]
     with new_context(), ir.Location.unknown():
         module = ir.Module.create()
         with ir.InsertionPoint(module.body):
@@ -44,7 +48,7 @@ def lower(
         with inside(main, *main.attributes["function_type"].value.inputs) as arguments:
             given = dict(zip(abi.present(inputs), abi.tensors(arguments, inputs), strict=True))
             given |= {each.state.value: each.load() for each in variables}
-            results = Means(isa, threads, lowerings).lower(
+            results = Means(isa, threads, lowerings, families).lower(
                 network, [given[x] for x in abi.present(network.sources)]
             )
             found = dict(zip(abi.present(network.sinks), results, strict=True))

@@ -89,6 +89,9 @@ class Compiling(Loading):
     float16: Annotated[
         bool, typer.Option("--float16", help="Compute in float16, on targets that have it.")
     ] = False
+    winograd: Annotated[
+        bool, typer.Option(help="Speed float 3x3 convolutions up, at some cost in rounding.")
+    ] = True
     hint: Annotated[
         list[str] | None,
         typer.Option(
@@ -117,6 +120,7 @@ class Compiling(Loading):
             "iree_flags": self.iree_flag or (),
             "dump": self.dump,
             "float16": self.float16,
+            "winograd": self.winograd,
         }
 
     def source(self, model: Path) -> "tuple[Path | lf.Network, dict[str, Any]]":

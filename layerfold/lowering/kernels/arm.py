@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from layerfold.dialect import DepthwiseConvolution2d, MultiplyAccumulate, TensorType
 from layerfold.dialect.types import FLOAT16, FLOAT32, INT8, INT16, INT32, INT64, UINT8
+from layerfold.lowering.dispatch import Buffer
 from layerfold.lowering.expressions import Expr, concatenate, intrinsic, shuffle
 from layerfold.lowering.kernels.instruction_set import InstructionSet, Product
 
@@ -40,6 +41,18 @@ class Neon(InstructionSet):
         """Here it is `fmax` and `fmin` that keep a NaN in one instruction."""
         x = x.maximum(low) if low > -math.inf else x
         return x.minimum(high) if high < math.inf else x
+
+    def maximum(self, kept: Expr, x: Expr) -> Expr:
+        return kept.maximum(x)
+
+    def look_up(self, table: Buffer, codes: Expr) -> Expr:
+        """A quarter of the table at a time. `tbx` keeps a lane whose index is out of its range."""
+        found: list[Expr] = []
+        for first in range(0, 256, 64):
+            entries = [(table + first + start).load(16) for start in range(0, 64, 16)]
+            name = f"llvm.aarch64.neon.{'tbx4' if found else 'tbl4'}"
+            found = [intrinsic(name, [*found, *entries, codes.to(UINT8) ^ first], table.dtype, 16)]
+        return found[0]
 
     def narrow(self, steps: Sequence[Expr], type: TensorType) -> Expr:
         def codes(pair: Sequence[Expr]) -> Expr:

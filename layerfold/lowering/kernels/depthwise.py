@@ -11,46 +11,54 @@ tiles that reach past a side get code of their own. Where one instruction sums s
 they are the taps of a column, one above the other.
 """
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable
 from functools import cache, partial
 from itertools import groupby
 
 import numpy as np
 
-from layerfold.dialect import DepthwiseConvolution2d, Slide
+from layerfold.dialect import DepthwiseConvolution2d, Op, Slide
 from layerfold.lowering.dispatch import Buffer
 from layerfold.lowering.expressions import Expr, Index, as_index, constant
 from layerfold.lowering.kernels.epilogue import Epilogue, Sums
-from layerfold.lowering.kernels.factors import Factors, block_start, fits, in_blocks, padded
-from layerfold.lowering.kernels.fusion import Fusion
-from layerfold.lowering.kernels.kernel import Kernel
-from layerfold.lowering.kernels.registry import generate
-from layerfold.lowering.loops import Run, balanced, loop
-from layerfold.lowering.portable.convolution import repeat_channels
-from layerfold.lowering.tensors import Tensor
-from layerfold.signature import Array, DType
+from layerfold.lowering.kernels.factors import Factors, can_pack, in_blocks, in_parts, padded
+from layerfold.lowering.kernels.instruction_set import InstructionSet
+from layerfold.lowering.kernels.stage import Stage
+from layerfold.lowering.loops import Run, balanced, block_start, loop
+from layerfold.signature import Array
 
 # Multiply-adds in a tile. More would reload fewer columns, but a tile's code appears three times.
 _TILE_BUDGET, _MOST_PIXELS = 72, 8
+# A window is unrolled, anew for each pixel whose window reaches past a side. These limits keep that
+# to a few seconds of compiling.
+_MOST_TAPS, _MOST_EDGE_TAPS = 128, 1500
 
 
-@generate.register
-def depthwise(
-    op: DepthwiseConvolution2d, fusion: Fusion, kernel: Kernel, inputs: Sequence[Tensor]
-) -> None:
-    inputs = [repeat_channels(inputs[0], op.multiplier), *inputs[1:]]
-    work = op.result.type.size * op.weights.shape[1] * op.weights.shape[2]
-    with kernel.body(inputs, work) as (x, *residual):
-        _Depthwise(op, fusion, kernel, residual).emit(x)
+def has_wide_edges(op: DepthwiseConvolution2d) -> bool:
+    """Whether only its padding at the sides keeps it from the kernel."""
+    taps, across = math.prod(op.taps), op.window[1]
+    edges = min((across.before + across.after) // across.stride, across.outputs)
+    return taps <= _MOST_TAPS and taps * edges > _MOST_EDGE_TAPS
 
 
-class _Depthwise:
-    def __init__(
-        self, op: DepthwiseConvolution2d, fusion: Fusion, kernel: Kernel, residual: Sequence[Buffer]
-    ) -> None:
-        self.kernel, self.isa, self.source = kernel, kernel.isa, op.input.type
+class Depthwise(Stage[DepthwiseConvolution2d]):
+    name = "depthwise"
+
+    @classmethod
+    def takes(cls, op: Op, isa: InstructionSet) -> bool:
+        if not isinstance(op, DepthwiseConvolution2d) or not can_pack(op) or op.multiplier > 1:
+            return False
+        return math.prod(op.taps) <= _MOST_TAPS and not has_wide_edges(op)
+
+    @classmethod
+    def window(cls, op: DepthwiseConvolution2d) -> Slide:
+        return op.window[0]
+
+    def prepare(self) -> None:
+        op, kernel = self.op, self.kernel
         self.down, self.across = op.window
-        self.batch, *_, self.channels = op.result.shape
+        self.channels, self.step = op.result.shape[3], self.x.step
         self.factors = Factors(op, self.isa)
         self.product = self.factors.product
         self.vectors = self._vectors_in_block()
@@ -60,12 +68,12 @@ class _Depthwise:
         self.blocks, _, self.parts, self.groups, *_ = packed.shape
         self.block_size = packed[0].size
 
-        self.epilogue = Epilogue(op, fusion, kernel, residual, self.width)
+        self.epilogue = Epilogue(op, self.tail, kernel, self.width)
         self.weights = kernel.constant(packed)
         self.bias = kernel.constant(padded(self.factors.bias, self.width))
 
     def _vectors_in_block(self) -> int:
-        most = self.isa.vectors_per_load if self.source.quantization else 1
+        most = self.isa.vectors_per_load if self.source.type.quantization else 1
         needed = -(-self.channels // self.isa.lanes)
         while most > 2 and not self._fits(most, self.across.span):
             most //= 2
@@ -81,32 +89,32 @@ class _Depthwise:
     def _pack(self, weights: Array) -> Array:
         """`[channel, down, across]` as `[block, across, part, group, channel, depth]`."""
         depth, dtype = self.product.depth, self.product.weight
-        parts = np.stack(_parts(weights, dtype), axis=1)
+        parts = np.stack(in_parts(weights, dtype), axis=1)
         parts = padded(parts, -(-self.down.size // depth) * depth, axis=2)
         grouped = parts.reshape(*parts.shape[:2], -1, depth, self.across.size)
         return in_blocks(grouped, self.width).transpose(0, 5, 2, 3, 1, 4).astype(dtype)
 
-    def emit(self, x: Buffer) -> None:
+    def row(self, y: Index) -> None:
         per_pixel = self.across.size * self.parts * self.groups * self.vectors
         pixels = min(max(_TILE_BUDGET // per_pixel, 1), _MOST_PIXELS)
         pixels = pixels if self.unrolls else 4 // self.vectors
-        with loop(*self.kernel.share(self.batch * self.down.outputs)) as line:
-            rows = self._rows(x, line)
-            for tiles in _tiles(self.across, pixels):
-                with tiles.loop() as first, loop(0, self.blocks) as block:
-                    self._tile(rows, tiles, line, first, block)
+        rows = self._rows(y)
+        for tiles in _tiles(self.across, pixels):
+            with tiles.loop() as first, loop(0, self.blocks) as block:
+                self._tile(rows, tiles, y, first, block)
 
-    def _rows(self, x: Buffer, line: Index) -> list[Buffer]:
+    def _rows(self, line: Index) -> list[Buffer]:
         """Where each row of the window starts, for this row of the output."""
-        down, size = self.down, self.across.extent * self.channels
-        image = x + line // down.outputs * (down.extent * size)
+        down, size = self.down, self.across.extent * self.step
         if down.is_padded:
-            zeros = self.kernel.constant(np.full(size, self.source.zero_point, self.source.dtype))
+            zeros = self.kernel.constant(
+                np.full(size, self.source.type.zero_point, self.source.type.dtype)
+            )
         rows = []
         for tap in range(down.size):
             top = tap * down.dilation - down.before
             y = as_index(line % down.outputs * down.stride + top)
-            row = image + y * size
+            row = self.x.row(line // down.outputs * down.extent + y)
             always_inside = top >= 0 and top + (down.outputs - 1) * down.stride < down.extent
             rows.append(row if always_inside else row.or_else((y > -1) & (y < down.extent), zeros))
         return rows
@@ -115,7 +123,7 @@ class _Depthwise:
         self, rows: list[Buffer], tiles: Run, line: Index, first: Index, block: Index
     ) -> None:
         across, channel = self.across, block_start(block, self.channels, self.width)
-        left = (first * across.stride - across.before) * self.channels + channel
+        left = (first * across.stride - across.before) * self.step + channel
         rows = [row + left for row in rows]
         weights, bias = self.weights + block * self.block_size, self.bias + channel
 
@@ -123,7 +131,7 @@ class _Depthwise:
         def column(index: int) -> list[Expr]:
             if not _is_inside(across, tiles.first, index):
                 return self._padding()
-            return self._operands([row + index * self.channels for row in rows])
+            return self._operands([row + index * self.step for row in rows])
 
         # A few pixels are finished at a time, so that few sums are alive at once.
         together, start = 4 // self.vectors, line * across.outputs + first
@@ -177,9 +185,9 @@ class _Depthwise:
         for flags, alike in groupby(range(across.size), inside):
             taps = list(alike)
             with loop(taps[0], taps[-1] + 1, carrying=sums) as tap:
-                cells = [row + tap * (across.dilation * self.channels) for row in rows]
+                cells = [row + tap * (across.dilation * self.step) for row in rows]
                 for index, (pixel, is_inside) in enumerate(zip(pixels, flags, strict=True)):
-                    step, own = pixel * across.stride * self.channels, index * vectors
+                    step, own = pixel * across.stride * self.step, index * vectors
                     column = (
                         self._operands([cell + step for cell in cells])
                         if is_inside
@@ -193,7 +201,7 @@ class _Depthwise:
     def _operands(self, cells: list[Buffer]) -> list[Expr]:
         """A column of the input: for each group of taps, an operand for each vector of sums."""
         loaded = [cell.load(min(self.width, self.channels)).widened(self.width) for cell in cells]
-        if not self.source.quantization:
+        if not self.source.type.quantization:
             return loaded
         depth, size = self.product.depth, self.isa.lanes * self.product.depth
         groups = (
@@ -206,7 +214,7 @@ class _Depthwise:
 
     def _padding(self) -> list[Expr]:
         """A column of padding. Codes must be multiplied even so: the bias expects them."""
-        if not self.source.quantization:
+        if not self.source.type.quantization:
             return []
         size = self.isa.lanes * self.product.depth
         zeros = constant(self.factors.zero, self.product.activation, size)
@@ -231,11 +239,3 @@ def _tiles(across: Slide, pixels: int) -> list[Run]:
             first, *others = alike
             runs.append(Run(first, 1 + len(others), run.size))
     return runs
-
-
-def _parts(weights: Array, dtype: DType) -> list[Array]:
-    """Arrays that fit `dtype` and add up to `weights`, which can need 9 bits."""
-    if fits(weights, dtype):
-        return [weights]
-    part = np.clip(weights, -128, 127)
-    return [part, *_parts(weights - part, dtype)]

@@ -3,8 +3,10 @@
 import numpy as np
 
 from layerfold.dialect import MultiplyAccumulate, constant_value
-from layerfold.lowering.expressions import Expr, Index, lesser
+from layerfold.dialect.types import INT16
+from layerfold.lowering.expressions import Expr
 from layerfold.lowering.kernels.instruction_set import InstructionSet
+from layerfold.lowering.loops import block_start
 from layerfold.reference.numerics import centered
 from layerfold.signature import Array, DType
 
@@ -40,6 +42,12 @@ class Factors:
         return (codes ^ 0x80 if self._flips else codes).to(self.product.activation)
 
 
+def can_pack(op: MultiplyAccumulate) -> bool:
+    """Kernels pack their weights and fold their bias at compile time, so both must be known."""
+    is_known = all(constant_value(operand) is not None for operand in op.operands[1:])
+    return is_known and INT16 not in (op.input.type.dtype, op.result.type.dtype)
+
+
 def bias_of(op: MultiplyAccumulate) -> Array:
     zeros = np.zeros(op.result.shape[-1], np.int32)
     return np.asarray(constant_value(op.bias)) if op.bias else zeros
@@ -56,13 +64,15 @@ def padded(array: Array, size: int, axis: int = 0) -> Array:
     return np.pad(array, padding)
 
 
-def block_start(block: Index, channels: int, width: int) -> Index:
-    """A block's first channel. The last overlaps the one before, so that one body serves all."""
-    start, last = block * width, max(channels - width, 0)
-    return lesser(start, last) if last % width else start
-
-
 def in_blocks(weights: Array, width: int) -> Array:
     """`[channels, ...]` as `[block, width, ...]`."""
     starts = [block_start(block, len(weights), width) for block in range(-(-len(weights) // width))]
     return np.stack([padded(weights[start:][:width], width) for start in np.array(starts)])
+
+
+def in_parts(weights: Array, dtype: DType) -> list[Array]:
+    """Arrays that fit `dtype` and add up to `weights`, which can need 9 bits."""
+    if fits(weights, dtype):
+        return [weights]
+    part = np.clip(weights, -128, 127)
+    return [part, *in_parts(weights - part, dtype)]

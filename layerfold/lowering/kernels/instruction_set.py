@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from layerfold.dialect import MultiplyAccumulate, TensorType
-from layerfold.dialect.types import FLOAT32, INT16, INT32
+from layerfold.dialect.types import FLOAT32, INT16, INT32, UINT8
 from layerfold.lowering import numerics
-from layerfold.lowering.expressions import Expr, concatenate, shuffle
+from layerfold.lowering.dispatch import Buffer
+from layerfold.lowering.expressions import Expr, concatenate, shuffle, where
 from layerfold.signature import DType
 
 
@@ -75,6 +76,16 @@ class InstructionSet:
 
     def clamp(self, x: Expr, low: float, high: float) -> Expr:
         return numerics.clamp(x, low, high)
+
+    def maximum(self, kept: Expr, x: Expr) -> Expr:
+        """NaN if either is. On x86 this is half as long as `arith.maximumf`."""
+        if x.dtype.kind != "f":
+            return kept.maximum(x)
+        return where(x.equals(x), where(x > kept, x, kept), x)
+
+    def look_up(self, table: Buffer, codes: Expr) -> Expr:
+        """For each of `4 * lanes` bytes, that entry of a table of 256."""
+        return table.gather(codes.to(UINT8).to(INT32))
 
     def narrow(self, steps: Sequence[Expr], type: TensorType) -> Expr:
         """Up to four int32 vectors of steps from the zero point, as one vector of codes."""

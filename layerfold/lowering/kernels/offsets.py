@@ -27,16 +27,16 @@ class Offsets:
     """Keeps `sum(x)` for each pixel of a band, for all the blocks of channels to use."""
 
     def __init__(self, kernel: Kernel, offsets: Array, lines: Lines, band: int) -> None:
-        self._kernel, self._lines = kernel, lines
+        self._kernel, self._isa, self._lines = kernel, kernel.isa, lines
         self._offsets = kernel.constant(offsets)
         self._totals = kernel.scratch(band * lines.width, INT32)
 
     def sum_line(self, origin: Buffer, slot: Index) -> None:
-        isa, lines = self._kernel.isa.by_pixel, self._lines
+        isa, lines = self._isa.by_pixel, self._lines
         size = isa.lanes * isa.integers.depth
         with loop(0, lines.width) as pixel:
             sums = [constant(0, INT32, isa.lanes)]
-            with lines.runs(origin + pixel * lines.pixel_step, carrying=sums) as (run, _):
+            with lines.each(origin + pixel * lines.pixel_step, carrying=sums) as (run, _):
                 for piece in chunks(lines.run, size):
                     ones = padded(np.ones(piece.size, isa.integers.weight), size)
                     mask = self._kernel.constant(ones).load(size)
@@ -47,6 +47,6 @@ class Offsets:
 
     def correction(self, slot: Index, pixel: Index, channel: Index) -> Expr:
         """`offset * sum(x)`, for one pixel and a vector of channels."""
-        lanes = self._kernel.isa.lanes
+        lanes = self._isa.lanes
         total = (self._totals + slot * self._lines.width + pixel).load(1)
         return total.widened(lanes) * (self._offsets + channel).load(lanes)

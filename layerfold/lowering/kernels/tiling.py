@@ -26,11 +26,13 @@ def choose_tile(
     channels: int,
     overlap: bool,
     widens: bool,
+    group: int = 0,
 ) -> Tile:
     """The cheapest tile for a line of `pixels`.
 
     With `overlap`, every tile is whole and the last repeats some pixels; otherwise the line is cut
     into nearly equal tiles. With `widens`, each vector of weights takes an operation to unpack.
+    A tile does not straddle two groups, if there are any, of `group` channels.
     """
     vectors = -(-channels // isa.lanes)
 
@@ -47,7 +49,8 @@ def choose_tile(
         line = sum(count * step(rows, tile.columns) for count, rows in runs)
         return line * -(-vectors // tile.columns)
 
-    return min(_fitting(isa, product, pixels, vectors), key=cost)
+    fitting = _fitting(isa, product, pixels, vectors)
+    return min((tile for tile in fitting if group % (tile.columns * isa.lanes) == 0), key=cost)
 
 
 def _fitting(isa: InstructionSet, product: Product, pixels: int, vectors: int) -> Iterator[Tile]:

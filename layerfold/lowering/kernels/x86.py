@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from functools import reduce
+from operator import or_
 from typing import ClassVar
 
 from layerfold.dialect import TensorType
 from layerfold.dialect.types import FLOAT32, INT8, INT16, INT32, UINT8
-from layerfold.lowering.expressions import Expr, constant, intrinsic, shuffle
+from layerfold.lowering.dispatch import Buffer
+from layerfold.lowering.expressions import Expr, constant, intrinsic, shuffle, where
 from layerfold.lowering.kernels.instruction_set import InstructionSet, Product
 from layerfold.signature import DType
 
@@ -28,6 +30,15 @@ class _X86(InstructionSet):
         """Saturate to half the width. Each 128-bit segment has `first`'s, then `second`'s."""
         name = self.pack_intrinsic.format(_PACKS[dtype])
         return intrinsic(name, [first, second], dtype, 2 * len(first))
+
+    def look_up(self, table: Buffer, codes: Expr) -> Expr:
+        """Sixteen entries at a time. `pshufb` gives 0 where an index has its top bit set."""
+        found, name = [], self.pack_intrinsic.format("pshuf.b")
+        for first in range(0, 256, 16):
+            indices = (codes.to(UINT8) - first).apply("llvm.intr.uadd.sat", 0x70)
+            entries = (table + first).load(16).widened(len(codes))
+            found.append(intrinsic(name, [entries, indices], table.dtype, len(codes)))
+        return reduce(or_, found)
 
     def narrow(self, steps: Sequence[Expr], type: TensorType) -> Expr:
         def halves(pair: Sequence[Expr]) -> Expr:
@@ -66,7 +77,7 @@ class Avx2(_X86):
 class Avx512Vnni(_X86):
     """`vpdpbusd` multiplies unsigned activations by signed weights."""
 
-    features = ("avx512bw", "avx512vl", "avx512vnni")
+    features: ClassVar[tuple[str, ...]] = ("avx512bw", "avx512vl", "avx512vnni")
     lanes = 16
     registers = 32
     integers: ClassVar[Product] = Product(UINT8, INT8, INT32, depth=4)
@@ -83,3 +94,16 @@ class Avx512Vnni(_X86):
         all_lanes, current_rounding = constant(-1, INT16), constant(4, INT32)
         operands = [x, constant(0, INT32, 16), all_lanes, current_rounding]
         return intrinsic("llvm.x86.avx512.mask.cvtps2dq.512", operands, INT32, 16)
+
+
+class Avx512Vbmi(Avx512Vnni):
+    """`vpermi2b` picks bytes from two whole registers."""
+
+    features = (*Avx512Vnni.features, "avx512vbmi")
+
+    def look_up(self, table: Buffer, codes: Expr) -> Expr:
+        def half(first: int) -> Expr:
+            operands = [(table + first).load(64), codes, (table + first + 64).load(64)]
+            return intrinsic("llvm.x86.avx512.vpermi2var.qi.512", operands, table.dtype, 64)
+
+        return where(codes.to(INT8) < 0, half(128), half(0))

@@ -16,7 +16,7 @@ from layerfold.lowering.numerics import (
     weighted_sum,
 )
 from layerfold.lowering.portable.generic import element, elementwise
-from layerfold.lowering.portable.registry import lower_op
+from layerfold.lowering.portable.registry import Formula, formula, lower_op
 from layerfold.lowering.tensors import Tensor
 from layerfold.reference.elementwise import code_bounds, code_table, integer_bounds, sum_multipliers
 from layerfold.reference.numerics import linear, product
@@ -75,36 +75,43 @@ _INTEGER_BINARY = BINARY | {
 }
 
 
-def _mapped(op: Unary, function: Callable[[Expr], Expr], x: Tensor) -> Tensor:
-    source, dtype = op.input.type, op.result.type.dtype
-    if not source.quantization:
-        return elementwise(function, x, dtype=dtype)
-    if bounds := code_bounds(op):
-        return elementwise(lambda code: clamp(code, *bounds), x, dtype=dtype)
-    table = Tensor.constant(code_table(op))
-    lowest = source.limits[0]
-    return elementwise(lambda code: element(table, code.to(INT32) - lowest), x, dtype=dtype)
-
-
-@lower_op.register
-def activation(op: Activation, x: Tensor) -> Tensor:
+@formula.register
+def activation(op: Activation) -> Formula | None:
     if op.input.type.is_integer and op.bounds:
-        return _mapped(op, lambda whole: clamp(whole, *integer_bounds(op)), x)
-    return _mapped(op, partial(_ACTIVATIONS[op.function], op), x)
+        return lambda whole: clamp(whole, *integer_bounds(op))
+    return _unless_codes(op, partial(_ACTIVATIONS[op.function], op))
+
+
+@formula.register
+def elementwise_unary(op: ElementwiseUnary) -> Formula | None:
+    return _unless_codes(op, _UNARY[op.operation])
+
+
+@formula.register
+def floor(op: Floor) -> Formula | None:
+    return _unless_codes(op, lambda real: real.apply("math.floor"))
+
+
+def _unless_codes(op: Unary, function: Formula) -> Formula | None:
+    """A function of codes that does more than limit them needs a table."""
+    if not op.input.type.quantization:
+        return function
+    bounds = code_bounds(op)
+    return partial(clamp, low=bounds[0], high=bounds[1]) if bounds else None
 
 
 @lower_op.register
-def elementwise_unary(op: ElementwiseUnary, x: Tensor) -> Tensor:
-    return _mapped(op, _UNARY[op.operation], x)
+def by_formula(op: Unary | ElementwiseBinary | Prelu, *operands: Tensor) -> Tensor:
+    dtype = op.result.type.dtype
+    if body := formula(op):
+        return elementwise(body, *operands, dtype=dtype)
+    assert isinstance(op, Unary)
+    table, lowest = Tensor.constant(code_table(op)), op.input.type.limits[0]
+    return elementwise(lambda code: element(table, code.to(INT32) - lowest), *operands, dtype=dtype)
 
 
-@lower_op.register
-def floor(op: Floor, x: Tensor) -> Tensor:
-    return _mapped(op, lambda real: real.apply("math.floor"), x)
-
-
-@lower_op.register
-def elementwise_binary(op: ElementwiseBinary, left: Tensor, right: Tensor) -> Tensor:
+@formula.register
+def elementwise_binary(op: ElementwiseBinary) -> Formula:
     a, b, result = op.left.type, op.right.type, op.result.type
     combine = (_INTEGER_BINARY if result.is_integer else BINARY)[op.operation]
 
@@ -125,12 +132,11 @@ def elementwise_binary(op: ElementwiseBinary, left: Tensor, right: Tensor) -> Te
                 )
         return directly(p, q)
 
-    body = in_steps if result.quantization else directly
-    return elementwise(body, left, right, dtype=result.dtype)
+    return in_steps if result.quantization else directly
 
 
-@lower_op.register
-def prelu(op: Prelu, x: Tensor, alpha: Tensor) -> Tensor:
+@formula.register
+def prelu(op: Prelu) -> Formula:
     source, slope, result = op.input.type, op.alpha.type, op.result.type
 
     def body(p: Expr, q: Expr) -> Expr:
@@ -141,4 +147,4 @@ def prelu(op: Prelu, x: Tensor, alpha: Tensor) -> Tensor:
         above = weighted_sum(linear(result, source), p)
         return where(p < 0, saturate(below, result), saturate(above, result))
 
-    return elementwise(body, x, alpha, dtype=result.dtype)
+    return body

@@ -1,54 +1,69 @@
+from functools import partial
+
 import numpy as np
 
 from layerfold.dialect import Conversion, Dequantize, Quantize
 from layerfold.dialect.types import BOOL, FLOAT16, FLOAT32, INT32, INT64
 from layerfold.lowering.expressions import Expr, where
-from layerfold.lowering.numerics import centered, clamp, nearest_steps, saturate, weighted_sum
+from layerfold.lowering.numerics import (
+    centered,
+    clamp,
+    from_real,
+    nearest_steps,
+    saturate,
+    to_real,
+    weighted_sum,
+)
 from layerfold.lowering.portable.generic import elementwise
-from layerfold.lowering.portable.registry import lower_op
+from layerfold.lowering.portable.registry import Formula, formula, lower_op
 from layerfold.lowering.tensors import Tensor
 from layerfold.reference.numerics import linear
 from layerfold.signature import BFLOAT16, DType, is_float
 
 
+@formula.register
+def quantize(op: Quantize) -> Formula | None:
+    source, result = op.input.type, op.result.type
+    if not source.quantization:
+        return partial(from_real, type=result) if result.axis is None else None
+    # Between int8 and uint8, converters keep the scale and move the codes by 128.
+    moved = result.limits[0] - source.limits[0]
+    is_moved = (result.scale, result.zero_point) == (source.scale, source.zero_point + moved)
+    if abs(moved) == 128 and is_moved:
+        return lambda code: (code ^ 0x80).to(result.dtype)
+    return lambda code: saturate(
+        weighted_sum(linear(result, source), centered(code, source)), result
+    )
+
+
+@formula.register
+def dequantize(op: Dequantize) -> Formula | None:
+    return partial(to_real, type=op.input.type) if op.input.type.axis is None else None
+
+
 @lower_op.register
-def quantize(op: Quantize, x: Tensor) -> Tensor:
+def converted(op: Quantize | Dequantize | Conversion, x: Tensor) -> Tensor:
     source, result = op.input.type, op.result.type
 
     def from_float(real: Expr, scale: Expr, zero_point: Expr) -> Expr:
         return saturate(nearest_steps(real, scale), result, zero_point)
 
-    def from_code(code: Expr) -> Expr:
-        return saturate(weighted_sum(linear(result, source), centered(code, source)), result)
-
-    if not source.quantization:
-        parameters = map(Tensor.constant, (result.scales, result.zero_points))
-        return elementwise(from_float, x, *parameters, dtype=result.dtype)
-    # Between int8 and uint8, converters keep the scale and move the codes by 128.
-    moved = result.limits[0] - source.limits[0]
-    if abs(moved) == 128 and (result.scale, result.zero_point) == (
-        source.scale,
-        source.zero_point + moved,
-    ):
-        return elementwise(lambda code: (code ^ 0x80).to(result.dtype), x, dtype=result.dtype)
-    return elementwise(from_code, x, dtype=result.dtype)
-
-
-@lower_op.register
-def dequantize(op: Dequantize, x: Tensor) -> Tensor:
     def to_float(code: Expr, scale: Expr, zero_point: Expr) -> Expr:
         dtype = INT64 if code.dtype == INT32 else INT32
         return (code.to(dtype) - zero_point.to(dtype)).to(FLOAT32) * scale
 
-    parameters = map(Tensor.constant, (op.input.type.scales, op.input.type.zero_points))
-    return elementwise(to_float, x, *parameters, dtype=FLOAT32)
-
-
-@lower_op.register
-def conversion(op: Conversion, x: Tensor) -> Tensor:
-    source, dtype = op.input.type.dtype, op.result.type.dtype
-    if source == dtype:
+    if isinstance(op, Conversion) and source.dtype == result.dtype:
         return x
+    if body := formula(op):
+        return elementwise(body, x, dtype=result.dtype)
+    body, type = (to_float, source) if source.quantization else (from_float, result)
+    parameters = map(Tensor.constant, (type.scales, type.zero_points))
+    return elementwise(body, x, *parameters, dtype=result.dtype)
+
+
+@formula.register
+def conversion(op: Conversion) -> Formula:
+    source, dtype = op.input.type.dtype, op.result.type.dtype
 
     def convert(number: Expr) -> Expr:
         if source == BFLOAT16:
@@ -69,7 +84,7 @@ def conversion(op: Conversion, x: Tensor) -> Tensor:
             else number.to(dtype)
         )
 
-    return elementwise(convert, x, dtype=dtype)
+    return (lambda same: same) if source == dtype else convert
 
 
 # Without F16C, x86 flushes float16's subnormals. They count in the last bit of float32's 0.5.

@@ -1,5 +1,6 @@
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,8 +9,8 @@ from layerfold.dialect.types import FLOAT32, INT32, INT64
 from layerfold.lowering.expressions import Expr
 from layerfold.lowering.numerics import centered, from_real, saturate, to_real, weighted_sum
 from layerfold.lowering.portable.generic import elementwise, fold_axes
-from layerfold.lowering.portable.registry import lower_op
-from layerfold.lowering.tensors import Tensor
+from layerfold.lowering.portable.registry import Formula, lower_op
+from layerfold.lowering.tensors import Tensor, stored
 from layerfold.reference.reduction import rescaling
 from layerfold.signature import DType
 
@@ -36,22 +37,35 @@ def _start(kind: str, dtype: DType) -> float:
     return {"max": low, "min": high, "prod": 1}.get(kind, 0)
 
 
-@lower_op.register
-def reduction(op: Reduction, x: Tensor) -> Tensor:
+class Folding(NamedTuple):
+    """Totals of `dtype` begin as `start`, `combine` with each `term`, and then `finish`."""
+
+    dtype: DType
+    start: float
+    term: Formula
+    combine: Formula
+    finish: Formula
+
+
+def folding(op: Reduction) -> Folding:
     source, result = op.input.type, op.result.type
     in_float = result.is_float or (result.quantization and op.kind == "prod")
     dtype = FLOAT32 if in_float else sum_dtype(source, op.count)
 
-    def step(total: Expr, element: Expr) -> Expr:
-        return _STEPS[op.kind](
-            total, (to_real if in_float else centered)(element, source).to(dtype)
-        )
+    def term(element: Expr) -> Expr:
+        return (to_real if in_float else centered)(element, source).to(dtype)
 
     def finish(total: Expr) -> Expr:
         if result.quantization and not in_float:
             return saturate(weighted_sum(rescaling(op), total), result)
         total = total.quotient(op.count) if op.kind == "mean" else total
-        return from_real(total, result) if in_float else total.to(x.dtype)
+        return from_real(total, result) if in_float else total.to(stored(source.dtype))
 
-    folded = fold_axes(step, x, op.reduced, dtype, _start(op.kind, dtype))
-    return elementwise(finish, folded.reshape(result.shape), dtype=result.dtype)
+    return Folding(dtype, _start(op.kind, dtype), term, _STEPS[op.kind], finish)
+
+
+@lower_op.register
+def reduction(op: Reduction, x: Tensor) -> Tensor:
+    dtype, start, term, combine, finish = folding(op)
+    folded = fold_axes(lambda total, each: combine(total, term(each)), x, op.reduced, dtype, start)
+    return elementwise(finish, folded.reshape(op.result.shape), dtype=op.result.type.dtype)

@@ -1,12 +1,21 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import singledispatch
 
 from layerfold.dialect import Op
 from layerfold.errors import UnsupportedError
+from layerfold.lowering.expressions import Expr
 from layerfold.lowering.tensors import Tensor
+
+Formula = Callable[..., Expr]
 
 
 @singledispatch
 def lower_op(op: Op, *operands: Tensor) -> Tensor | Sequence[Tensor]:
     """Emit `op` on these operands. Some result has elements: `decompose` removes the others."""
     raise UnsupportedError(f"{op} has no lowering", [f"nn.{op.mnemonic}"])
+
+
+@singledispatch
+def formula(op: Op) -> Formula | None:
+    """An element of its result from one of each operand; or a vector of them, as kernels need."""
+    return None

@@ -42,11 +42,14 @@ def decomposition(also: Sequence[Rule] = (), keep: Test = None, in_halves: Test 
     It spares the layers to `keep` for a lowering of their own, and those that stay `in_halves`.
     """
 
-    def sparing(rule: Rule) -> Rule:
+    def spared(rule: Rule) -> Test:
         always = rule in (*fold_constants.RULES, *forms.EVERY_LOWERING)
-        spared = in_halves if rule is forms.halves_through_float32 else None if always else keep
-        if spared is None:
-            return rule
-        return replace(rule, function=lambda op: None if spared(op) else rule.function(op))
+        return in_halves if rule is forms.halves_through_float32 else None if always else keep
 
-    return _Decomposition("decompose", [*map(sparing, (*RULES, *also))])
+    return _Decomposition("decompose", [sparing(each, spared(each)) for each in (*RULES, *also)])
+
+
+def sparing(rule: Rule, spared: Test) -> Rule:
+    if spared is None:
+        return rule
+    return replace(rule, function=lambda op: None if spared(op) else rule.function(op))

@@ -1,0 +1,105 @@
+"""The kernels for softmax and layer normalization along the last axis."""
+
+import math
+from collections.abc import Callable
+
+from layerfold.dialect import (
+    LayerNormalization,
+    Op,
+    Softmax,
+)
+from layerfold.dialect.types import FLOAT32
+from layerfold.lowering.expressions import (
+    Expr,
+    Index,
+    constant,
+    where,
+)
+from layerfold.lowering.kernels.formulas import BYTES
+from layerfold.lowering.kernels.instruction_set import InstructionSet
+from layerfold.lowering.kernels.stage import Layer, Stage
+from layerfold.lowering.loops import blocks, chunks, loop
+from layerfold.lowering.numerics import (
+    from_real,
+    to_real,
+)
+
+Combine = Callable[[Expr, Expr], Expr]
+
+
+class _ByPixel(Stage[Layer]):
+    """Each pixel's channels are gone over several times, while they are in cache."""
+
+    has_rows = False
+
+    def whole(self) -> None:
+        self.channels, lanes = self.op.result.shape[-1], self.isa.lanes
+        with loop(*self.kernel.share(self.op.result.type.size // self.channels)) as pixel:
+
+            def real(first: Index, count: int) -> Expr:
+                return to_real((self.x.at(pixel) + first).load(count), self.source.type)
+
+            result = self.normalized(real)
+            with blocks(self.channels, lanes) as first:
+                self.tail.store(from_real(result(first), self.op.result.type), pixel, first)
+
+    def normalized(self, real: Callable[[Index, int], Expr]) -> Callable[[Index], Expr]:
+        """From a function that loads the input, to one that gives a vector of the result."""
+        raise NotImplementedError
+
+    def total(self, terms: Callable[[Index, int], Expr], combine: Combine, start: float) -> Expr:
+        """In one lane. Two vectors at a time hide some of the latency."""
+        lanes = self.isa.lanes * (2 if self.channels >= 4 * self.isa.lanes else 1)
+        total = [constant(start, FLOAT32, lanes)]
+        for run in chunks(self.channels, lanes):
+            with run.loop(carrying=total) as first:
+                total[0] = combine(total[0], terms(first, run.size).padded(lanes, start))
+        return total[0].folded(combine)
+
+
+def _fits(op: Op, isa: InstructionSet) -> bool:
+    is_plain = all(x.type.dtype in (FLOAT32, *BYTES) for x in (op.operands[0], op.result))
+    return is_plain and op.result.shape[-1] >= isa.lanes
+
+
+class Exponentials(_ByPixel[Softmax]):
+    name = "softmax"
+
+    @classmethod
+    def takes(cls, op: Op, isa: InstructionSet) -> bool:
+        return isinstance(op, Softmax) and op.axis in (-1, op.input.rank - 1) and _fits(op, isa)
+
+    def prepare(self) -> None:
+        self.powers = self.kernel.scratch(self.op.result.shape[-1], FLOAT32)
+
+    def normalized(self, real: Callable[[Index, int], Expr]) -> Callable[[Index], Expr]:
+        # A NaN that this passes over reaches the sum anyway.
+        peak = self.total(real, lambda kept, x: where(x > kept, x, kept), -math.inf)
+
+        def power(first: Index, count: int) -> Expr:
+            powers = ((real(first, count) - peak.widened(count)) * self.op.beta).apply("math.exp")
+            (self.powers + first).store(powers)
+            return powers
+
+        factor = (1 / self.total(power, Expr.__add__, 0)).widened(self.isa.lanes)
+        return lambda first: (self.powers + first).load(self.isa.lanes) * factor
+
+
+class LayerNorm(_ByPixel[LayerNormalization]):
+    name = "layer normalization"
+
+    @classmethod
+    def takes(cls, op: Op, isa: InstructionSet) -> bool:
+        is_last = isinstance(op, LayerNormalization) and op.reduced == (op.input.rank - 1,)
+        return is_last and _fits(op, isa)
+
+    def normalized(self, real: Callable[[Index, int], Expr]) -> Callable[[Index], Expr]:
+        mean, lanes = self.total(real, Expr.__add__, 0) / self.channels, self.isa.lanes
+
+        def square(first: Index, count: int) -> Expr:
+            deviation = real(first, count) - mean.widened(count)
+            return deviation * deviation
+
+        variance = self.total(square, Expr.__add__, 0) / self.channels
+        factor = (1 / (variance + self.op.epsilon).apply("math.sqrt")).widened(lanes)
+        return lambda first: (real(first, lanes) - mean.widened(lanes)) * factor
