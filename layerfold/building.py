@@ -89,7 +89,9 @@ class Build:
         for part in program.parts:
             code, needed = self._code(program, part)
             imports = tuple(map(module_bytes, part.imports))
-            parts.append(Part(needed, module_bytes(code), part.inputs, part.outputs, imports))
+            parts.append(
+                Part(needed, module_bytes(code), part.inputs, part.outputs, imports, part.is_small)
+            )
         cut = program.split
         carried = tuple(Carried(*each) for each in cut.carried)
         return Plan(cut.tensors, cut.sources, cut.sinks, tuple(parts), carried)

@@ -19,6 +19,7 @@ from layerfold.lowering.halves import has_halves, stays_in_halves
 from layerfold.lowering.kernels import InstructionSet, best_instruction_set
 from layerfold.lowering.kernels.normalization import LayerNorm
 from layerfold.lowering.kernels.rules import RULES as KERNEL_RULES
+from layerfold.lowering.work import is_too_small_to_share
 from layerfold.passes import pipelines
 from layerfold.passes.decompose import Test, decomposition, sparing
 from layerfold.passes.manager import Manager, RuleSet, Step
@@ -52,6 +53,7 @@ class Lowered(NamedTuple):
     outputs: Indices
     layers: Sequence[str] = ()
     imports: Sequence[bytes] = ()
+    is_small: bool = False
 
 
 class Program(NamedTuple):
@@ -157,8 +159,12 @@ class Compilation:
         if isa := self._instruction_set(target):
             rules = [sparing(each, self._is_claimed) for each in KERNEL_RULES]
             Manager(self.plugin.known).run(RuleSet("for-kernels", rules), network)
-        lowerings = self.plugin.lowerings
-        module = lowering.lower(network, isa, self.threads, self.bare, lowerings, self.winograd)
+        is_small, lowerings = (
+            isa is not None and is_too_small_to_share(network),
+            self.plugin.lowerings,
+        )
+        threads = 1 if is_small else self.threads
+        module = lowering.lower(network, isa, threads, self.bare, lowerings, self.winograd)
         if self.bare:
             features = isa.features if isa else ()
             described = Description(
@@ -167,7 +173,7 @@ class Compilation:
             described.write(module, target_to_json(target))
         called = (op for op in walk(network, groups=False) if isinstance(op, PreCompiled))
         imports = list({op.function: op.module.tobytes() for op in called}.values())
-        return Lowered(target, module, piece.inputs, piece.outputs, layers, imports)
+        return Lowered(target, module, piece.inputs, piece.outputs, layers, imports, is_small)
 
     def read_back(self, source: File) -> Program:
         """What `--emit lowered` printed, as one part for the first target."""

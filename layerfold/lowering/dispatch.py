@@ -16,8 +16,8 @@ from layerfold.signature import Array, DType, Shape
 
 # A cache line. IREE aligns every binding to it too.
 ALIGNMENT = 64
-# In multiply-adds. It is low, because a layer that is split like its neighbours finds its input
-# already in each worker's cache.
+# In float multiply-adds. It is low, because a layer that is split like its neighbours finds its
+# input already in each worker's cache.
 _LEAST_WORK_PER_GROUP = 20_000
 
 

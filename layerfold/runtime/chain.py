@@ -26,10 +26,11 @@ class Chain:
         self._plan, self._gpus, self._steps = plan, gpus, list[CpuPart | GpuPart]()
         self._residents: dict[tuple[Device, int], Resident] = {}
         self._makers: dict[int, Device] = {}
-        cpu, opened = cache(lambda: devices.cpu(threads)), cache(devices.gpu)
+        cpu, opened = cache(devices.cpu), cache(devices.gpu)
         for part, gpu in zip(plan.parts, gpus, strict=True):
             if gpu is None:
-                self._steps.append(CpuPart(part, plan.tensors, cpu(), observe))
+                device = cpu(1 if part.is_small else threads)
+                self._steps.append(CpuPart(part, plan.tensors, device, observe))
                 continue
             device = opened(gpu.index)
             sides = [self._place(side, gpu, device) for side in (part.inputs, part.outputs)]

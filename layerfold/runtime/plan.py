@@ -16,7 +16,7 @@ Json = dict[str, Any]
 class Part:
     """An IREE module, as aligned bytes that Sessions share, and the tensors of its `main`.
 
-    `imports` are the modules of its PreCompiled layers.
+    `imports` are the modules of its PreCompiled layers. One that `is_small` runs on one thread.
     """
 
     target: AnyTarget
@@ -24,6 +24,7 @@ class Part:
     inputs: Indices
     outputs: Indices
     imports: tuple[Array, ...] = field(default=(), repr=False)
+    is_small: bool = False
 
 
 class Carried(NamedTuple):
@@ -58,6 +59,7 @@ class Plan:
                 "inputs": part.inputs,
                 "outputs": part.outputs,
                 "imports": [store("import", ".vmfb", each) for each in part.imports],
+                "small": part.is_small,
             }
             for part in self.parts
         ]
@@ -101,6 +103,7 @@ class Plan:
                     indices(each["inputs"]),
                     indices(each["outputs"]),
                     tuple(map(read, each.get("imports", ()))),
+                    bool(each.get("small")),
                 )
                 for each in stored["parts"]
             ),

@@ -41,6 +41,7 @@ def profile(model: Model, inputs: Sequence[Array], threads: int = 1) -> list[Ste
     if others or isinstance(part.target, Gpu):
         raise InputError("a profile is of a model that runs on a CPU alone")
     part.target.require_runnable()
+    threads = 1 if part.is_small else threads
     given = dict(zip(plan.sources, inputs, strict=True))
     with tempfile.TemporaryDirectory() as scratch:
         folder, flags = Path(scratch), [f"--task_topology_group_count={threads}"]

@@ -76,7 +76,8 @@ class Session:
         if others or any(gpus) or (first.inputs, first.outputs) != (plan.sources, plan.sinks):
             self._runner = Chain(plan, gpus, self.threads, self._observe)
         else:
-            self._runner = CpuPart(first, plan.tensors, devices.cpu(self.threads), self._observe)
+            cpu = devices.cpu(1 if first.is_small else self.threads)
+            self._runner = CpuPart(first, plan.tensors, cpu, self._observe)
 
     def run(self, inputs: Arrays, out: Arrays | None = None) -> list[Array]:
         """The outputs, for a list of inputs or a dict of them by name.

@@ -4,14 +4,12 @@ Each link keeps, in a ring, just the rows that the next one's window covers. The
 threads need no barrier between the links: each computes for itself the few rows where they meet.
 """
 
-import os
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 from layerfold.dialect import FullyConnected, MultiplyAccumulate, Network, Op, Slide, Value
-from layerfold.dialect.matrix import multiply_adds
 from layerfold.lowering.expressions import Expr, as_index, where
 from layerfold.lowering.kernels.batched import Batched
 from layerfold.lowering.kernels.depthwise import Depthwise
@@ -28,6 +26,7 @@ from layerfold.lowering.kernels.stage import Stage
 from layerfold.lowering.kernels.tail import Tail
 from layerfold.lowering.kernels.winograd import Winograd
 from layerfold.lowering.loops import loop
+from layerfold.lowering.work import work_of
 
 Family = type[Stage[Any]]
 FAMILIES: tuple[Family, ...] = (
@@ -45,15 +44,13 @@ FAMILIES: tuple[Family, ...] = (
 """A layer goes to the first that takes it."""
 
 # A smaller tensor stays in a core's L2 cache anyway, so only threads gain by not storing it.
-_WORTH_A_RING = int(os.environ.get("WR", 192)) * 1024
+_WORTH_A_RING = 1024 * 1024
 # Each row reads all the weights and all the rings, so these must stay in that cache.
-_MOST_BYTES = int(os.environ.get("MB", 384)) * 1024
+_MOST_BYTES = 384 * 1024
 # A narrower row makes poor tiles.
-_LEAST_WIDTH = int(os.environ.get("LW", 12))
+_LEAST_WIDTH = 12
 # Threads may repeat this share of the work. And a dispatch can bind only so many buffers.
 _MOST_REPEATED, _MOST_LINKS, _MOST_TENSORS = 0.08, 6, 8
-# A layer takes about this many multiply-adds' time for each element, besides its products.
-_ELEMENT_WORK = 16
 
 
 @dataclass(frozen=True)
@@ -117,13 +114,6 @@ class Chain:
         start, stop = kernel.share(self.result.shape[1])
         with loop(start, stop) as y:
             return _row(stages, as_index(y), as_index(start))
-
-
-def work_of(op: Op) -> int:
-    """In multiply-adds, or in the time of as many."""
-    return multiply_adds(op) + _ELEMENT_WORK * max(
-        x.type.size for x in (*op.operands[:1], *op.results)
-    )
 
 
 def _ring(kernel: Kernel, x: Value, reader: Link) -> Pixels:

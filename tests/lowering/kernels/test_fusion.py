@@ -56,7 +56,7 @@ def test_what_must_not_fuse_is_still_right():
     ):
         quantization = cases.quantization(scale)
         cases.output(network.elementwise_binary(left, right, "add", quantization=quantization))
-    assert dispatches(network, passes=[]) == (5, 5)
+    assert dispatches(network, passes=[]) == (9, 0)  # Five products, and four kernels after them.
     cases.check()
 
 
@@ -69,5 +69,5 @@ def test_disjoint_clamps_give_the_later_bound():
 
 def test_kernels_can_be_turned_off():
     network = small_classifier().network
-    assert dispatches(network)[0] == 4
+    assert dispatches(network)[0] == 5
     assert dispatches(network, kernels=False)[0] == 0

@@ -8,7 +8,7 @@ import pytest
 import layerfold as lf
 from benchmarks.inner_loops import inner_loops
 from layerfold.dialect.types import INT32
-from layerfold.lowering import dispatch, kernels
+from layerfold.lowering import dispatch, kernels, work
 from layerfold.lowering.expressions import concatenate
 from layerfold.lowering.kernels import InstructionSet
 from layerfold.lowering.kernels.x86 import Avx512Vnni
@@ -31,6 +31,7 @@ class ModelledAvx512(Avx512Vnni):
     """Its intrinsics in plain operations, so that any CPU can check all the rest."""
 
     round = InstructionSet.round
+    look_up = InstructionSet.look_up
     fma = InstructionSet.fma
 
     def dot(self, sums, activations, weights):
@@ -131,6 +132,7 @@ def test_kernels_and_portable_lowering_on_the_same_layers(seed, dtype):
 @dtypes
 def test_work_split_over_threads(seed, dtype, monkeypatch):
     monkeypatch.setattr(dispatch, "_LEAST_WORK_PER_GROUP", 1)
+    monkeypatch.setattr(work, "_WORTH_THREADS", 0)
     cases = random_layers(seed, dtype, "threads", count=2)
     model = lf.compile(cases.network, threads=3, cache=False)
     for threads in 1, 2:
