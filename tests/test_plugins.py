@@ -95,7 +95,7 @@ def test_a_lowering_takes_the_place_of_a_kernel_and_its_epilogue():
     cases.check(cases.compiled(plugins=strided))
     assert len(taken) == 1
     texts = [lf.emit(cases.network, "lowered", plugins=each) for each in ([], strided)]
-    assert [text.count("stream.executable private") for text in texts] == [4, 3]
+    assert [text.count("stream.executable private @conv") for text in texts] == [2, 1]
 
 
 def test_a_lowering_takes_the_place_of_a_decomposition():

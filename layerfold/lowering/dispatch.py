@@ -172,7 +172,9 @@ class Dispatch:
 
     def call(self) -> list[Tensor]:
         """Dispatch the finished code, and give its results, in order, with the scratch memory."""
-        constants = np.frombuffer(self._constants or bytes(1), np.int8)
+        # IREE fills a uniform constant anew at each call, and fails if branches share that fill.
+        uniform = len(set(self._constants[:4096])) < 2
+        constants = np.frombuffer(self._constants + b"\0\1" * uniform, np.int8)
         operands = [*self._inputs, Tensor.constant(constants)]
         dispatch = create(
             "flow.dispatch",

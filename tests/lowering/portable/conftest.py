@@ -1,3 +1,5 @@
+from functools import partialmethod
+
 import pytest
 
 from tests.support.networks import ALL_DTYPES, DTYPES, Cases
@@ -8,7 +10,10 @@ def swept(*values):
 
 
 @pytest.fixture(params=[0, *swept(1, 2, 3)])
-def seed(request):
+def seed(request, monkeypatch):
+    """With an odd one, the layers that have a kernel get it."""
+    kernels = bool(request.param % 2)
+    monkeypatch.setattr(Cases, "compiled", partialmethod(Cases.compiled, kernels=kernels))
     return request.param
 
 
