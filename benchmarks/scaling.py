@@ -14,7 +14,7 @@ from pathlib import Path
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
-from versus_litert import afresh
+from versus_peers import afresh
 
 import layerfold as lf
 

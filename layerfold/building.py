@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from layerfold.backend import Backend
+from layerfold.backend import Backend, Dump
 from layerfold.dialect import Network, storage
 from layerfold.lowering import compile_module, profiling
 from layerfold.lowering.gpu import Declined
@@ -99,9 +99,9 @@ class Build:
     def for_profiling(self, model: Model) -> Model:
         """It has what a profile needs, if it is one part on a CPU."""
         part, *others = self.program.parts
-        if others or isinstance(part.target, Gpu):
+        if others or isinstance(part.target, Gpu) or not part.layers:
             return model
-        flow = self.backend.run(
+        flow = replace(self.backend, dump=Dump()).run(
             part.target, part.module, "--compile-to=flow", "--emit-mlir-bytecode"
         )
         rows = tuple(Dispatched(*row) for row in profiling.dispatches(flow, set(part.layers)))

@@ -12,10 +12,32 @@ import platformdirs
 
 from layerfold.errors import FileError
 from layerfold.runtime import Model
+from layerfold.settings import setting
 
 
 def folder() -> Path:
     return Path(os.environ.get("LAYERFOLD_CACHE") or platformdirs.user_cache_path("layerfold"))
+
+
+def limit() -> int:
+    return setting("LAYERFOLD_CACHE_MEGABYTES") << 20
+
+
+def entries() -> list[tuple[Path, int]]:
+    """With their sizes, from the one last used. No other file in the folder is ours to count."""
+    found = []
+    for path in folder().glob(f"{'[0-9a-f]' * 64}.lfm"):
+        with suppress(OSError):  # Another process may just have deleted it.
+            found.append((path.stat(), path))
+    return [(path, s.st_size) for s, path in sorted(found, key=lambda each: -each[0].st_mtime_ns)]
+
+
+def trim(room: int) -> None:
+    """Delete the entries that were used longest ago, until the rest fit."""
+    for path, size in entries():
+        if (room := room - size) < 0:
+            with suppress(OSError):
+                path.unlink()
 
 
 @cache
@@ -38,10 +60,14 @@ def cached(sources: Sequence[bytes], settings: object, build: Callable[[], Model
     key = hashlib.sha256(_toolchain() + digests + ascii(settings).encode())
     entry = folder() / f"{key.hexdigest()}.lfm"
     with suppress(FileError):
-        return Model.load(entry)
+        model = Model.load(entry)
+        with suppress(OSError):
+            os.utime(entry)
+        return model
     model = build()
     with suppress(FileError, OSError):
         # Entries are native code, which no other user should be able to replace.
         entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         model.save(entry)
+        trim(limit())
     return model

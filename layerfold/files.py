@@ -66,3 +66,10 @@ def replace_folder(path: PathLike, files: Mapping[str, bytes], marker: str) -> N
             draft.replace(destination)
     except OSError as error:
         raise FileError(f"{path}: cannot write it: {error.strerror or error}") from None
+
+
+def text_of(content: bytes) -> str:
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise FileError(f"byte {error.start} is not UTF-8; save the file as UTF-8") from None

@@ -63,9 +63,20 @@ class TensorSpec:
         """The real numbers that `array` stands for."""
         if self.scale is None:
             return array
+        scale, zero_point = self._against(array)
+        return np.asarray((array - zero_point) * scale, np.float32)
+
+    def quantize(self, real: Array) -> Array:
+        """The nearest that this tensor can hold. In integers, NaN becomes zero."""
+        if is_float(self.dtype) or self.dtype == bool:
+            return real.astype(self.dtype)
+        (scale, zero_point), limits = self._against(real), np.iinfo(self.dtype)
+        codes = np.nan_to_num(np.rint(real / scale)) + zero_point
+        return np.asarray(np.clip(codes, limits.min, limits.max), self.dtype)
+
+    def _against(self, array: Array) -> tuple[Array, Array]:
         shape = [-1 if axis == self.axis else 1 for axis in range(array.ndim)]
-        real = (array - np.reshape(self.zero_point or 0, shape)) * np.reshape(self.scale, shape)
-        return np.asarray(real, np.float32)
+        return np.reshape(self.scale or 1, shape), np.reshape(self.zero_point or 0, shape)
 
 
 def with_tuples(stored: dict[str, Any]) -> dict[str, Any]:

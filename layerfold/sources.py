@@ -41,7 +41,7 @@ class File:
     @property
     def format(self) -> str:
         suffix = Path(self.path).suffix.lower()[1:]
-        return "mlir" if suffix in ("mlirbc", "lfm") else suffix
+        return suffix if suffix in ("json", "onnx", "tflite") else "mlir"
 
     @property
     def is_whole(self) -> bool:

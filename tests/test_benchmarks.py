@@ -10,12 +10,12 @@ def test_the_comparison_measures_any_model_and_reports_those_that_fail(tmp_path)
     graph = Graph()
     graph.operator("RELU", [graph.input((1, 9))], graph.tensor((1, 9)))
     model = graph.save(tmp_path / "relu.tflite")
-    command = [sys.executable, ROOT / "benchmarks/versus_litert.py", model, "no.tflite", "--json"]
+    command = [sys.executable, ROOT / "benchmarks/versus_peers.py", model, "no.tflite", "--json"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, "error: no.tflite" in done.stderr) == (1, True)
     row = json.loads(done.stdout)[str(model)]
     assert row["largest_gap"] == 0
-    assert {"ratio", "mb", "litert_mb", "compile_s", "compile_mb"} < set(row)
+    assert {"ratio", "mb", "peer_mb", "compile_s", "compile_mb"} < set(row)
 
 
 def test_the_scaling_benchmark_gives_a_row_for_each_size():

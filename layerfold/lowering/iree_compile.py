@@ -1,6 +1,5 @@
 """Running `iree-compile`, in a process of its own and within limits: it can eat the machine."""
 
-import os
 import resource
 import subprocess
 import tempfile
@@ -10,11 +9,10 @@ from iree.compiler import ir
 from iree.compiler.tools.binaries import find_tool
 
 from layerfold.dialect.storage import bytecode
-from layerfold.errors import CompileError, InputError, printable
+from layerfold.errors import CompileError, printable
 from layerfold.lowering.flags import flags_for
+from layerfold.settings import setting
 from layerfold.targets import AnyTarget, Target
-
-_LIMITS = {"LAYERFOLD_COMPILE_SECONDS": 900, "LAYERFOLD_COMPILE_MEGABYTES": 8192}
 
 
 def compile_module(module: ir.Module, target: AnyTarget, threads: int, *flags: str) -> bytes:
@@ -33,15 +31,11 @@ def assembly(module: ir.Module, target: Target, threads: int, *flags: str) -> st
         return "".join(path.read_text() for path in sorted(Path(folder).glob("*.s")))
 
 
-def _limit(name: str) -> int:
-    setting = os.environ.get(name, str(_LIMITS[name]))
-    if not setting.isdecimal():
-        raise InputError(f"{name} must be a whole number, not {setting!r}")
-    return int(setting)
-
-
 def _run(command: list[str], source: bytes) -> bytes:
-    seconds, megabytes = map(_limit, _LIMITS)
+    seconds, megabytes = (
+        setting("LAYERFOLD_COMPILE_SECONDS"),
+        setting("LAYERFOLD_COMPILE_MEGABYTES"),
+    )
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe) as process:
         try:

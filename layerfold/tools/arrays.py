@@ -3,6 +3,7 @@
 import zipfile
 import zlib
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from tokenize import TokenError
 from typing import BinaryIO
@@ -10,34 +11,65 @@ from typing import BinaryIO
 import numpy as np
 
 from layerfold.debugging import storable
-from layerfold.errors import FileError, InputError, printable, quoted
+from layerfold.errors import FileError, InputError, printable, quoted, unknown
 from layerfold.files import reading, replacing
 from layerfold.signature import BFLOAT16, Array, TensorSpec, is_float, match
 from layerfold.tools.images import Normalization, read_image
+from layerfold.tools.numbers import read_numbers
+from layerfold.tools.sounds import read_sound
 from layerfold.tools.terminal import note
 
 _DAMAGE = (EOFError, MemoryError, TokenError, ValueError, zipfile.BadZipFile, zlib.error)
 
 
 def read_inputs(
-    paths: Sequence[Path], specs: Sequence[TensorSpec], normalization: Normalization
-) -> list[Array]:
-    """Each file fills the next input. A `.npz` fills several: by name, or else in its order."""
-    arrays: dict[str, Array] = {}
-    for path in paths:
-        waiting = [spec for spec in specs if spec.name not in arrays]
+    paths: Sequence[Path],
+    specs: Sequence[TensorSpec],
+    normalization: Normalization,
+    quantize: bool = False,
+) -> list[list[Array]]:
+    """Each file fills the next input, or the one that it names. Then another set begins.
+
+    A `.npz` fills several: by name, or else in its order. With `quantize`, numbers are real ones.
+    """
+    sets: list[dict[str, Array]] = [{}]
+    for given in paths:
+        sets += [{}] * (len(sets[-1]) == len(specs) > 0)
+        path, waiting = _addressed(
+            given, [spec for spec in specs if spec.name not in sets[-1]], specs
+        )
         with reading(path) as file:
             if not waiting:
                 raise InputError(f"the model has only {len(specs)} input(s)")
-            if path.suffix.lower() in (".npy", ".npz"):
-                arrays |= _assign(_read_numpy(file), waiting)
+            if (suffix := path.suffix.lower()) in (".npy", ".npz"):
+                sets[-1] |= _assign(read_numpy(file), waiting, quantize)
+            elif suffix in (".txt", ".csv"):
+                sets[-1][waiting[0].name] = _as_stored(
+                    waiting[0], read_numbers(file, waiting[0], quantize), quantize
+                )
             else:
-                arrays[waiting[0].name], how = read_image(file, waiting[0], normalization)
+                read = read_sound if suffix == ".wav" else partial(read_image, given=normalization)
+                sets[-1][waiting[0].name], how = read(file, waiting[0])
                 note(f"{path}: {how}")
-    return match(specs, arrays)
+    return [match(specs, each) for each in sets]
 
 
-def _read_numpy(file: BinaryIO) -> dict[str, Array]:
+def _addressed(
+    given: Path, waiting: list[TensorSpec], specs: Sequence[TensorSpec]
+) -> tuple[Path, list[TensorSpec]]:
+    """NAME=FILE, unless a file has that whole name."""
+    name, equals, rest = str(given).partition("=")
+    if not equals or given.exists():
+        return given, waiting
+    named = [spec for spec in specs if str(Path(spec.name or ".")) == str(Path(name or "."))]
+    if not named:
+        raise InputError(unknown("input", name, (spec.name for spec in specs)))
+    if named[0] not in waiting:
+        raise InputError(f"input {quoted(name)} is given twice in one set")
+    return Path(rest), named
+
+
+def read_numpy(file: BinaryIO) -> dict[str, Array]:
     try:
         loaded = np.load(file)
         return {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
@@ -45,7 +77,7 @@ def _read_numpy(file: BinaryIO) -> dict[str, Array]:
         raise FileError("not a numpy file of numbers, or a damaged one") from None
 
 
-def _assign(found: dict[str, Array], waiting: list[TensorSpec]) -> dict[str, Array]:
+def _assign(found: dict[str, Array], waiting: list[TensorSpec], quantize: bool) -> dict[str, Array]:
     named = [spec for spec in waiting if spec.name in found]
     unnamed = list(found) == [f"arr_{index}" for index in range(len(found))]
     if len(named) == len(found):
@@ -59,12 +91,19 @@ def _assign(found: dict[str, Array], waiting: list[TensorSpec]) -> dict[str, Arr
     else:
         has, wants = (", ".join(map(quoted, names)) for names in (found, (s.name for s in waiting)))
         raise InputError(f"it holds {has}, but the inputs still to fill are {wants}")
-    arrays = list(map(_as_stored, specs, arrays))
+    arrays = [_as_stored(*pair, quantize) for pair in zip(specs, arrays, strict=True)]
     return {spec.name: array for spec, array in zip(specs, match(specs, arrays), strict=True)}
 
 
-def _as_stored(spec: TensorSpec, array: Array) -> Array:
+def _as_stored(spec: TensorSpec, array: Array, quantize: bool) -> Array:
     """numpy's files have no bfloat16, so float32 stands for it."""
+    if (
+        quantize
+        and spec.scale is not None
+        and array.dtype.kind == "f"
+        and array.shape == spec.shape
+    ):
+        return spec.quantize(array)
     return array.astype(BFLOAT16) if spec.dtype == BFLOAT16 and array.dtype == "f" else array
 
 

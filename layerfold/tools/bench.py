@@ -2,13 +2,16 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from layerfold.runtime import Session, profiling
 from layerfold.tools import options
 from layerfold.tools.arrays import random_inputs, read_inputs
 from layerfold.tools.images import Normalization
+from layerfold.tools.profiles import described, write_trace
 from layerfold.tools.terminal import report
 
 _WARM_UP, _FEWEST_CALLS = 3, 5
@@ -42,17 +45,33 @@ def bench(
     how: options.Compiling,
     inputs: options.InputFiles = None,
     seconds: Annotated[float, typer.Option(min=0, max=3600, help="How long to measure.")] = 2.0,
+    profile: Annotated[
+        bool, typer.Option("--profile", help="Also time each layer, against the core's peak.")
+    ] = False,
+    trace: Annotated[
+        Path | None, typer.Option(metavar="OUT.json", help="Save the profile as a Chrome trace.")
+    ] = None,
     device: options.Device = None,
     json: options.Json = False,
 ) -> None:
     """Time a model, from arrays in to arrays out. Without -i, its inputs are random.
 
-    Example: layerfold bench mobilenet.tflite --threads 2
+    Example: layerfold bench mobilenet.tflite --threads 2 --profile
     """
-    session = how.session(model, device)
+    compiled = how.model(model, device, profile=True) if profile or trace else None
+    session = (
+        Session(compiled, how.threads, device=device) if compiled else how.session(model, device)
+    )
     specs = session.inputs
-    arrays = read_inputs(inputs, specs, Normalization()) if inputs else random_inputs(specs)
+    arrays = read_inputs(inputs, specs, Normalization())[0] if inputs else random_inputs(specs)
     timing = time_calls(lambda: session.run(arrays), seconds)
     targets = ",".join(session.targets)
     facts = {"target": targets, "threads": how.threads} | asdict(timing)
-    report(f"{timing}, on {targets} with {how.threads} thread(s)", facts, json)
+    text = f"{timing}, on {targets} with {how.threads} thread(s)"
+    if compiled:
+        steps = profiling.profile(compiled, arrays, how.threads)
+        listing, facts["profile"] = described(steps)
+        text = f"{listing}\n\n{text}"
+        if trace:
+            write_trace(trace, steps)
+    report(text, facts, json)

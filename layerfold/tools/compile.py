@@ -5,7 +5,7 @@ import typer
 
 from layerfold import pipeline
 from layerfold.tools import options
-from layerfold.tools.terminal import deliver, elides, report
+from layerfold.tools.terminal import deliver, elides, report, working
 
 
 def compile(
@@ -45,10 +45,11 @@ def compile(
             "name a .lfm, a .vmfb or a folder, or use --emit", param_hint="--output"
         )
     source, keywords = how.source(model)
-    if suffix == ".lfm":
-        pipeline.compile(source, **keywords).save(output)
-    else:
-        pipeline.export(source, output, **keywords)
+    with working("compiling"):
+        if suffix == ".lfm":  # A board has no compiler to make what a profile needs.
+            pipeline.compile(source, profile=True, **keywords).save(output)
+        else:
+            pipeline.export(source, output, **keywords)
     size = sum(each.stat().st_size for each in ([output] if suffix else output.iterdir()))
     target = ",".join(keywords["target"])
     facts = {"output": str(output), "target": target, "bytes": size}

@@ -11,7 +11,10 @@ from layerfold.tools.terminal import report
 
 
 def demo(threads: options.Threads = 1, json: options.Json = False) -> None:
-    """Build, optimize, compile, check and time a small network. It needs no files."""
+    """Build, optimize, compile, check and time a small network. It needs no files.
+
+    Example: layerfold demo --threads 2
+    """
     from layerfold.tools.demo_network import SEED, build_network  # This imports the compiler.
 
     def say(text: str) -> None:

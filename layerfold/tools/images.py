@@ -30,7 +30,7 @@ def read_image(file: BinaryIO, spec: TensorSpec, given: Normalization) -> tuple[
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         image = image.convert("RGB" if channels == 3 else "L")
     except UnidentifiedImageError:
-        raise FileError("not an image, a .npy or a .npz file") from None
+        raise FileError("not an image, a .npy or a .npz file; numbers go in a .txt") from None
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise FileError(f"cannot read the image: {error}") from None
     pixels = np.atleast_3d(np.asarray(image.resize((width, height), Image.Resampling.BILINEAR)))
@@ -72,5 +72,4 @@ def _normalize(pixels: Array, spec: TensorSpec, given: Normalization) -> tuple[A
         return values, how
     if spec.axis is not None:
         raise InputError(f"input {quoted(spec.name)} is quantized per axis; give a .npy file")
-    codes = np.rint(values / np.array(spec.scale or 1)) + np.array(spec.zero_point or 0)
-    return np.clip(codes, np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max), f"{how}, quantized"
+    return spec.quantize(values), f"{how}, quantized"

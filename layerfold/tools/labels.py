@@ -1,14 +1,19 @@
 """Naming the classes that a classifier scores."""
 
+import zipfile
+import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from layerfold.errors import FileError, InputError, quoted
-from layerfold.files import reading
+from layerfold.files import reading, text_of
 from layerfold.signature import Array, TensorSpec
+
+_LARGEST_PACKED = 16 << 20
 
 
 class Prediction(NamedTuple):
@@ -20,17 +25,33 @@ class Prediction(NamedTuple):
 def read_labels(path: Path, outputs: Sequence[TensorSpec]) -> tuple[list[str], int]:
     """A label for each class, one a line, and the index of the output that they fit."""
     with reading(path) as file:
-        try:
-            text = file.read().decode("utf-8-sig")
-        except UnicodeDecodeError as error:
-            raise FileError(f"byte {error.start} is not UTF-8; save the file as UTF-8") from None
-        labels = [line.strip() for line in text.rstrip().splitlines()]
-        for index, spec in enumerate(outputs):
-            if spec.size and len(labels) in (spec.size, *spec.shape[-1:]):
-                return labels, index
+        labels = _lines(file.read())
+        if (index := _fitting(labels, outputs)) is not None:
+            return labels, index
         # One label too many or too few is usually "background", and would shift every answer.
         found = ", ".join(f"{quoted(spec.name)} is {spec}" for spec in outputs)
         raise InputError(f"it has {len(labels)} labels, one a line, which fit no output: {found}")
+
+
+def packed_labels(model: Path, outputs: Sequence[TensorSpec]) -> tuple[list[str], int] | None:
+    """Those of the first text file that fits an output, in the zip that ends a TFLite model."""
+    damage = EOFError, FileError, OSError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error
+    with suppress(*damage), zipfile.ZipFile(model) as archive:
+        for member in archive.infolist():
+            if member.filename.endswith(".txt") and member.file_size <= _LARGEST_PACKED:
+                labels = _lines(archive.read(member))
+                if len(labels) > 1 and (index := _fitting(labels, outputs)) is not None:
+                    return labels, index
+    return None
+
+
+def _lines(content: bytes) -> list[str]:
+    return [line.strip() for line in text_of(content).rstrip().splitlines()]
+
+
+def _fitting(labels: Sequence[str], outputs: Sequence[TensorSpec]) -> int | None:
+    sizes = ((spec.size, *spec.shape[-1:]) if spec.size else () for spec in outputs)
+    return next((index for index, each in enumerate(sizes) if len(labels) in each), None)
 
 
 def best(scores: Array, labels: Sequence[str], count: int) -> list[list[Prediction]]:

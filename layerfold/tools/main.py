@@ -8,7 +8,7 @@ from typing import cast
 import typer
 
 from layerfold.errors import FallbackWarning, LayerfoldError
-from layerfold.tools import bench, compile, demo, inspect, opt, options, run, targets
+from layerfold.tools import bench, cache, check, compile, demo, inspect, opt, options, run, targets
 from layerfold.tools.terminal import note
 
 app = typer.Typer(
@@ -23,8 +23,10 @@ for command in (
     compile.compile,
     opt.opt,
     inspect.inspect,
+    check.check,
     bench.bench,
     targets.targets,
+    cache.cache,
     demo.demo,
 ):
     app.command()(options.spread(command))

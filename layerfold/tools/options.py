@@ -15,6 +15,7 @@ from layerfold.debugging import Debugging
 from layerfold.errors import quoted
 from layerfold.signature import Shape, check_shapes
 from layerfold.targets import MOST_THREADS
+from layerfold.tools.terminal import working
 
 ModelFile = Annotated[
     Path,
@@ -24,12 +25,20 @@ ModelFile = Annotated[
 ]
 InputFiles = Annotated[
     list[Path] | None,
-    typer.Option("--input", "-i", metavar="FILE", help="An image, .npy or .npz; repeatable."),
+    typer.Option(
+        "--input",
+        "-i",
+        metavar="[NAME=]FILE",
+        help="An image, .wav, .npy, .npz, .txt or .csv; repeatable.",
+    ),
 ]
 Threads = Annotated[int, typer.Option(min=1, max=MOST_THREADS, help="Threads to split work over.")]
 Device = Annotated[
     str | None,
     typer.Option(metavar="N|NAME", help="Which Vulkan device; `layerfold targets` lists them."),
+]
+Quantize = Annotated[
+    bool, typer.Option("--quantize", help="The inputs are real numbers: quantize them.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
@@ -123,21 +132,12 @@ class Compiling(Loading):
             "winograd": self.winograd,
         }
 
-    def source(self, model: Path) -> "tuple[Path | lf.Network, dict[str, Any]]":
+    def source(self, model: "Path | lf.Network") -> "tuple[Path | lf.Network, dict[str, Any]]":
         """What to compile, and with which keywords."""
-        if not self.hint:
+        if isinstance(model, Path) and not self.hint:
             return model, self.keywords
-        for path in self.plugin or ():
-            lf.load_plugin(path)
-        network = lf.load(model, self.shapes, signature=self.signature)
-        for setting in self.hint:
-            layer, equals, target = setting.rpartition("=")
-            if not equals or not target:
-                raise typer.BadParameter(
-                    f"{quoted(setting)} is not LAYER=TARGET", param_hint="--hint"
-                )
-            network.hint(layer, target)
-        return network, self.keywords | {"signature": None}
+        network = self.network(model) if isinstance(model, Path) else model
+        return network, self.keywords | {"signature": None, "shapes": None}
 
     def is_as_compiled(self, model: Path) -> bool:
         """A `.lfm` is used as it is, unless the options ask for other code."""
@@ -145,18 +145,41 @@ class Compiling(Loading):
             self.shape, threads=self.threads
         )
 
-    def session(self, model: Path, device: str | None, debug: Debugging = None) -> "lf.Session":
-        if self.is_as_compiled(model):
-            session = lf.Session(model, self.threads, debug=debug, device=device)
-            check_shapes(session.inputs, self.shapes)
-            return session
+    def network(self, model: Path) -> "lf.Network":
+        for path in self.plugin or ():
+            lf.load_plugin(path)
+        network = lf.load(model, self.shapes, signature=self.signature)
+        for setting in self.hint or ():
+            layer, equals, target = setting.rpartition("=")
+            if not equals or not target:
+                raise typer.BadParameter(
+                    f"{quoted(setting)} is not LAYER=TARGET", param_hint="--hint"
+                )
+            network.hint(layer, target)
+        return network
+
+    def model(
+        self, model: "Path | lf.Network", device: str | None = None, profile: bool = False
+    ) -> "lf.Model":
+        if isinstance(model, Path) and self.is_as_compiled(model):
+            return lf.Model.load(model)
         source, keywords = self.source(model)
         if device is not None:
             names = keywords["target"]
             keywords["target"] = [
                 f"vulkan:{device}" if name == "vulkan" else name for name in names
             ]
-        return lf.Session(lf.compile(source, **keywords), self.threads, debug=debug, device=device)
+        with working("compiling"):
+            return lf.compile(source, profile=profile, **keywords)
+
+    def session(
+        self, model: "Path | lf.Network", device: str | None, debug: Debugging = None
+    ) -> "lf.Session":
+        if isinstance(model, Path) and self.is_as_compiled(model):
+            session = lf.Session(model, self.threads, debug=debug, device=device)
+            check_shapes(session.inputs, self.shapes)
+            return session
+        return lf.Session(self.model(model, device), self.threads, debug=debug, device=device)
 
 
 def listed(names: str) -> list[str]:

@@ -5,13 +5,15 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
+import layerfold as lf
 from layerfold.debugging import storable
 from layerfold.errors import printable
 from layerfold.signature import Array, TensorSpec
 from layerfold.tools import options
 from layerfold.tools.arrays import read_inputs, write_outputs
 from layerfold.tools.images import Normalization
-from layerfold.tools.labels import Prediction, best, read_labels
+from layerfold.tools.labels import Prediction, best, packed_labels, read_labels
+from layerfold.tools.layers import expose
 from layerfold.tools.terminal import note, report
 
 
@@ -32,6 +34,14 @@ def run(
     scale: Annotated[
         str | None, typer.Option(metavar="S[,S,S]", help="...then divide them by this.")
     ] = None,
+    quantize: options.Quantize = False,
+    dequantize: Annotated[
+        bool,
+        typer.Option("--dequantize", help="Save and report quantized outputs as real numbers."),
+    ] = False,
+    layer: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Also output this layer; repeatable.")
+    ] = None,
     debug: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Save what debug layers show, as .npy.")
     ] = None,
@@ -47,29 +57,57 @@ def run(
         raise typer.BadParameter("pixels cannot be divided by 0", param_hint="--scale")
     if output and output.suffix.lower() != ".npz":
         raise typer.BadParameter("outputs are saved as .npz", param_hint="--output")
-    session = how.session(model, device, debug)
-    names, scored = read_labels(labels, session.outputs) if labels else ([], 0)
+    source: Path | lf.Network = model
+    if layer:
+        expose(source := how.network(model), layer)
+    session = how.session(source, device, debug)
+    specs = session.outputs
+    classes = read_labels(labels, specs) if labels else packed_labels(model, specs)
+    if classes and not labels:
+        note(f"the labels are those packed in {model}")
     if inputs or not session.inputs:
-        arrays = read_inputs(inputs or [], session.inputs, normalization)
+        sets = read_inputs(inputs or [], session.inputs, normalization, quantize)
     else:
         note("no input was given with -i, so every input is filled with 0")
-        arrays = [np.zeros(spec.shape, spec.dtype) for spec in session.inputs]
-    results = session.run(arrays)
-    if output:
-        write_outputs(output, session.outputs, results)
-
-    pairs = list(zip(session.outputs, results, strict=True))
-    facts: dict[str, Any] = {"outputs": [_facts(*pair) for pair in pairs] if json else []}
-    facts["targets"] = session.targets
-    text = "\n".join(_summary(*pair) for pair in pairs)
-    if labels:
-        ranked = best(storable(session.outputs[scored].dequantize(results[scored])), names, top)
-        facts["top"] = [
-            [{"label": label, "index": i, "score": _finite(score)} for label, i, score in item]
-            for item in ranked
+        sets = [[np.zeros(spec.shape, spec.dtype) for spec in session.inputs]]
+    results = list(map(session.run, sets))
+    if dequantize:
+        results = [list(map(TensorSpec.dequantize, specs, each)) for each in results]
+        specs = [
+            TensorSpec(s.name, s.shape, y.dtype) for s, y in zip(specs, results[0], strict=True)
         ]
-        text = "\n\n".join(map(_table, ranked))
-    report(text, facts, json)
+    if output:
+        write_outputs(
+            output,
+            specs,
+            [*map(np.stack, zip(*results, strict=True))] if results[1:] else results[0],
+        )
+
+    texts, facts = zip(
+        *(_described(specs, each, classes, top, json) for each in results), strict=True
+    )
+    whole = ({"sets": facts} if results[1:] else facts[0]) | {"targets": session.targets}
+    report("\n\n".join(texts), whole, json)
+
+
+def _described(
+    specs: list[TensorSpec],
+    results: list[Array],
+    classes: tuple[list[str], int] | None,
+    top: int,
+    json: bool,
+) -> tuple[str, dict[str, Any]]:
+    pairs = list(zip(specs, results, strict=True))
+    facts: dict[str, Any] = {"outputs": [_facts(*pair) for pair in pairs] if json else []}
+    if not classes:
+        return "\n".join(_summary(*pair) for pair in pairs), facts
+    names, scored = classes
+    ranked = best(storable(specs[scored].dequantize(results[scored])), names, top)
+    facts["top"] = [
+        [{"label": label, "index": i, "score": _finite(score)} for label, i, score in item]
+        for item in ranked
+    ]
+    return "\n\n".join(map(_table, ranked)), facts
 
 
 def _numbers(text: str | None, flag: str) -> tuple[float, ...] | None:

@@ -2,8 +2,12 @@
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+
+from rich.console import Console
+from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
 
 from layerfold.errors import printable
 from layerfold.files import replacing
@@ -15,6 +19,21 @@ def _safe(text: str) -> str:
 
 def note(text: str) -> None:
     print(_safe(text), file=sys.stderr)
+
+
+@contextmanager
+def working(task: str) -> Iterator[None]:
+    """Meanwhile, a terminal on stderr shows the task and its time."""
+    columns, console = (SpinnerColumn(), task, TimeElapsedColumn()), Console(stderr=True)
+    with Progress(
+        *columns,
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        disable=not sys.stderr.isatty(),
+    ) as progress:
+        progress.add_task(task)
+        yield
 
 
 def report(text: str, facts: object, as_json: bool) -> None:

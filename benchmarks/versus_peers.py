@@ -1,11 +1,12 @@
-"""Compare layerfold with LiteRT/XNNPACK on any TFLite models: time, memory and compiling.
+"""Compare layerfold with LiteRT/XNNPACK or ONNX Runtime on any models: time, memory and compiling.
 
-    python benchmarks/versus_litert.py MODEL.tflite... [--threads N] [--no-kernels] [--json]
+    python benchmarks/versus_peers.py MODEL[@NAME=1x3x48x192]... [--threads N] [--chart OUT.svg]
 
 Run it on an otherwise idle Linux machine. Every figure is taken in a fresh process.
 """
 
 import argparse
+import html
 import json
 import multiprocessing
 import resource
@@ -24,6 +25,7 @@ import layerfold as lf
 from layerfold.signature import Array
 from layerfold.tools.arrays import random_inputs
 from layerfold.tools.bench import time_calls
+from layerfold.tools.options import Loading
 
 Engine = Callable[[list[Array]], list[Array]]
 
@@ -36,6 +38,17 @@ def import_engine(name: str) -> Callable[[Path, int], Engine]:
     if name == "layerfold":
         session = lf.Session
         return lambda path, threads: session(path, threads).run
+    if name == ".onnx":
+        import onnxruntime
+
+        def open_onnx(path: Path, threads: int) -> Engine:
+            options = onnxruntime.SessionOptions()
+            options.intra_op_num_threads, options.log_severity_level = threads, 3
+            session = onnxruntime.InferenceSession(path, options)
+            names = [each.name for each in session.get_inputs()]
+            return lambda arrays: session.run(None, dict(zip(names, arrays, strict=True)))
+
+        return open_onnx
     from ai_edge_litert.interpreter import Interpreter
 
     def open_litert(path: Path, threads: int) -> Engine:
@@ -55,10 +68,10 @@ def import_engine(name: str) -> Callable[[Path, int], Engine]:
     return open_litert
 
 
-def compiling(model: Path, compiled: Path, threads: int, kernels: bool) -> dict[str, float]:
+def compiling(model: Path, compiled: Path, options: dict[str, Any]) -> dict[str, float]:
     """From the file to a saved model, with no cache. The peak adds Python's to the compiler's."""
     start = time.perf_counter()
-    lf.compile(model, threads=threads, kernels=kernels, cache=False).save(compiled)
+    lf.compile(model, cache=False, **options).save(compiled)
     seconds = time.perf_counter() - start
     processes = resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN
     peak = sum(resource.getrusage(each).ru_maxrss for each in processes) * 1024
@@ -81,7 +94,7 @@ def memory(engine: str, path: Path, threads: int, arrays: list[Array]) -> float:
 def speed(model: Path, compiled: Path, threads: int, arrays: list[Array]) -> dict[str, float]:
     ours, peer = (
         import_engine("layerfold")(compiled, threads),
-        import_engine("litert")(model, threads),
+        import_engine(model.suffix)(model, threads),
     )
     pairs = zip(ours(arrays), peer(arrays), strict=True)
     gap = max(float(np.abs(a.astype(float) - b).max(initial=0)) for a, b in pairs)
@@ -91,9 +104,9 @@ def speed(model: Path, compiled: Path, threads: int, arrays: list[Array]) -> dic
         return time_calls(lambda: engine(arrays), SECONDS_A_ROUND).median_ms
 
     rounds = [(milliseconds(ours), milliseconds(peer)) for _ in range(ROUNDS)]
-    ours_ms, litert_ms = map(statistics.median, zip(*rounds, strict=True))
+    ours_ms, peer_ms = map(statistics.median, zip(*rounds, strict=True))
     ratio = statistics.median(a / b for a, b in rounds)
-    return {"ms": ours_ms, "litert_ms": litert_ms, "ratio": ratio, "largest_gap": gap}
+    return {"ms": ours_ms, "peer_ms": peer_ms, "ratio": ratio, "largest_gap": gap}
 
 
 def afresh(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -101,22 +114,45 @@ def afresh(function: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
-def measure(model: Path, threads: int, kernels: bool) -> dict[str, float]:
+def measure(given: str, threads: int, kernels: bool) -> dict[str, float]:
+    path, *shapes = given.split("@")
+    model, options = Path(path), {"threads": threads, "kernels": kernels}
     with tempfile.TemporaryDirectory() as folder:
         compiled = Path(folder) / "model.lfm"
-        cost = afresh(compiling, model, compiled, threads, kernels)
+        cost = afresh(compiling, model, compiled, options | {"shapes": Loading(shapes).shapes})
         arrays = random_inputs(lf.Model.load(compiled).inputs)
         return {
             **afresh(speed, model, compiled, threads, arrays),
             "mb": afresh(memory, "layerfold", compiled, threads, arrays),
-            "litert_mb": afresh(memory, "litert", model, threads, arrays),
+            "peer_mb": afresh(memory, model.suffix, model, threads, arrays),
             **cost,
         }
 
 
+def chart(ratios: dict[str, float]) -> str:
+    """A bar for each model, against a line at the peer's time."""
+    left, unit, height = 290, 360, 18 * len(ratios) + 30
+    bars = "".join(
+        f'<g transform="translate({left} {18 * index + 22})">'
+        f'<text x="-6" y="11" text-anchor="end">{html.escape(name)}</text>'
+        f'<rect width="{ratio * unit:.0f}" height="14" fill="#4878a8"/>'
+        f'<text x="4" y="11" fill="white">{ratio:.2f}</text></g>\n'
+        for index, (name, ratio) in enumerate(ratios.items())
+    )
+    width = left + unit * max([*ratios.values(), 1.2])
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width:.0f}" height="{height}" '
+        'font-family="sans-serif" font-size="12">\n'
+        '<rect width="100%" height="100%" fill="white"/>\n'
+        f'{bars}<path d="M{left + unit} 18V{height}" stroke="black"/>\n'
+        f'<text x="{left + unit}" y="13" text-anchor="middle">the peer\'s time</text>\n</svg>\n'
+    )
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("models", nargs="+", type=Path, metavar="MODEL.tflite")
+    parser.add_argument("models", nargs="+", metavar="MODEL")
+    parser.add_argument("--chart", type=Path, metavar="OUT.svg")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--kernels", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--json", action="store_true")
@@ -128,6 +164,10 @@ def main() -> int:
             rows[str(model)] = measure(model, options.threads, options.kernels)
         except lf.LayerfoldError as error:
             print(f"error: {error}", file=sys.stderr)
+    if options.chart:
+        options.chart.write_text(
+            chart({Path(name).stem: row["ratio"] for name, row in rows.items()})
+        )
     if options.json:
         print(json.dumps(rows, indent=2))
     elif rows:
