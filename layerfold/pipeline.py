@@ -69,7 +69,7 @@ def load(
     for axes of size 1. If the file has a plugin's ops, call `load_plugin` first.
     """
     options = Options(shapes or {}, signature, stand_ins, validate_shapes, allow_expanded_dims)
-    return File.read(path, options).network()
+    return File.read(path, options).importer()()
 
 
 def optimize(

@@ -4,7 +4,9 @@ The compiler's parts are imported where they are used, so a model found in the c
 """
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeGuard
 
@@ -55,6 +57,19 @@ class File:
         return marked and self.format == "mlir" and not self.content.startswith(b"ML\xefR")
 
     def network(self) -> "Network":
+        return self.importer()()
+
+    def importer(self) -> Callable[[], "Network"]:
+        """ONNX's parser copies the weights, so what is left to do lets go of the file's bytes."""
+        if self.format != "onnx":
+            return self._import
+        from layerfold.importers.onnx import Source, import_onnx
+
+        with blaming(self.path):
+            source = Source.parse(self.content, Path(self.path))
+        return blaming(self.path)(partial(import_onnx, source, self.options))
+
+    def _import(self) -> "Network":
         from layerfold.dialect import Network
 
         with blaming(self.path):
@@ -62,10 +77,6 @@ class File:
                 from layerfold.importers.tflite import import_tflite
 
                 return import_tflite(self.content, self.options)
-            if self.format == "onnx":
-                from layerfold.importers.onnx import Source, import_onnx
-
-                return import_onnx(Source.parse(self.content, Path(self.path)), self.options)
             if self.format == "json":
                 from layerfold.importers import nnapi
 
