@@ -13,6 +13,7 @@ from layerfold import lowering
 from layerfold.dialect import storage
 from layerfold.errors import FileError, InputError, quoted
 from layerfold.files import PathLike, replacing
+from layerfold.lowering.failures import Failure, explained
 from layerfold.lowering.gpu.shaders import as_shaders
 from layerfold.lowering.gpu.spirv import PHASE, compile_for_gpu
 from layerfold.lowering.gpu.submissions import LAST_PHASE, in_turn
@@ -102,12 +103,15 @@ class Backend:
     ) -> tuple[bytes, AnyTarget]:
         """The code, and as much of `target` as that needs."""
         self.dump.show("lowered", module)
-        if isinstance(target, Gpu):
-            compiler = partial(self.run, target)
-            module, target = compile_for_gpu(_for(target, module), target, layers, compiler)
-            code = compiler(in_turn(module, compiler), f"--compile-from={LAST_PHASE}")
-        else:
-            code = self.run(target, module)
+        try:
+            if isinstance(target, Gpu):
+                compiler = partial(self.run, target)
+                module, target = compile_for_gpu(_for(target, module), target, layers, compiler)
+                code = compiler(in_turn(module, compiler), f"--compile-from={LAST_PHASE}")
+            else:
+                code = self.run(target, module)
+        except Failure as failure:
+            raise explained(failure, layers) from None
         if self.flags and not (code.startswith(b"PK") or code[8:12] == b"IREE"):
             raise InputError("with those IREE flags, no module comes out; `emit` shows a phase")
         return code, target

@@ -79,7 +79,7 @@ class Build:
     def _code(self, program: Program, part: Lowered) -> tuple[bytes, AnyTarget]:
         backend = self.backend_for(program, part)
         if not isinstance(part.target, Gpu):
-            return backend.vmfb(part.module, part.target)
+            return backend.vmfb(part.module, part.target, part.layers)
         if (key := (part.target, storage.bytecode(part.module))) not in self._compiled:
             self._compiled[key] = backend.vmfb(part.module, part.target, part.layers)
         return self._compiled[key]

@@ -9,7 +9,8 @@ from iree.compiler import ir
 from iree.compiler.tools.binaries import find_tool
 
 from layerfold.dialect.storage import bytecode
-from layerfold.errors import CompileError, printable
+from layerfold.errors import printable
+from layerfold.lowering.failures import Failure
 from layerfold.lowering.flags import flags_for
 from layerfold.settings import setting
 from layerfold.targets import AnyTarget, Target
@@ -20,7 +21,12 @@ def compile_module(module: ir.Module, target: AnyTarget, threads: int, *flags: s
     ours = flags_for(target, threads)
     given = {flag.lstrip("-").partition("=")[0] for flag in flags}
     kept = [flag for flag in ours if flag.lstrip("-").partition("=")[0] not in given]
-    return _run([find_tool("iree-compile"), "-", *kept, *flags], bytecode(module))
+    source = bytecode(module)
+    try:
+        return _run([find_tool("iree-compile"), "-", *kept, *flags], source)
+    except Failure as failure:
+        failure.source, failure.flags = source, [*kept, *flags]
+        raise
 
 
 def assembly(module: ir.Module, target: Target, threads: int, *flags: str) -> str:
@@ -45,7 +51,7 @@ def _run(command: list[str], source: bytes) -> bytes:
             resource.prlimit(process.pid, resource.RLIMIT_DATA, (room, inherited))
             output, complaints = process.communicate(source, timeout=seconds)
         except subprocess.TimeoutExpired:
-            raise CompileError(
+            raise Failure(
                 f"iree-compile took more than {seconds} s; LAYERFOLD_COMPILE_SECONDS sets the limit"
             ) from None
         finally:
@@ -56,9 +62,9 @@ def _run(command: list[str], source: bytes) -> bytes:
     cause = next((line for line in lines if "error" in line.lower()), lines[0] if lines else "")
     cause = printable(cause[:500])
     if process.returncode == 1:
-        error = CompileError(f"iree-compile failed: {cause}")
+        error = Failure(f"iree-compile failed: {cause}")
     else:
-        error = CompileError(
+        error = Failure(
             f"iree-compile died (status {process.returncode}), perhaps for want of memory: "
             f"LAYERFOLD_COMPILE_MEGABYTES allows it {megabytes} MB. {cause}".strip()
         )

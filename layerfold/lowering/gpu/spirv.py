@@ -9,6 +9,7 @@ from iree.compiler import ir
 from layerfold.errors import CompileError
 from layerfold.gpus import Gpu
 from layerfold.lowering.builder import new_context
+from layerfold.lowering.failures import blamed, named_in
 from layerfold.lowering.gpu.shaders import MOST_WORKGROUPS
 from layerfold.lowering.gpu.support import too_large
 
@@ -44,9 +45,8 @@ def compile_for_gpu(
     try:
         code = compiler(module, f"--compile-to={PHASE}", "--emit-mlir-bytecode")
     except CompileError as error:
-        places = "".join(re.findall(r"error: loc\(.*?\): ", error.report))
-        if blamed := _named(places, layers):
-            raise Declined(dict.fromkeys(blamed, str(error))) from None
+        if names := blamed(error, layers):
+            raise Declined(dict.fromkeys(names, str(error))) from None
         raise
     module = ir.Module.parse(code, new_context())
     reasons, largest, used = dict[str, str](), 0, set[str]()
@@ -100,9 +100,4 @@ def _numbers(values: Iterable[ir.Value]) -> list[int]:
 
 def _culprits(operation: ir.Operation, layers: Collection[str]) -> list[str]:
     """The layers that it came from or, if it names none, all. Lowered text is one, unnamed."""
-    return _named(str(operation.location), layers) or list(layers) or [""]
-
-
-def _named(locations: str, layers: Collection[str]) -> list[str]:
-    with new_context():
-        return [name for name in layers if str(ir.StringAttr.get(name)) in locations]
+    return named_in(str(operation.location), layers) or list(layers) or [""]
