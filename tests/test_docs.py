@@ -18,7 +18,9 @@ def samples(name, language):
     return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
 
 
-@pytest.mark.parametrize("name", ["editing.md", "nnapi.md", "onnx.md", "python.md", "workbench.md"])
+@pytest.mark.parametrize(
+    "name", ["armnn.md", "editing.md", "nnapi.md", "onnx.md", "python.md", "workbench.md"]
+)
 def test_the_python_samples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(samples(name, "python")), defined := {"__name__": "samples"})
