@@ -10,8 +10,12 @@ from pathlib import Path
 from typing import BinaryIO
 
 from layerfold.errors import FileError, blaming
+from layerfold.limits import check_bytes
 
 PathLike = str | os.PathLike[str]
+
+DRAFT = ".layerfold-"
+"""How the name of a file begins until it is whole."""
 
 
 @contextmanager
@@ -20,6 +24,7 @@ def reading(path: PathLike) -> Iterator[BinaryIO]:
     with blaming(path):
         try:
             with Path(path).open("rb") as file:
+                check_bytes(os.fstat(file.fileno()).st_size)
                 if not file.peek(1):
                     raise FileError("the file is empty")
                 yield file
@@ -31,7 +36,7 @@ def reading(path: PathLike) -> Iterator[BinaryIO]:
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """Open a file that takes the place of `path` only once it is whole."""
     destination = Path(path).resolve()
-    draft = destination.parent / f".layerfold-{secrets.token_hex(8)}"
+    draft = destination.parent / f"{DRAFT}{secrets.token_hex(8)}"
     try:
         if destination.exists() and not destination.is_file():
             raise FileError(f"{path}: cannot write it: not a regular file")
@@ -57,7 +62,7 @@ def replace_folder(path: PathLike, files: Mapping[str, bytes], marker: str) -> N
         earlier = {each.suffix for each in found} <= {Path(name).suffix for name in files}
         if found and not (earlier and destination / marker in found):
             raise FileError(f"{path}: the folder holds other files; name a new one")
-        with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".layerfold-") as scratch:
+        with tempfile.TemporaryDirectory(dir=destination.parent, prefix=DRAFT) as scratch:
             (draft := Path(scratch) / "new").mkdir()
             for name, content in files.items():
                 (draft / name).write_bytes(content)

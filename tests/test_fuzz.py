@@ -1,11 +1,13 @@
 """Seeded mutations of every kind of file either load and verify, or raise an error of ours."""
 
+import io
 import json
 import random
 import re
 import resource
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -49,19 +51,47 @@ def mutated(content, chance, is_text):
     return content
 
 
+def with_mutated_member(content, chance):
+    """Its checksums are right, so the damage gets as far as whatever reads that member."""
+    with (
+        zipfile.ZipFile(io.BytesIO(content)) as old,
+        zipfile.ZipFile(new := io.BytesIO(), "w") as to,
+    ):
+        chosen = chance.choice([name for name in old.namelist() if name.endswith(".json")])
+        for name in old.namelist():
+            to.writestr(
+                name, mutated(old.read(name), chance, True) if name == chosen else old.read(name)
+            )
+    return new.getvalue()
+
+
+def run(model):
+    if sum(spec.size for spec in model.inputs) < 1 << 20:
+        session = lf.Session(model)
+        session.run([np.ones(spec.shape, spec.dtype) for spec in session.inputs])
+
+
 def fuzz(kind, count, folder):
     """In a process of its own, which a signal would kill. Some of what loads is also run."""
     resource.setrlimit(resource.RLIMIT_DATA, (4 << 30, 4 << 30))
     originals, path, loaded = seeds(kind), Path(folder) / f"case.{kind}", 0
+    if kind == "lfm":  # The fixtures are for another CPU, so a Session would refuse them.
+        for name in "version1.mlir", "version1_control.mlir":
+            lf.compile(FIXTURES / name, profile=True).save(path)
+            originals.append(path.read_bytes())
     for index in range(int(count)):
         chance = random.Random(index)
-        path.write_bytes(mutated(chance.choice(originals), chance, kind in ("json", "mlir")))
+        if kind == "lfm" and index % 2:
+            path.write_bytes(with_mutated_member(chance.choice(originals), chance))
+        else:
+            path.write_bytes(mutated(chance.choice(originals), chance, kind in ("json", "mlir")))
         try:
             (network := lf.load(path)).verify()
             loaded += 1
-            if loaded % 200 == 20 and network.memory().peak < 1 << 20:
-                session = lf.Session(lf.compile(network, cache=False))
-                session.run([np.ones(spec.shape, spec.dtype) for spec in session.inputs])
+            if kind == "lfm":
+                run(lf.Model.load(path))
+            elif loaded % 200 == 20 and network.memory().peak < 1 << 20:
+                run(lf.compile(network, cache=False))
         except lf.LayerfoldError as error:
             if isinstance(error, lf.PluginError):
                 raise
@@ -69,7 +99,7 @@ def fuzz(kind, count, folder):
 
 
 @pytest.mark.parametrize("count", [150, pytest.param(6000, marks=pytest.mark.conformance)])
-@pytest.mark.parametrize("kind", ["tflite", "onnx", "mlir", "json", "lfm"])
+@pytest.mark.parametrize("kind", ["tflite", "onnx", "mlir", "mlirbc", "json", "lfm"])
 def test_mutations(kind, count, tmp_path):
     """If it fails, the file that did it is left in `tmp_path`."""
     assert seeds(kind)

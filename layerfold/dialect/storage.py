@@ -7,14 +7,20 @@ module attributes {nn.version = 1 : i64} {
 
 import io
 import re
+import subprocess
 import sys
+from binascii import unhexlify
 from collections.abc import Sequence
+from contextlib import suppress
 from types import ModuleType
 
+import numpy as np
 from iree.compiler import ir
 
+from layerfold.children import run_tool
 from layerfold.dialect.types import require
 from layerfold.errors import FileError, printable
+from layerfold.limits import check_graphs
 
 VERSION = 1
 
@@ -22,6 +28,9 @@ _BYTECODE_MAGIC = b"ML\xefR"
 _ELIDED_ABOVE = 16
 _UNNAMED = re.compile(r" loc\(unknown\)$", re.MULTILINE)
 _NAMED = re.compile(r' loc\("[^"\n]*"\)')
+_NOT_CODE = re.compile(r'"(?:[^"\\\n]++|\\.)*+"|//.*|->|>=')
+_ESCAPE = re.compile(rb"\\\\|\\([0-9A-F]{2})")
+_DEEPEST_BRACKETS = 256
 _PROPERTIES = re.compile(r'^\s*(?:%\S+ = )?"(nn\.\w+)"\([^()]*\) <', re.MULTILINE)
 
 # For every op that they hand out, the bindings search the disk for this module, until it is found.
@@ -95,21 +104,57 @@ def terminator(function: ir.OpView) -> ir.Operation:
 
 
 def parse_module(source: str | bytes, context: ir.Context) -> ir.Module:
-    if isinstance(source, bytes) and not source.startswith(_BYTECODE_MAGIC):
-        source = source.decode("utf-8-sig", errors="replace")
+    if isinstance(source, bytes) and source.startswith(_BYTECODE_MAGIC):
+        source = _rewritten(source)
+    else:
+        source = source if isinstance(source, str) else source.decode("utf-8-sig", errors="replace")
+        _check_nesting(source)
     try:
         return ir.Module.parse(source, context)
+    except RuntimeError:  # The bindings could not decode MLIR's own message.
+        raise FileError("not valid MLIR: a name in it is not UTF-8") from None
     except ir.MLIRError as error:
         if isinstance(source, str) and (bare := _NAMED.sub("", source)) != source:
             parse_module(bare, context)  # With no layer's name in its place, it gives the line.
         raise FileError(f"not valid MLIR: {_first_diagnostic(error)}") from None
 
 
+def _rewritten(content: bytes) -> bytes:
+    """MLIR's reader may abort, hang or fill the memory on damaged bytecode, so a child reads it."""
+    flags = "--allow-unregistered-dialect", "--emit-bytecode", "--mlir-disable-threading"
+    megabytes = len(content) >> 20
+    with suppress(subprocess.TimeoutExpired):
+        done = run_tool("iree-opt", flags, content, 20 + megabytes // 10, 512 + 16 * megabytes)
+        if done.returncode == 0:
+            return done.stdout
+        if found := re.search(rb"error: (.{1,200})", done.stderr):
+            raise FileError(f"not valid MLIR: {printable(found[1].decode(errors='replace'))}")
+    raise FileError("not valid MLIR: its bytecode is damaged")
+
+
+def _check_nesting(source: str) -> None:
+    """MLIR's parser calls itself for each bracket, and would overflow the stack."""
+    code = np.frombuffer(_NOT_CODE.sub("", source).encode(errors="replace"), np.uint8)
+    steps = np.isin(code, list(b"([{<")).view(np.int8) - np.isin(code, list(b")]}>"))
+    if np.cumsum(steps[steps != 0]).max(initial=0) > _DEEPEST_BRACKETS:
+        raise FileError(f"its brackets are nested over {_DEEPEST_BRACKETS} deep")
+
+
+def _contents(block: ir.Block) -> tuple[int, list[ir.Block]]:
+    """Constants are not layers. Those of a subgraph are inside its function."""
+    operations = [each.operation for each in block.operations]
+    inner = (b for op in operations for region in op.regions for b in region.blocks)
+    functions = (function for each in inner for function in each.operations)
+    bodies = [body for each in functions for region in each.regions for body in region.blocks]
+    return sum(op.name not in ("nn.constant", "func.return") for op in operations), bodies
+
+
 def parse(source: str | bytes) -> ir.Module:
     """A module of the right form, whose layers are still to be verified."""
     module = parse_module(source, _context())
+    _check_readable(text(module, elide=True))
     _check_version(module)
-    only_function([module.body])
+    check_graphs(only_function([module.body]).regions[0].blocks, _contents)
 
     def unname(operation: ir.Operation) -> ir.WalkResult:
         if operation.name in ("builtin.module", "func.func", "func.return"):
@@ -117,10 +162,20 @@ def parse(source: str | bytes) -> ir.Module:
         return ir.WalkResult.ADVANCE
 
     module.operation.walk(unname)
-    # The bindings hide the properties of an unregistered op, which would read as defaults.
-    if found := _PROPERTIES.search(text(module, elide=True)):
-        raise FileError(f"{found[1]} has properties, <{{...}}>; write them as attributes, {{...}}")
     return module
+
+
+def _check_readable(printed: str) -> None:
+    """The bindings abort on a name that is not UTF-8, and cannot show all else that MLIR parses."""
+    for string in (each for each in _NOT_CODE.findall(printed) if "\\" in each):
+        raw = _ESCAPE.sub(lambda found: unhexlify(found[1] or b"5C"), string.encode())
+        if raw.decode(errors="ignore").encode() != raw:
+            raise FileError(f"the name {printable(string[:80])} is not UTF-8")
+    if re.search(r"[=,[] ?loc\(", _NOT_CODE.sub("", printed)):
+        raise FileError("an attribute holds a location")
+    # They hide the properties of an unregistered op, which would read as defaults.
+    if found := _PROPERTIES.search(printed):
+        raise FileError(f"{found[1]} has properties, <{{...}}>; write them as attributes, {{...}}")
 
 
 def _first_diagnostic(error: ir.MLIRError) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from layerfold.errors import NetworkError
+from layerfold.limits import MOST_AXES, MOST_ELEMENTS
 from layerfold.signature import BFLOAT16, Array, DType, Shape, TensorSpec, describe, is_float
 
 FLOAT32, FLOAT16, BOOL = map(np.dtype, ("float32", "float16", "bool"))
@@ -75,8 +76,12 @@ class TensorType:
         except TypeError as error:
             raise NetworkError(f"a type needs a shape of integers and a dtype: {error}") from None
         vars(self).update(shape=shape, dtype=dtype, quantization=quantization)
-        require(min(shape, default=0) >= 0, f"the shape {shape} has a negative size")
-        require(math.prod(filter(None, shape)) < 2**31, f"the shape {shape} is too large")
+        if len(shape) > MOST_AXES:
+            raise NetworkError(f"a tensor has {len(shape)} axes, and the limit is {MOST_AXES}")
+        if min(shape, default=0) < 0:
+            raise NetworkError(f"the shape {shape} has a negative size")
+        if math.prod(filter(None, shape)) > MOST_ELEMENTS:
+            raise NetworkError(f"the shape {shape} is too large: over {MOST_ELEMENTS:,} elements")
         if dtype not in DTYPES:
             raise NetworkError(f"tensors hold {', '.join(map(str, DTYPES))}, not {dtype}")
         if quantization is not None:

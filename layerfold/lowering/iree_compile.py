@@ -1,13 +1,12 @@
 """Running `iree-compile`, in a process of its own and within limits: it can eat the machine."""
 
-import resource
 import subprocess
 import tempfile
 from pathlib import Path
 
 from iree.compiler import ir
-from iree.compiler.tools.binaries import find_tool
 
+from layerfold.children import run_tool
 from layerfold.dialect.storage import bytecode
 from layerfold.errors import printable
 from layerfold.lowering.failures import Failure
@@ -23,7 +22,7 @@ def compile_module(module: ir.Module, target: AnyTarget, threads: int, *flags: s
     kept = [flag for flag in ours if flag.lstrip("-").partition("=")[0] not in given]
     source = bytecode(module)
     try:
-        return _run([find_tool("iree-compile"), "-", *kept, *flags], source)
+        return _run([*kept, *flags], source)
     except Failure as failure:
         failure.source, failure.flags = source, [*kept, *flags]
         raise
@@ -37,28 +36,18 @@ def assembly(module: ir.Module, target: Target, threads: int, *flags: str) -> st
         return "".join(path.read_text() for path in sorted(Path(folder).glob("*.s")))
 
 
-def _run(command: list[str], source: bytes) -> bytes:
-    seconds, megabytes = (
-        setting("LAYERFOLD_COMPILE_SECONDS"),
-        setting("LAYERFOLD_COMPILE_MEGABYTES"),
-    )
-    pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe) as process:
-        try:
-            # The compiler waits for its input, so the limit is in place before it does any work.
-            inherited = resource.getrlimit(resource.RLIMIT_DATA)[1]
-            room = megabytes << 20 if inherited < 0 else min(megabytes << 20, inherited)
-            resource.prlimit(process.pid, resource.RLIMIT_DATA, (room, inherited))
-            output, complaints = process.communicate(source, timeout=seconds)
-        except subprocess.TimeoutExpired:
-            raise Failure(
-                f"iree-compile took more than {seconds} s; LAYERFOLD_COMPILE_SECONDS sets the limit"
-            ) from None
-        finally:
-            process.kill()
+def _run(flags: list[str], source: bytes) -> bytes:
+    seconds = setting("LAYERFOLD_COMPILE_SECONDS")
+    megabytes = setting("LAYERFOLD_COMPILE_MEGABYTES")
+    try:
+        process = run_tool("iree-compile", flags, source, seconds, megabytes)
+    except subprocess.TimeoutExpired:
+        raise Failure(
+            f"iree-compile took more than {seconds} s; LAYERFOLD_COMPILE_SECONDS sets the limit"
+        ) from None
     if process.returncode == 0:
-        return output
-    lines = complaints.decode(errors="replace").splitlines()
+        return process.stdout
+    lines = process.stderr.decode(errors="replace").splitlines()
     cause = next((line for line in lines if "error" in line.lower()), lines[0] if lines else "")
     cause = printable(cause[:500])
     if process.returncode == 1:

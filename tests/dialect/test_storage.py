@@ -61,3 +61,20 @@ def test_truncated_bytecode_is_refused():
     for length in range(4, len(whole), 97):
         with pytest.raises(lf.FileError, match="not valid MLIR"):
             lf.Network.parse(whole[:length])
+
+
+@pytest.mark.parametrize(
+    ("layer", "message"),
+    [
+        (r'"nn.floor"(%x) : (tensor<f32>) -> tensor<f32> loc("\FF")', "is not UTF-8"),
+        (r'"nn.\C3"(%x) : (tensor<f32>) -> tensor<f32>', "is not UTF-8"),
+        (r'"nn.floor"(%x) {"\80" = 1} : (tensor<f32>) -> tensor<f32>', "is not UTF-8"),
+        ('"nn.softmax"(%x) {axis = loc("a")} : (tensor<f32>) -> tensor<f32>', "holds a location"),
+    ],
+)
+def test_what_would_abort_the_bindings_is_refused(layer, message):
+    text = "func.func @main(%x: tensor<f32>) -> tensor<f32> {{\n%y = {}\nreturn %y : tensor<f32>}}"
+    with pytest.raises(lf.FileError, match=message):
+        lf.Network.parse(text.format(layer))
+    named = r'"nn.floor"(%x) : (tensor<f32>) -> tensor<f32> loc("\C3\A9\\FF = loc(")'
+    assert lf.Network.parse(text.format(named)).ops[0].name == "\xe9\\FF = loc("

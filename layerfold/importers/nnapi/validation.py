@@ -2,37 +2,52 @@
 
 import math
 from collections import Counter
+from contextlib import nullcontext
 from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from layerfold.errors import blaming
+from layerfold.errors import NetworkError, blaming
 from layerfold.importers.nnapi.node import CONVERTERS
 from layerfold.importers.nnapi.pools import Region
 from layerfold.importers.nnapi.status import DriverError, Status, valid
 from layerfold.importers.nnapi.types import Lifetime, Operand, OperandType, Operation
+from layerfold.limits import MOST_AXES, MOST_ELEMENTS, check_graphs
 
 if TYPE_CHECKING:
     from layerfold.importers.nnapi.model import Model
 
-_DEEPEST = 16
 _CONSTANT = Lifetime.CONSTANT_COPY, Lifetime.CONSTANT_REFERENCE
 _WRITTEN = Lifetime.TEMPORARY_VARIABLE, Lifetime.SUBGRAPH_OUTPUT
 
 
-def validate(
-    model: "Model", around: tuple["Model", ...] = (), done: set["Model"] | None = None
-) -> None:
-    done = set() if done is None else done
-    valid(model not in around, "a subgraph calls itself")
-    valid(len(around) <= _DEEPEST, f"subgraphs nest more than {_DEEPEST} deep")
+def validate(model: "Model") -> None:
+    graphs: dict[Model, None] = {}
+
+    def contents(graph: "Model") -> tuple[int, list["Model"]]:
+        """A subgraph that no operation calls is checked too."""
+        graphs[graph] = None
+        held = {
+            i: x.value for i, x in enumerate(graph.operands) if isinstance(x.value, type(model))
+        }
+        calls = Counter(index for each in graph.operations for index in each.inputs)
+        return len(graph.operations), [held[i] for i in held for _ in range(calls[i] or 1)]
+
+    try:
+        check_graphs([model], contents)
+    except NetworkError as error:
+        raise DriverError(str(error), Status.INVALID_ARGUMENT) from None
+    for index, graph in enumerate(graphs):
+        with blaming(f"subgraph {index - 1}") if index else nullcontext():
+            _check_graph(graph)
+
+
+def _check_graph(model: "Model") -> None:
     valid(model.operations and model.output_indexes, "a model needs an operation and an output")
     for index, operand in enumerate(model.operands):
         with blaming(f"operand {index}"):
             _check_operand(operand)
-            if isinstance(operand.value, type(model)) and operand.value not in done:
-                validate(operand.value, (*around, model), done)
     sides = {"input": model.input_indexes, "output": model.output_indexes}
     for role, listed in sides.items():
         lifetime = Lifetime[f"SUBGRAPH_{role.upper()}"]
@@ -48,7 +63,6 @@ def validate(
         valid(writes[index] <= 1, f"operand {index} is written by several operations")
         valid(writes[index] or index not in read, f"no operation writes operand {index}")
     execution_order(model)
-    done.add(model)
 
 
 def execution_order(model: "Model") -> list[int]:
@@ -71,7 +85,8 @@ def _check_operand(operand: Operand) -> None:
     type, value = operand.type, operand.value
     valid(type.is_tensor or not operand.dimensions, f"a scalar {type.name} has no dimensions")
     valid(min(operand.dimensions, default=0) >= 0, "a size cannot be negative")
-    valid(math.prod(filter(None, operand.dimensions)) < 2**31, f"{operand} is too large")
+    valid(len(operand.dimensions) <= MOST_AXES, f"it has more than {MOST_AXES} axes")
+    valid(math.prod(filter(None, operand.dimensions)) <= MOST_ELEMENTS, f"{operand} is too large")
     _check_quantization(operand)
     is_graph = value is not None and not isinstance(value, np.ndarray | Region)
     marks = {is_graph, type == OperandType.SUBGRAPH, operand.lifetime == Lifetime.SUBGRAPH}

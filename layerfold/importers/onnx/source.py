@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from layerfold.errors import FileError, UnsupportedError, printable, quoted
 from layerfold.importers.onnx.node import CONVERTERS, OLD, operator_name
 from layerfold.importers.onnx.tensors import dtype_of
 from layerfold.importers.refusals import report
+from layerfold.limits import check_graphs, check_layers
 from layerfold.signature import DType, Shape
 
 # Older models are converted to this. Later opsets only add to it, or make attributes inputs.
@@ -45,6 +47,7 @@ class Source:
         if not model.graph.output or not model.opset_import:
             raise FileError("it is not a whole ONNX model: it lacks outputs or an opset")
         graph = model.graph
+        _check_size(model)
         _require_text(model)
         large = {
             x.name: x for x in graph.initializer if math.prod(x.dims) > _SMALL or x.external_data
@@ -146,6 +149,25 @@ def _in_order(graph: GraphProto) -> list[NodeProto]:
     except CycleError as error:
         culprit = quoted(node_name(nodes[error.args[1][0]]))
         raise FileError(f"the node {culprit} depends on itself") from None
+
+
+def _check_size(model: ModelProto) -> None:
+    """Before ONNX's inliner spells the functions out. A graph is known by its place in a list."""
+    bodies = [*(each.node for each in model.functions), model.graph.node]
+    functions = {(f.domain, f.name, f.overload): index for index, f in enumerate(model.functions)}
+
+    @cache
+    def contents(index: int) -> tuple[int, list[int]]:
+        nodes, first = bodies[index], len(bodies)
+        check_layers(len(nodes))
+        bodies.extend(
+            each.g.node for node in nodes for each in node.attribute if each.HasField("g")
+        )
+        called = ((node.domain, node.op_type, node.overload) for node in nodes)
+        inner = [functions[key] for key in called if key in functions]
+        return len(nodes), [*inner, *range(first, len(bodies))]
+
+    check_graphs([len(bodies) - 1], contents)
 
 
 def _require_text(message: Message) -> None:

@@ -9,6 +9,7 @@ from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 from layerfold.dialect.types import DTYPES, FLOAT32
 from layerfold.errors import FileError, blaming, quoted
 from layerfold.importers.refusals import supports
+from layerfold.limits import check_bytes
 from layerfold.signature import Array, DType
 
 _DTYPES: dict[int, DType] = {helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in DTYPES}
@@ -41,6 +42,7 @@ def array_of(tensor: TensorProto | SparseTensorProto, model: Path | None) -> Arr
 
 def _densified(tensor: SparseTensorProto, model: Path | None) -> Array:
     values, indices = array_of(tensor.values, model), array_of(tensor.indices, model)
+    check_bytes(math.prod(tensor.dims) * values.itemsize)
     try:
         dense = np.zeros(tuple(tensor.dims), values.dtype)
         flat = indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)
@@ -63,6 +65,7 @@ def _external(tensor: TensorProto, model: Path | None) -> Array:
         raise FileError(f"its external data, {quoted(location)}, is missing")
     dtype, count = helper.tensor_dtype_to_np_dtype(tensor.data_type), math.prod(tensor.dims)
     size = count * dtype.itemsize
+    check_bytes(size)
     if int(fields.get("length", size)) != size:
         raise ValueError(f"its shape needs {size} bytes, not {fields['length']}")
     try:

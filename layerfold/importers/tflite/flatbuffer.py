@@ -12,6 +12,7 @@ import tflite
 
 from layerfold.errors import FileError, quoted
 from layerfold.importers.tflite.packing import Level, densified, nibbles
+from layerfold.limits import check_bytes, check_layers
 from layerfold.signature import Array, Shape
 
 
@@ -76,9 +77,10 @@ def read(content: bytes) -> Model:
         raise FileError("not a TFLite model: it lacks the TFL3 identifier")
     try:
         model = tflite.Model.GetRootAs(content)
+        graphs = _tables(model, "Subgraphs")
+        check_layers(sum(graph.OperatorsLength() for graph in graphs))
         codes = [_code(code) for code in _tables(model, "OperatorCodes")]
         buffers = [_buffer(buffer, content) for buffer in _tables(model, "Buffers")]
-        graphs = _tables(model, "Subgraphs")
         tensors = [_tensors(graph, buffers) for graph in graphs]
         subgraphs = [_subgraph(*each, codes) for each in zip(graphs, tensors, strict=True)]
         signatures = {
@@ -205,6 +207,7 @@ def _densified(values: Array, shape: Shape, sparsity: Any) -> Array:
         table = _member(level, field, "SparseIndexVector") if level.Format() else None
         return table and np.array(_numbers(table, "Values"), np.int64)
 
+    check_bytes(math.prod(shape) * values.itemsize)
     levels = [
         Level(each.DenseSize(), vector(each, "ArraySegments"), vector(each, "ArrayIndices"))
         for each in _tables(sparsity, "DimMetadata")

@@ -1,6 +1,7 @@
 """A TFLite model as a Network: its signature, its state, and the report of what layerfold lacks."""
 
 from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 
@@ -10,10 +11,11 @@ from layerfold.importers.options import Options
 from layerfold.importers.refusals import report
 from layerfold.importers.shapes import fix_shapes
 from layerfold.importers.tflite import flatbuffer
-from layerfold.importers.tflite.flatbuffer import Entry, Tensor
+from layerfold.importers.tflite.flatbuffer import Entry, Subgraph, Tensor
 from layerfold.importers.tflite.graph import GraphImporter, Import
 from layerfold.importers.tflite.node import tensor_type
 from layerfold.importers.tflite.variables import Variable, callees, uses
+from layerfold.limits import check_graphs
 from layerfold.reference import evaluate
 from layerfold.signature import Array
 
@@ -22,6 +24,7 @@ def import_tflite(content: bytes, options: Options) -> Network:
     """The main graph, or a signature's. Each layer is named after the tensor that it writes."""
     model = flatbuffer.read(content)
     entry, shared = _entry(model, options.signature), Import(model.subgraphs, options)
+    check_graphs([entry.graph], partial(_contents, model))
     importer = GraphImporter(shared, entry.graph, {})
     network = importer.network
     declared = {name: tensor.signature for name, tensor in entry.inputs.items()}
@@ -40,6 +43,11 @@ def import_tflite(content: bytes, options: Options) -> Network:
         network.update(name, importer.variables[variable])
     importer.drop_unused_constants()
     return network
+
+
+def _contents(model: flatbuffer.Model, graph: Subgraph) -> tuple[int, list[Subgraph]]:
+    called = [each for operator in graph.operators for each in callees(operator, model.subgraphs)]
+    return len(graph.operators), called
 
 
 def _entry(model: flatbuffer.Model, signature: str | None) -> Entry:

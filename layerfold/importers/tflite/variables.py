@@ -17,7 +17,6 @@ _CALLS = {
     "STABLEHLO_COMPOSITE": ("DecompositionSubgraphIndex",),
     "CALL_ONCE": ("InitSubgraphIndex",),
 }
-_DEEPEST = 16
 
 
 def callees(operator: Operator, subgraphs: Sequence[Subgraph]) -> list[Subgraph]:
@@ -52,10 +51,9 @@ def find_handles(graph: Subgraph, given: Handles) -> Handles:
 
 
 def uses(
-    operators: Sequence[Operator], handles: Handles, subgraphs: Sequence[Subgraph], depth: int = 0
+    operators: Sequence[Operator], handles: Handles, subgraphs: Sequence[Subgraph]
 ) -> Iterator[tuple[Variable, Tensor]]:
     """Each use of a variable, by these operators or what they call, with a tensor of its type."""
-    require(depth < _DEEPEST, f"its graphs call themselves, or are nested over {_DEEPEST} deep")
     for operator in operators:
         tensors = [each for each in (*operator.inputs, *operator.outputs) if each]
         yield from ((each, each) for each in tensors if each.is_variable)
@@ -64,4 +62,4 @@ def uses(
             yield handles[tensors[0]], tensors[1]
         for callee in callees(operator, subgraphs):
             inner = find_handles(callee, passed_on(operator, callee, handles))
-            yield from uses(callee.operators, inner, subgraphs, depth + 1)
+            yield from uses(callee.operators, inner, subgraphs)

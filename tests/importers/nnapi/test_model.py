@@ -74,5 +74,5 @@ def test_an_invalid_model_is_refused_with_its_cause(path, value, message):
 def test_a_subgraph_cannot_call_itself():
     model = counter()
     model.set_value(model.operations[0].inputs[1], model)
-    with pytest.raises(nnapi.DriverError, match="calls itself"):
+    with pytest.raises(nnapi.DriverError, match="call themselves"):
         model.validate()
