@@ -9,6 +9,7 @@ from layerfold.dialect import Network, storage
 from layerfold.lowering import compile_module, profiling
 from layerfold.lowering.gpu import Declined
 from layerfold.lowering.kernels import best_instruction_set
+from layerfold.plugins import declaring_files
 from layerfold.runtime.model import Dispatched, Model, Placed, module_bytes
 from layerfold.runtime.plan import Carried, Part, Plan
 from layerfold.runtime.profiling import PROBE_PRODUCTS
@@ -21,6 +22,7 @@ class Build:
     def __init__(self, source: Network | File, job: Compilation, iree_flags: Sequence[str]) -> None:
         self.source, self.compilation = source, job
         self.backend = Backend(job.threads, iree_flags, job.dump)
+        self._lowered = source if isinstance(source, File) and source.is_lowered else None
         self._refusals: Refusals = {}
         self._compiled: dict[tuple[AnyTarget, bytes], tuple[bytes, AnyTarget]] = {}
 
@@ -35,15 +37,13 @@ class Build:
     @cached_property
     def stored_source(self) -> bytes:
         """What a `.lfm` keeps, to be rebuilt from."""
-        if isinstance(self.source, File) and self.source.is_lowered:
-            return self.source.content
-        return self.network.bytecode()
+        return self._lowered.content if self._lowered else self.network.bytecode()
 
     @cached_property
     def program(self) -> Program:
         """As it is placed by what is known so far."""
-        if isinstance(self.source, File) and self.source.is_lowered:
-            return self.compilation.read_back(self.source)
+        if self._lowered:
+            return self.compilation.read_back(self._lowered)
         return self.compilation.lowered(self.core, self._refusals)
 
     def settled(self) -> Program:
@@ -119,5 +119,10 @@ class Build:
             )
             fallback = Build(self.source, job, self.backend.flags).plan()
         return Model(
-            *program[:2], plan, fallback, source=self.stored_source, placement=program.placement
+            *program[:2],
+            plan,
+            fallback,
+            source=self.stored_source,
+            placement=program.placement,
+            plugin_ops={} if self._lowered else declaring_files(self.network),
         )

@@ -2,17 +2,22 @@
 
 import hashlib
 import os
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 import platformdirs
 
 from layerfold.errors import FileError
+from layerfold.files import DRAFT
 from layerfold.runtime import Model
 from layerfold.settings import setting
+
+# A draft this old is that of a process which was killed.
+_ABANDONED_SECONDS = 3600
 
 
 def folder() -> Path:
@@ -34,6 +39,10 @@ def entries() -> list[tuple[Path, int]]:
 
 def trim(room: int) -> None:
     """Delete the entries that were used longest ago, until the rest fit."""
+    for path in folder().glob(f"{DRAFT}*"):
+        with suppress(OSError):
+            if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
+                path.unlink()
     for path, size in entries():
         if (room := room - size) < 0:
             with suppress(OSError):
@@ -45,7 +54,8 @@ def _toolchain() -> bytes:
     """Our own source stands for its version, so that editing a kernel is never served stale."""
     digest = hashlib.sha256()
     for package in "iree-base-compiler", "iree-base-runtime", "numpy", "onnx", "tflite":
-        digest.update(version(package).encode())
+        with suppress(PackageNotFoundError):  # Whatever needs it will say so.
+            digest.update(version(package).encode())
     for path in sorted(Path(__file__).parent.rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.digest()

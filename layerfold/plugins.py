@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from layerfold.dialect import OPS, Rule
+from layerfold.dialect import OPS, Network, Rule, walk
 from layerfold.dialect.op import is_built_in
 from layerfold.errors import InputError, running
 from layerfold.files import PathLike, reading
@@ -78,6 +78,16 @@ def load_plugin(path: PathLike) -> Plugin:
         sys.path.remove(str(place.parent))
     vars(module)["__source__"] = source
     return _gathered(module, source)
+
+
+def declaring_files(network: Network) -> dict[str, str]:
+    """For each op of `network` that is a user's, the name of the file that declares it."""
+    kinds = dict.fromkeys(type(op) for op in walk(network) if not is_built_in(type(op)))
+    files = (getattr(sys.modules.get(kind.__module__), "__file__", None) for kind in kinds)
+    return {
+        kind.mnemonic: Path(file).name if file else kind.__module__
+        for kind, file in zip(kinds, files, strict=True)
+    }
 
 
 def _gathered(module: ModuleType, source: bytes = b"") -> Plugin:

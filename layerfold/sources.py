@@ -4,13 +4,21 @@ The compiler's parts are imported where they are used, so a model found in the c
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeGuard
 
-from layerfold.errors import FileError, InputError, blaming, unknown
+from layerfold.errors import (
+    FileError,
+    InputError,
+    NetworkError,
+    blaming,
+    printable,
+    quoted,
+    unknown,
+)
 from layerfold.files import PathLike, reading
 from layerfold.importers.options import Options
 from layerfold.runtime.model import Model
@@ -29,16 +37,21 @@ class File:
     path: PathLike
     content: bytes = field(repr=False)
     options: Options
+    plugin_ops: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def read(cls, path: PathLike, options: Options) -> "File":
         if not is_path(path):
             raise InputError(f"expected the path of a model, but got {type(path).__name__}")
+        if Path(path).is_char_device() or Path(path).is_fifo():  # It might never end, or begin.
+            raise FileError(f"{path}: cannot read it: not a regular file")
         with reading(path) as file:
             if (suffix := Path(path).suffix.lower()) not in _SUFFIXES:
                 raise FileError(unknown("kind of model", suffix, _SUFFIXES))
-            content = file.read()
-        return cls(path, Model.load(path).source if suffix == ".lfm" else content, options)
+            if suffix != ".lfm":
+                return cls(path, file.read(), options)
+            model = Model.read(file)
+        return cls(path, model.source, options, model.plugin_ops)
 
     @property
     def format(self) -> str:
@@ -70,9 +83,14 @@ class File:
         return blaming(self.path)(partial(import_onnx, source, self.options))
 
     def _import(self) -> "Network":
-        from layerfold.dialect import Network
+        from layerfold.dialect import OPS, Network
 
         with blaming(self.path):
+            if lacking := {op: home for op, home in self.plugin_ops.items() if op not in OPS}:
+                listed = ", ".join(f"{quoted(home)} (for nn.{op})" for op, home in lacking.items())
+                raise NetworkError(
+                    f"it needs the plugin {printable(listed)}; give it with --plugin"
+                )
             if self.format == "tflite":
                 from layerfold.importers.tflite import import_tflite
 

@@ -82,6 +82,11 @@ def test_a_plugins_op_is_saved_loaded_and_run(tmp_path, monkeypatch):
     np.testing.assert_allclose(answer(network, plugins=plugin), [-0.25, 0.4])
     with pytest.raises(lf.UnsupportedError, match="no lowering"):
         lf.compile(path)
+    lf.compile(network, plugins=plugin).save(path := tmp_path / "net.lfm")
+    del OPS["softsign"]
+    with pytest.raises(lf.NetworkError, match=r'needs the plugin "new_op.py" \(for nn.softsign\)'):
+        lf.compile(path)
+    np.testing.assert_allclose(answer(path, plugins=ROOT / "examples/new_op.py"), [-0.25, 0.4])
 
 
 def test_a_lowering_takes_the_place_of_a_kernel_and_its_epilogue():

@@ -1,5 +1,6 @@
 """Running the parts of a plan in turn. A tensor crosses to a memory only when it is read there."""
 
+import os
 import weakref
 from collections.abc import Sequence
 from functools import cache
@@ -38,7 +39,7 @@ class Chain:
             self._makers |= dict.fromkeys(part.outputs, gpu)
         self._kept = {each.tensor: each.initial for each in plan.carried}
         used = [opened(gpu.index) for gpu in gpus if gpu]
-        weakref.finalize(self, _close, self._steps, self._residents, used)
+        weakref.finalize(self, _close, self._steps, self._residents, used, os.getpid())
 
     def _place(self, indices: Sequence[int], gpu: Device, device: rt.HalDevice) -> list[Resident]:
         present = [index for index in indices if self._plan.tensors[index].size]
@@ -81,7 +82,11 @@ class Chain:
             step.reset()
 
 
-def _close(steps: list[Any], residents: dict[Any, Any], gpus: list[rt.HalDevice]) -> None:
+def _close(
+    steps: list[Any], residents: dict[Any, Any], gpus: list[rt.HalDevice], opener: int
+) -> None:
     """A buffer does not keep its device open, and must be freed before it."""
+    if opener != os.getpid():
+        devices.abandon(*steps, *residents.values(), *gpus)
     steps.clear()
     residents.clear()

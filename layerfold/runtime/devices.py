@@ -1,5 +1,7 @@
 """IREE's devices."""
 
+import ctypes
+import os
 import threading
 from functools import cache
 
@@ -27,9 +29,21 @@ def cpu(threads: int) -> rt.HalDevice:
         return rt._binding.create_hal_driver("local-task").create_default_device(_ALLOCATORS)
 
 
+@cache
+def _gpu_process() -> int:
+    return os.getpid()
+
+
 def gpu(index: int) -> rt.HalDevice:
     """One for each Session, and closed with it: on some drivers, an open one's threads spin."""
+    if _gpu_process() != os.getpid():
+        raise TargetError("a Vulkan driver does not survive a fork; start processes with spawn")
     try:
         return rt.get_driver("vulkan").create_device(index + 1)
     except (RuntimeError, ValueError) as error:
         raise TargetError(f"cannot open vulkan:{index}: {printable(str(error)[:200])}") from None
+
+
+def abandon(*inherited: object) -> None:
+    """Never free these: after a fork, closing a device would wait for threads that are gone."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))

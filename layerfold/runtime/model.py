@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from iree.runtime import version
 
 from layerfold.errors import FileError
 from layerfold.files import PathLike, reading, replacing
+from layerfold.limits import check_bytes
 from layerfold.runtime.memory import aligned
 from layerfold.runtime.plan import Plan
 from layerfold.signature import Array, TensorSpec, with_tuples
@@ -22,9 +24,14 @@ FORMAT_VERSION = 1
 IREE_VERSION: str = version.VERSION
 
 _MANIFEST, _PLACEMENT, _SOURCE = "manifest.json", "placement.json", "network.mlirbc"
-_DISPATCHES, _PROBE = "dispatches.json", "probe.vmfb"
+_DISPATCHES, _PROBE, _PLUGINS = "dispatches.json", "probe.vmfb", "plugins.json"
 # Reading a module in pieces of this size keeps a second copy of the weights out of memory.
 _PIECE = 1 << 16
+
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError),
+    *(AttributeError, LookupError, RuntimeError, TypeError, ValueError),
+)
 
 
 @dataclass(frozen=True)
@@ -63,6 +70,11 @@ class Executable:
         """That of its first part."""
         return self.plan.parts[0].target
 
+    @property
+    def is_stale(self) -> bool:
+        """Whether it is from a release of IREE whose modules this one may not load."""
+        return self.iree_version.split(".")[:2] != IREE_VERSION.split(".")[:2]
+
     @classmethod
     def load(cls, path: PathLike) -> "Executable":
         with reading(path) as file, _opened(file) as archive:
@@ -100,6 +112,8 @@ class Model(Executable):
     placement: tuple[Placed, ...] = field(default=(), repr=False)
     dispatches: tuple[Dispatched, ...] = field(default=(), repr=False)
     probe: bytes = field(default=b"", repr=False)
+    plugin_ops: dict[str, str] = field(default_factory=dict, repr=False)
+    """For each op of its source that a plugin declares, the name of that plugin's file."""
 
     @classmethod
     def load(cls, path: PathLike) -> "Model":
@@ -110,9 +124,9 @@ class Model(Executable):
     def read(cls, file: BinaryIO) -> "Model":
         with _opened(file) as archive:
             present = archive.namelist()
-            placed, dispatched = (
+            placed, dispatched, plugin_ops = (
                 json.loads(archive.read(name)) if name in present else ()
-                for name in (_PLACEMENT, _DISPATCHES)
+                for name in (_PLACEMENT, _DISPATCHES, _PLUGINS)
             )
             return cls(
                 **_read_executable(archive),
@@ -120,6 +134,7 @@ class Model(Executable):
                 placement=tuple(Placed(**row) for row in placed),
                 dispatches=tuple(Dispatched(**with_tuples(row)) for row in dispatched),
                 probe=archive.read(_PROBE) if _PROBE in present else b"",
+                plugin_ops=dict(plugin_ops),
             )
 
     def save(self, path: PathLike) -> None:
@@ -130,6 +145,8 @@ class Model(Executable):
     def write(self, file: BinaryIO) -> None:
         placement = json.dumps(list(map(vars, self.placement))).encode()
         members = self.files(_MANIFEST) | {_PLACEMENT: placement, _SOURCE: self.source}
+        if self.plugin_ops:
+            members[_PLUGINS] = json.dumps(self.plugin_ops).encode()
         if self.probe:
             rows = json.dumps([each._asdict() for each in self.dispatches]).encode()
             members |= {_DISPATCHES: rows, _PROBE: self.probe}
@@ -149,8 +166,9 @@ def module_bytes(content: bytes) -> Array:
 def _opened(file: BinaryIO) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(file) as archive:
+            check_bytes(sum(member.file_size for member in archive.infolist()))
             yield archive
-    except (zipfile.BadZipFile, EOFError, KeyError, RuntimeError, TypeError, ValueError) as error:
+    except _DAMAGE as error:
         raise FileError(f"not a compiled model (.lfm), or a damaged one: {error}") from None
 
 

@@ -1,5 +1,6 @@
 """An IREE module, loaded onto a device."""
 
+import os
 import threading
 import weakref
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from layerfold.runtime import devices
 from layerfold.signature import Array
 from layerfold.timeouts import HOST_MODULE, IN_TIME, in_time
 
-# A worker lets go within its next time slice. The limit is for one that was lost to a fork.
+# A worker lets go within its next time slice.
 _UNLOAD_SECONDS = 5
 
 
@@ -48,7 +49,7 @@ class Program:
         self._loaded = {name: loaded[-1].lookup_function(name) for name in ("main", "reset")}
         self._loaded["context"] = context
         self._returned, self._shown, self._observe = rt.VmVariantList(0), shown, observe
-        weakref.finalize(self, _unload, self._loaded, freed, device)
+        weakref.finalize(self, _unload, self._loaded, freed, device, os.getpid())
 
     def call(self, arguments: rt.VmVariantList, function: str = "main") -> None:
         try:
@@ -78,13 +79,16 @@ def _clock() -> rt.VmModule:
 
 
 def _unload(
-    loaded: dict[str, object], freed: Sequence[threading.Event], device: rt.HalDevice
+    loaded: dict[str, object], freed: Sequence[threading.Event], device: rt.HalDevice, opener: int
 ) -> None:
     """Hold on to `device` until the modules are gone.
 
     After a call, a worker may be the last to hold a module, and needs the GIL to free it.
     Freeing the device waits for its workers with the GIL held: at the same time, they deadlock.
     """
+    if opener != os.getpid():
+        return devices.abandon(loaded, device)
     loaded.clear()
     for event in freed:
         event.wait(_UNLOAD_SECONDS)
+    return None

@@ -3,7 +3,9 @@
 import os
 import threading
 import warnings
+import weakref
 from collections.abc import Sequence
+from typing import NoReturn
 
 import numpy as np
 
@@ -61,7 +63,7 @@ class Session:
 
     def _open(self, model: Executable, device: int | str | None) -> None:
         plan, gpus = _runnable(model, device)
-        if model.iree_version.split(".")[:2] != IREE_VERSION.split(".")[:2]:
+        if model.is_stale:
             raise FileError(
                 f"it was compiled with IREE {model.iree_version}, and this is {IREE_VERSION}; "
                 "rebuild it with `layerfold compile`"
@@ -69,15 +71,18 @@ class Session:
         self.inputs, self.outputs = list(model.inputs), list(model.outputs)
         self.target, self.targets = plan.parts[0].target, plan.targets
         self._inputs, self._outputs = model.inputs, model.outputs
-        self._lock, self._process = threading.Lock(), os.getpid()
-        self._has_threads = self.threads > 1 or any(gpus)
+        self._lock = threading.Lock()
         first, *others = plan.parts
-        self._runner: CpuPart | Chain
+        self._has_threads = any(gpus) or (
+            self.threads > 1 and not all(p.is_small for p in plan.parts)
+        )
+        self._runner: CpuPart | Chain | _Lost
         if others or any(gpus) or (first.inputs, first.outputs) != (plan.sources, plan.sinks):
             self._runner = Chain(plan, gpus, self.threads, self._observe)
         else:
             cpu = devices.cpu(1 if first.is_small else self.threads)
             self._runner = CpuPart(first, plan.tensors, cpu, self._observe)
+        _OPEN.add(self)
 
     def run(self, inputs: Arrays, out: Arrays | None = None) -> list[Array]:
         """The outputs, for a list of inputs or a dict of them by name.
@@ -86,21 +91,35 @@ class Session:
         On a CPU, large arrays that are contiguous, writable and aligned to 64 bytes are not copied.
         """
         arrays = match(self._inputs, inputs)
-        if self._has_threads:
-            self._refuse_fork()
         with self._lock:
             return self._runner.run(arrays, None if out is None else _writable(self._outputs, out))
 
     def reset(self) -> None:
         """Put the state that the model keeps between calls back to how it began."""
-        if self._has_threads:
-            self._refuse_fork()
         with self._lock:
             self._runner.reset()
 
-    def _refuse_fork(self) -> None:
-        if self._process != os.getpid():
-            raise LayerfoldError("a Session's threads do not survive a fork; open a new Session")
+
+class _Lost:
+    """Stands in for a runner that a fork left without its threads, or in the middle of a call."""
+
+    def run(self, *_: object) -> NoReturn:
+        raise LayerfoldError("this Session's threads did not survive a fork; open a new Session")
+
+    reset = run
+
+
+_OPEN = weakref.WeakSet[Session]()
+
+
+def _after_fork() -> None:
+    for session in _OPEN:
+        if session._has_threads or session._lock.locked():
+            devices.abandon(session._runner)
+            session._runner, session._lock = _Lost(), threading.Lock()
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 def _runnable(

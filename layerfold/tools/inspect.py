@@ -1,6 +1,5 @@
 import subprocess
 from contextlib import suppress
-from importlib.util import find_spec
 from itertools import groupby
 from pathlib import Path
 from typing import Annotated
@@ -38,7 +37,7 @@ def inspect(
         inputs, outputs, placement = compiled.inputs, compiled.outputs, compiled.placement
         if graph or optimized:
             network = how.network(model)
-        elif find_spec("iree.compiler"):
+        elif options.has_compiler():
             with suppress(NetworkError, FileError):  # It may need a plugin, or be lowered text.
                 network = how.network(model)
     else:
@@ -58,9 +57,8 @@ def inspect(
     sections = [
         "\n".join(f"{role} {quoted(x.name)}: {x}" for role, side in sides.items() for x in side)
     ]
-    sections += [table([(key.replace("_", " "), f"{n:,}") for key, n in totals.items()])] * bool(
-        totals
-    )
+    if totals:
+        sections.append(table([(key.replace("_", " "), f"{n:,}") for key, n in totals.items()]))
     for (part, target), group in groupby(placement, lambda row: (row.part, row.target)):
         rows = [
             (f"  {row.op}", printable(row.layer), "; ".join(map(_declined, row.declined.items())))

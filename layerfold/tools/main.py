@@ -1,6 +1,7 @@
 """The command's entry point. It exits with 0, with 1 for a fault in the input, or 2 for usage."""
 
 import io
+import signal
 import sys
 import warnings
 from typing import cast
@@ -10,6 +11,9 @@ import typer
 from layerfold.errors import FallbackWarning, LayerfoldError
 from layerfold.tools import bench, cache, check, compile, demo, inspect, opt, options, run, targets
 from layerfold.tools.terminal import note
+
+# What a board goes without.
+_COMPILERS = {"iree.compiler": "iree-base-compiler", "onnx": "onnx", "tflite": "tflite"}
 
 app = typer.Typer(
     help="Compile and run neural networks, through MLIR and IREE.",
@@ -34,6 +38,8 @@ for command in (
 
 def main() -> None:
     cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
+    # As an exception, it stops the compiler and removes any half-written file.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", FallbackWarning)
@@ -41,4 +47,10 @@ def main() -> None:
             app(prog_name="layerfold")
     except LayerfoldError as error:
         note(f"error: {error}")
-        sys.exit(1)
+    except MemoryError as error:
+        note(f"error: there is not enough memory. {error}".rstrip())
+    except ModuleNotFoundError as error:
+        if error.name not in _COMPILERS:
+            raise
+        note(f"error: that needs {_COMPILERS[error.name]}; without it, only a .lfm can be run")
+    sys.exit(1)

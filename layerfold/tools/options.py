@@ -4,7 +4,9 @@ import functools
 import inspect
 import re
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, is_dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,10 +14,10 @@ import typer
 
 import layerfold as lf
 from layerfold.debugging import Debugging
-from layerfold.errors import quoted
+from layerfold.errors import blaming, quoted
 from layerfold.signature import Shape, check_shapes
 from layerfold.targets import MOST_THREADS
-from layerfold.tools.terminal import working
+from layerfold.tools.terminal import note, working
 
 ModelFile = Annotated[
     Path,
@@ -162,7 +164,11 @@ class Compiling(Loading):
         self, model: "Path | lf.Network", device: str | None = None, profile: bool = False
     ) -> "lf.Model":
         if isinstance(model, Path) and self.is_as_compiled(model):
-            return lf.Model.load(model)
+            saved = lf.Model.load(model)
+            if not saved.is_stale or not has_compiler():
+                check_shapes(saved.inputs, self.shapes)
+                return saved
+            note(f"{model} is from IREE {saved.iree_version}, so it is rebuilt for this machine")
         source, keywords = self.source(model)
         if device is not None:
             names = keywords["target"]
@@ -175,11 +181,15 @@ class Compiling(Loading):
     def session(
         self, model: "Path | lf.Network", device: str | None, debug: Debugging = None
     ) -> "lf.Session":
-        if isinstance(model, Path) and self.is_as_compiled(model):
-            session = lf.Session(model, self.threads, debug=debug, device=device)
-            check_shapes(session.inputs, self.shapes)
-            return session
-        return lf.Session(self.model(model, device), self.threads, debug=debug, device=device)
+        compiled = self.model(model, device)
+        is_saved = isinstance(model, Path) and self.is_as_compiled(model)
+        with blaming(model) if is_saved else nullcontext():
+            return lf.Session(compiled, self.threads, debug=debug, device=device)
+
+
+def has_compiler() -> bool:
+    """A board has none."""
+    return find_spec("iree.compiler") is not None
 
 
 def listed(names: str) -> list[str]:

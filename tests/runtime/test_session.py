@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 import tracemalloc
@@ -153,13 +152,6 @@ def test_the_signature_has_the_sources_quantization():
     network = small_classifier().network
     (spec,), type = lf.Session(lf.compile(network)).inputs, network.inputs["x1"].type
     assert spec == lf.TensorSpec("x1", type.shape, np.dtype("int8"), type.scale, type.zero_point)
-
-
-def test_workers_lost_to_a_fork_are_an_error_not_a_hang(difference, monkeypatch):
-    session = lf.Session(difference, threads=2)
-    monkeypatch.setattr(os, "getpid", lambda: -1)
-    with pytest.raises(lf.LayerfoldError, match="fork"):
-        session.run(operands(difference))
 
 
 def test_a_session_needs_only_numpy_and_irees_runtime(difference, tmp_path):
