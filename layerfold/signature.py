@@ -20,6 +20,7 @@ Shapes = Mapping[str, Sequence[int]]
 Arrays = Sequence[Array] | Mapping[str, Array]
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+_ARRAYS, _LISTS = (np.ndarray, np.generic), (list, tuple)
 
 
 def is_float(dtype: DType) -> bool:
@@ -94,7 +95,7 @@ class Typed(Protocol):
 
 def match(specs: Sequence[TensorSpec], arrays: Arrays, role: str = "input") -> list[Array]:
     """`arrays` in the order of `specs`, each checked against its own. Nothing is converted."""
-    if not isinstance(arrays, (list, tuple)):
+    if not isinstance(arrays, _LISTS):
         if not isinstance(arrays, Mapping):
             raise InputError(f"give the {role}s as a list or a dict, not {type(arrays).__name__}")
         arrays = _in_order(specs, arrays, role)
@@ -102,8 +103,11 @@ def match(specs: Sequence[TensorSpec], arrays: Arrays, role: str = "input") -> l
         names = ", ".join(quoted(spec.name) for spec in specs)
         raise InputError(f"the model has {len(specs)} {role}(s) ({names}), but got {len(arrays)}")
     matched = list(arrays)
-    for index, (spec, array) in enumerate(zip(specs, arrays, strict=True)):
-        if not isinstance(array, (np.ndarray, np.generic)):
+    for index, array in enumerate(arrays):
+        spec = specs[
+            index
+        ]  # Every call passes here, and a strict `zip` takes longer than the rest.
+        if not isinstance(array, _ARRAYS):
             if isinstance(array, Typed):
                 matched[index] = array.data_for(spec)
                 continue

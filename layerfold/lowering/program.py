@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from iree.compiler import ir
 
-from layerfold.dialect import Network, State, WhileLoop, walk
+from layerfold.dialect import Network, WhileLoop, walk
 from layerfold.lowering import abi
 from layerfold.lowering.builder import create, inside, new_context
 from layerfold.lowering.control import declare_clock
@@ -13,7 +13,7 @@ from layerfold.lowering.kernels import InstructionSet
 from layerfold.lowering.kernels.chains import FAMILIES
 from layerfold.lowering.kernels.winograd import Winograd
 from layerfold.lowering.layers import Means
-from layerfold.lowering.tensors import Tensor, literal
+from layerfold.lowering.state import Variable
 
 
 def lower(
@@ -36,46 +36,25 @@ def lower(
         module = ir.Module.create()
         with ir.InsertionPoint(module.body):
             states = [each for each in network.states.values() if each.initial.size]
-            variables = [_Variable(f"state_{index}", each) for index, each in enumerate(states)]
+            variable = Variable(states) if states else None
             if not bare and any(isinstance(op, WhileLoop) for op in walk(network)):
                 declare_clock()
             main = abi.declare("main", inputs, outputs)
-            if variables:
+            if variable:
                 with inside(abi.declare("reset", [], [])):
-                    for each in variables:
-                        each.store(Tensor.constant(each.state.initial))
+                    variable.reset()
                     create("func.return")
         with inside(main, *main.attributes["function_type"].value.inputs) as arguments:
             given = dict(zip(abi.present(inputs), abi.tensors(arguments, inputs), strict=True))
-            given |= {each.state.value: each.load() for each in variables}
+            if variable:
+                given |= zip((each.value for each in states), variable.load(), strict=True)
             results = Means(isa, threads, lowerings, families).lower(
                 network, [given[x] for x in abi.present(network.sources)]
             )
             found = dict(zip(abi.present(network.sinks), results, strict=True))
-            for each in variables:
-                each.store(found[each.state.following])
+            if variable:
+                variable.store([found[each.following] for each in states])
             create("func.return", [found[y].mlir for y in abi.present(outputs)])
         if not bare:
             abi.take_buffers(main)
     return module
-
-
-class _Variable:
-    def __init__(self, symbol: str, state: State) -> None:
-        self.state, self._reference = state, {"global": ir.FlatSymbolRefAttr.get(symbol)}
-        initial = literal(state.initial)
-        create(
-            "util.global",
-            sym_name=symbol,
-            sym_visibility="private",
-            type=initial.type,
-            is_mutable=ir.UnitAttr.get(),
-            initial_value=initial,
-        )
-
-    def load(self) -> Tensor:
-        type = self.state.value.type
-        return Tensor.emit("util.global.load", [], type.shape, type.dtype, **self._reference)
-
-    def store(self, tensor: Tensor) -> None:
-        create("util.global.store", [tensor.mlir], **self._reference)

@@ -95,6 +95,13 @@ class Tensor:
             static_output_shape=shape,
         )
 
+    def bitcast(self, shape: Shape, dtype: DType) -> "Tensor":
+        """The same bytes as other elements."""
+        if stored(dtype) == self.dtype:
+            return self.reshape(shape)
+        groups = {"operandSegmentSizes": segments(1, 0, 0)}
+        return Tensor.emit("flow.tensor.bitcast", [self], shape, dtype, **groups)
+
     def isolated(self) -> "Tensor":
         """The same tensor, but IREE does not fuse what computes it with what reads it."""
         return Tensor.emit("iree_tensor_ext.compute_barrier.end", [self], self.shape, self.dtype)

@@ -21,17 +21,23 @@ class CpuPart:
         self._sinks = [Port(device, tensors[index], is_input=False) for index in part.outputs]
         self._spares = _arguments([(port, None) for port in self._sources + self._sinks])
         self._has_large_output = any(sink.is_large for sink in self._sinks)
+        self._has_large_input = any(source.is_large for source in self._sources)
+        self._given, self._taken = (
+            [p.spare for p in side] for side in (self._sources, self._sinks)
+        )
 
     def run(self, arrays: list[Array], out: list[Array] | None = None) -> list[Array]:
         if out is not None:
             return self._run_into(arrays, out)
-        if self._has_large_output or any(map(Port.can_share, self._sources, arrays)):
+        if self._has_large_output or (
+            self._has_large_input and any(map(Port.can_share, self._sources, arrays))
+        ):
             return self._run_into(arrays, [sink.allocate() for sink in self._sinks])
         # For a small model, anything more would be much of the call's time.
-        for source, array in zip(self._sources, arrays, strict=False):
-            source.spare[...] = array
+        for index, spare in enumerate(self._given):
+            spare[...] = arrays[index]
         self._program.call(self._spares)
-        return [sink.spare.copy() for sink in self._sinks]
+        return list(map(np.ndarray.copy, self._taken))
 
     def _run_into(self, arrays: list[Array], results: list[Array]) -> list[Array]:
         sinks = [

@@ -60,3 +60,20 @@ def test_an_update_must_fit(network):
         network.update("idle", network.inputs["x"])
     with pytest.raises(lf.NetworkError, match="no such state"):
         network.update("x", network.inputs["x"])
+
+
+def test_state_of_several_types_leaves_the_commands_the_same_for_each_call():
+    network, dtypes = lf.Network(), ["int8", "float32", "int64", "float16"]
+    for size, dtype in enumerate(dtypes, 3):
+        held = network.state(dtype, lf.TensorType((size,), dtype), np.arange(size, dtype=dtype))
+        network.update(dtype, held + 1)
+        network.output(dtype, held)
+    session = lf.Session(lf.compile(network))
+    for _ in range(2):
+        for turn in range(3):
+            wanted = [list(range(turn, turn + size)) for size in range(3, 7)]
+            assert [y.tolist() for y in session.run([])] == wanted
+        session.reset()
+    main = lf.emit(network, "hal").partition("public @main")[2].partition("\n  }")[0]
+    assert "execute.indirect" in main
+    assert "command_buffer.create" not in main
