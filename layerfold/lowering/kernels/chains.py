@@ -13,6 +13,7 @@ from layerfold.dialect import FullyConnected, MultiplyAccumulate, Network, Op, S
 from layerfold.lowering.expressions import Expr, as_index, where
 from layerfold.lowering.kernels.batched import Batched
 from layerfold.lowering.kernels.depthwise import Depthwise
+from layerfold.lowering.kernels.dynamic_range import DynamicRange
 from layerfold.lowering.kernels.elementwise import Elementwise
 from layerfold.lowering.kernels.fusion import Fusion, fuse
 from layerfold.lowering.kernels.instruction_set import InstructionSet
@@ -31,6 +32,7 @@ from layerfold.lowering.work import work_of
 Family = type[Stage[Any]]
 FAMILIES: tuple[Family, ...] = (
     Winograd,
+    DynamicRange,
     Matrix,
     Depthwise,
     Batched,

@@ -27,12 +27,14 @@ def choose_tile(
     overlap: bool,
     widens: bool,
     group: int = 0,
+    rows: int = 1,
 ) -> Tile:
     """The cheapest tile for a line of `pixels`.
 
     With `overlap`, every tile is whole and the last repeats some pixels; otherwise the line is cut
     into nearly equal tiles. With `widens`, each vector of weights takes an operation to unpack.
-    A tile does not straddle two groups, if there are any, of `group` channels.
+    A tile does not straddle two groups, if there are any, of `group` channels. Its rows are a
+    multiple of `rows`.
     """
     vectors = -(-channels // isa.lanes)
 
@@ -49,7 +51,7 @@ def choose_tile(
         line = sum(count * step(rows, tile.columns) for count, rows in runs)
         return line * -(-vectors // tile.columns)
 
-    fitting = _fitting(isa, product, pixels, vectors)
+    fitting = (tile for tile in _fitting(isa, product, pixels, vectors) if tile.rows % rows == 0)
     return min((tile for tile in fitting if group % (tile.columns * isa.lanes) == 0), key=cost)
 
 

@@ -201,3 +201,33 @@ def test_a_small_model_stays_on_one_thread():
         x, weights = cases.input((1, side, side, 32)), cases.weights((32, 1, 1, 32), 0)
         cases.output(cases.network.convolution2d(x, weights))
         assert lf.compile(cases.network, threads=2).plan.parts[0].is_small == is_small
+
+
+@seeds
+@pytest.mark.parametrize("target", ["cascadelake", "cortex-a76", "cortex-a710"])
+def test_dynamic_range_keeps_16_bits_of_each_pixel(seed, target, tmp_path, monkeypatch):
+    monkeypatch.setattr(work, "_WORTH_THREADS", 0)
+    cases = Cases([seed, *target.encode()], "float32")
+    network = cases.network
+    for pixels in 1, 7, cases.integer(20, 90):
+        inputs, outputs = cases.integer(32, 150), cases.integer(32, 150)
+        sizes = np.resize([1, 1e-20, 0, 1e20, 30], (pixels, 1))
+        x = cases.feed((cases.data((1, 1, pixels, inputs)) * sizes).astype(np.float32), None)
+        scales = lf.Quantization(cases.random.uniform(0.001, 0.01, outputs), axis=0)
+        weights = network.constant(cases.data((outputs, 1, 1, inputs), "int8"), quantization=scales)
+        cases.output(network.convolution2d(x, weights))
+        matrix = network.constant(
+            cases.data((outputs, inputs), "int8"), quantization=lf.Quantization(0.01)
+        )
+        cases.output(
+            network.activation(network.fully_connected(x, matrix, cases.bias(outputs)), "relu")
+        )
+    cases.inputs[1][0, 0, 5, 3], cases.inputs[1][0, 0, 6, -1] = np.nan, np.inf
+    assert set(kernels(network, target=target)) == {"dynamic range"}
+    found = results(cases, target, tmp_path, threads=2)
+    for ours, theirs in zip(found, lf.evaluate(network, cases.inputs), strict=True):
+        for got, wanted in zip(ours[0, 0].astype(float), theirs[0, 0].astype(float), strict=True):
+            if np.isfinite(wanted).all():
+                assert np.linalg.norm(got - wanted) <= 5e-5 * np.linalg.norm(wanted)
+            else:
+                assert not np.isfinite(got).all()
