@@ -1,6 +1,6 @@
 """Count the instructions of one call under qemu, against LiteRT/XNNPACK. These are not times.
 
-    python benchmarks/arm_emulated.py MODEL.tflite... [--target cortex-a76] [--loops]
+    python benchmarks/arm_emulated.py MODEL.tflite... [--target cortex-a76] [--loops | --brief]
 
 It needs `make emulators`, a C compiler and micromamba, with which it installs an aarch64 Python and
 llvm-mca under build/.
@@ -9,6 +9,7 @@ llvm-mca under build/.
 import argparse
 import os
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -118,35 +119,41 @@ def cycles(loop: InnerLoop, target: str) -> float:
     return int(re.search(r"Total Cycles:\s+(\d+)", report)[1]) / turns
 
 
+def report_loops(model: Path, target: str, each_one: bool) -> None:
+    loops = list(inner_loops(lf.emit(model, "asm", target)))
+    shapes = {(each.products, len(each.instructions)): each for each in loops}
+    rows = [(*shape, cycles(each, target), each) for shape, each in shapes.items()]
+    median = statistics.median(turn / products for products, _, turn, _ in rows)
+    print(
+        f"  {len(loops)} inner loops, {sum(bool(each.spills) for each in loops)} with spills; "
+        f"cycles for each multiply-add instruction: median {median:.2f}"
+    )
+    for products, length, turn, each in rows if each_one else ():
+        print(f"  {each.function:40} {products:4} of {length:4} multiply; {turn:6.1f} cycles")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("models", nargs="+", type=Path, metavar="MODEL.tflite")
     parser.add_argument("--target", choices=CORES, default="cortex-a76")
     parser.add_argument("--loops", action="store_true", help="list each distinct inner loop")
-    options = parser.parse_args()
+    parser.add_argument("--brief", action="store_true", help="only the counts against LiteRT")
+    options, ratios = parser.parse_args(), []
     print(f"Emulated as {options.target}, and modelled by llvm-mca. These are not times.")
     with tempfile.TemporaryDirectory() as scratch:
         emulator = Emulator(options.target, Path(scratch))
         for model in options.models:
             ours, peer = emulator.ours(model), emulator.litert(model)
-            portable = emulator.ours(model, kernels=False)
+            ratios.append(ours / peer)
             print(
-                f"{model.stem}: {ours:,} instructions; LiteRT {peer:,} ({ours / peer:.2f}); "
-                f"portable {portable:,} ({ours / portable:.2f})"
+                f"{model.stem}: {ours:,} instructions; LiteRT {peer:,} ({ours / peer:.2f})",
+                flush=True,
             )
-            loops = list(inner_loops(lf.emit(model, "asm", options.target)))
-            shapes = {(each.products, len(each.instructions)): each for each in loops}
-            rows = [(*shape, cycles(each, options.target), each) for shape, each in shapes.items()]
-            rates = sorted(turn / products for products, _, turn, _ in rows)
-            spilling = sum(bool(each.spills) for each in loops)
-            print(
-                f"  {len(loops)} inner loops, {spilling} with spills; "
-                f"cycles for each multiply-add instruction: median {rates[len(rates) // 2]:.2f}"
-            )
-            for products, length, turn, each in rows if options.loops else ():
-                print(
-                    f"  {each.function:40} {products:4} of {length:4} multiply; {turn:6.1f} cycles"
-                )
+            if not options.brief:
+                portable = emulator.ours(model, kernels=False)
+                print(f"  portable {portable:,} ({ours / portable:.2f})")
+                report_loops(model, options.target, options.loops)
+    print(f"geometric mean of the ratios to LiteRT: {statistics.geometric_mean(ratios):.2f}")
 
 
 if __name__ == "__main__":

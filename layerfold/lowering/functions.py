@@ -1,12 +1,21 @@
 """The functions that MLIR lacks, or that IREE gets wrong for some numbers or on some CPUs."""
 
 import math
+from collections.abc import Sequence
+from functools import reduce
 
 from layerfold.lowering.expressions import Expr, where
-from layerfold.lowering.numerics import clamp
+from layerfold.lowering.numerics import ROUNDER, ROUNDER_BITS, clamp
 
 # The first 192 bits of 1 / tau, from the least significant word up.
 _TURNS_IN_A_RADIAN = 0x4F10E410, 0x36D8A566, 0x7D4D3770, 0x7F09D5F4, 0x9391054A, 0x28BE60DB
+# Minimax fits, from the constant up. The first is within 1e-7 of 2**x from -0.5 to 0.5. Two to the
+# second is within 2e-7 of the tail, which it follows to 1e-4 of itself as far as 6.
+_POWER_OF_TWO = 1, 0.69314697756, 0.24022242001, 0.05550733757, 0.00967151824, 0.00132647429
+_LOG2_OF_TAIL = (
+    *(-1, -1.15111501528, -0.45910570927, -0.05283684411, 7.5702762688e-3),
+    *(-5.1931835752e-4, -3.5051130384e-5, 9.653732895e-6, -5.4156345055e-7),
+)
 
 
 def soft_relu(x: Expr) -> Expr:
@@ -60,8 +69,31 @@ def power(base: Expr, exponent: Expr) -> Expr:
     return where(exponent.equals(0), base.like(1), result)
 
 
+def _horner(x: Expr, coefficients: Sequence[float]) -> Expr:
+    return reduce(
+        lambda total, each: total * x + each, coefficients[-2::-1], x.like(coefficients[-1])
+    )
+
+
+def quick_exp2(x: Expr) -> Expr:
+    """In half the instructions of `math.exp`, since it need not be right in the last half octave.
+
+    From 127.5 on it is infinite, and below -126.5 it is zero.
+    """
+    x = clamp(x, -127, 128)
+    bits = (x + ROUNDER).view("int32")
+    fraction = x - (bits - ROUNDER_BITS).to(x.dtype)
+    return _horner(fraction, _POWER_OF_TWO) * (bits + 127 << 23).view(x.dtype)
+
+
 def sigmoid(x: Expr) -> Expr:
-    return 1 / ((-x).apply("math.exp") + 1)
+    return 1 / (quick_exp2(x * -math.log2(math.e)) + 1)
+
+
+def gelu(x: Expr) -> Expr:
+    """By the normal distribution's tail, whose logarithm is smooth."""
+    tail = quick_exp2(_horner(clamp(abs(x), -math.inf, 14), _LOG2_OF_TAIL))
+    return x * where(x < 0, tail, 1 - tail)
 
 
 def gelu_tanh(x: Expr) -> Expr:

@@ -9,7 +9,7 @@ from layerfold.reference.numerics import FixedPoint
 
 # Adding this leaves a float32 below 2**22 with no bits after the point, and with the integer in
 # its low bits. IREE expands `math.roundeven` into many operations, and on some CPUs into calls.
-_ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
+ROUNDER, ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
 
 
 def clamp(x: Expr, low: float, high: float) -> Expr:
@@ -21,7 +21,7 @@ def clamp(x: Expr, low: float, high: float) -> Expr:
 
 def round_steps(x: Expr) -> Expr:
     """The nearest int32, halves to even, for any `x` that is not far outside every 16-bit type."""
-    return (clamp(x, -(2**20), 2**20) + _ROUNDER).view(INT32) - _ROUNDER_BITS
+    return (clamp(x, -(2**20), 2**20) + ROUNDER).view(INT32) - ROUNDER_BITS
 
 
 def centered(code: Expr, type: TensorType) -> Expr:

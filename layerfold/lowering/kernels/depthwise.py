@@ -12,9 +12,10 @@ they are the taps of a column, one above the other.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from functools import cache, partial
-from itertools import groupby
+from itertools import groupby, product
 
 import numpy as np
 
@@ -30,6 +31,8 @@ from layerfold.signature import Array
 
 # Multiply-adds in a tile. More would reload fewer columns, but a tile's code appears three times.
 _TILE_BUDGET, _MOST_PIXELS = 72, 8
+# With more taps, that budget gives too few pixels to hide the latency of a float multiply-add.
+_MOST_KEPT = 12
 # A window is unrolled, anew for each pixel whose window reaches past a side. These limits keep that
 # to a few seconds of compiling.
 _MOST_TAPS, _MOST_EDGE_TAPS = 128, 1500
@@ -98,10 +101,50 @@ class Depthwise(Stage[DepthwiseConvolution2d]):
         per_pixel = self.across.size * self.parts * self.groups * self.vectors
         pixels = min(max(_TILE_BUDGET // per_pixel, 1), _MOST_PIXELS)
         pixels = pixels if self.unrolls else 4 // self.vectors
+        if self._is_large:
+            return self._by_window_rows(y)
         rows = self._rows(y)
         for tiles in _tiles(self.across, pixels):
             with tiles.loop() as first, loop(0, self.blocks) as block:
                 self._tile(rows, tiles, y, first, block)
+        return None
+
+    @property
+    def _is_large(self) -> bool:
+        """Whether a whole window's weights would leave no registers for a tile of float sums."""
+        is_tall = self.down.size > 1 and math.prod(self.op.taps) > _MOST_KEPT
+        has_room = self.across.size + _MOST_PIXELS < self.isa.registers
+        return is_tall and has_room and not self.source.type.quantization
+
+    def _by_window_rows(self, line: Index) -> None:
+        """A loop over the window's rows within the image. Each has its weights in registers."""
+        down, across, lanes = self.down, self.across, self.width
+        top = as_index(line % down.outputs * down.stride - down.before)
+        start, stop = (
+            ((edge - top).maximum(0) + (down.dilation - 1)) // down.dilation
+            for edge in (0, down.extent)
+        )
+        for tiles in _tiles(across, _MOST_PIXELS):
+            readers = defaultdict(list)
+            for pixel, tap in product(range(tiles.size), range(across.size)):
+                readers[pixel * across.stride + tap * across.dilation].append((pixel, tap))
+            with tiles.loop() as first, loop(0, self.blocks) as block:
+                channel = block_start(block, self.channels, lanes)
+                left = (first * across.stride - across.before) * self.step + channel
+                sums = self._start(self.bias + channel) * tiles.size
+                with loop(start, stop.minimum(down.size), carrying=sums) as i:
+                    row = self.x.row(top + i * down.dilation + line // down.outputs * down.extent)
+                    packed = self.weights + block * self.block_size + i * lanes
+                    weights = [
+                        (packed + j * down.size * lanes).load(lanes) for j in range(across.size)
+                    ]
+                    for column in sorted(readers):
+                        if _is_inside(across, tiles.first, column):
+                            (x,) = self._operands([row + left + column * self.step])
+                            for pixel, tap in readers[column]:
+                                sums[pixel] = self.isa.fma(sums[pixel], x, weights[tap])
+                pixels = line * across.outputs + first
+                self.epilogue.store(channel, [Sums(pixels + p, [s]) for p, s in enumerate(sums)])
 
     def _rows(self, line: Index) -> list[Buffer]:
         """Where each row of the window starts, for this row of the output."""

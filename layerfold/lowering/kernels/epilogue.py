@@ -9,7 +9,7 @@ import numpy as np
 from layerfold.dialect import BatchMatMul, MultiplyAccumulate, TensorType
 from layerfold.dialect.types import FLOAT32
 from layerfold.lowering.dispatch import Buffer
-from layerfold.lowering.expressions import Expr, Index
+from layerfold.lowering.expressions import Expr, Index, intrinsic
 from layerfold.lowering.kernels.factors import bias_of, padded
 from layerfold.lowering.kernels.fusion import Bounds
 from layerfold.lowering.kernels.kernel import Kernel
@@ -79,10 +79,14 @@ class Epilogue:
                 lane += lanes * len(part)
 
     def _real(self, vector: _Vector) -> Expr:
+        sums = vector.sums
+        if vector.used < len(sums):
+            # LLVM would repeat the loop's last products on fewer lanes, and spill their operands.
+            sums = intrinsic("llvm.arithmetic.fence", [sums], sums.dtype, len(sums))
         if not self._affine:
-            return vector.sums
-        scale, bias = ((each + vector.channel).load(len(vector.sums)) for each in self._affine)
-        return vector.sums * scale + bias
+            return sums
+        scale, bias = ((each + vector.channel).load(len(sums)) for each in self._affine)
+        return sums * scale + bias
 
     def _steps(self, vector: _Vector) -> Expr:
         """Steps of the result's type from its zero point, not yet clamped."""

@@ -14,7 +14,7 @@ from layerfold.dialect.types import INT8
 from layerfold.lowering.dispatch import ALIGNMENT, Buffer
 from layerfold.lowering.expressions import Expr, Index, lesser
 from layerfold.lowering.kernels.epilogue import Epilogue, Sums
-from layerfold.lowering.kernels.factors import Factors, can_pack, fits, in_parts, padded
+from layerfold.lowering.kernels.factors import Factors, can_pack, fits, in_blocks, in_parts, padded
 from layerfold.lowering.kernels.instruction_set import InstructionSet
 from layerfold.lowering.kernels.offsets import Offsets, channel_offsets
 from layerfold.lowering.kernels.products import Products
@@ -48,13 +48,16 @@ class Matrix(Stage[Convolution2d | FullyConnected]):
     def prepare(self) -> None:
         op, kernel, factors = self.op, self.kernel, Factors(self.op, self.isa)
         self.product, self.channels = factors.product, op.result.shape[-1]
-        self.groups, weights = self._grouped(factors.weights)
-        depth, weights = weights.shape[-1], weights.reshape(self.channels, -1)
+        self.groups = getattr(op, "groups", 1)
+        self.span = self._groups_in_a_block()
+        depth, weights = self.span * factors.weights.shape[-1], factors.weights
         is_lean = self.product.weight.itemsize == 2 and op.places < _FEW_PIXELS
         widens = (is_lean or op.is_dynamic_range) and fits(weights, INT8)
         self.lines, self.tile = self._geometry(factors, depth, widens)
         self.products = Products(self.isa, self.product, self.lines, self.tile.columns)
         self.width = self.products.width
+        weights = self._side_by_side(weights) if self.span > 1 else weights
+        weights = weights.reshape(len(weights), -1)
 
         # Weights of 9 bits are multiplied in parts, or else less an offset for each channel.
         parts, offsets = in_parts(weights, self.product.weight), None
@@ -79,20 +82,32 @@ class Matrix(Stage[Convolution2d | FullyConnected]):
         if self.lines.staged:
             self.scratch = kernel.scratch(self.band * self.slot, self.product.activation)
 
-    def _grouped(self, weights: Array) -> tuple[int, Array]:
-        """Groups are joined, with zeros between them, until their channels fill whole vectors."""
-        groups, depth = getattr(self.op, "groups", 1), weights.shape[-1]
-        size = self.channels // groups
-        filling = (n for n in range(1, groups) if groups % n == n * size % self.isa.lanes == 0)
-        if (joined := next(filling, groups)) == 1:
-            return groups, weights
-        wide = np.zeros((*weights.shape[:-1], joined, depth), weights.dtype)
-        channels = np.arange(self.channels)
-        wide[channels, ..., channels // size % joined, :] = weights
-        return groups // joined, wide.reshape(*weights.shape[:-1], -1)
+    def _groups_in_a_block(self) -> int:
+        """Groups that do not fill whole vectors share one, which is then the whole block."""
+        size, lanes = self.channels // self.groups, self.isa.lanes
+        starts = range(0, self.channels, lanes)
+        firsts = [min(start, max(self.channels - lanes, 0)) for start in starts]
+        most = max((first + lanes - 1) // size - first // size + 1 for first in firsts)
+        return min(most, self.groups)
+
+    def _first_group(self, channel: Index) -> Index:
+        """Of the `span` groups that the block from `channel` on reads."""
+        return lesser(channel // (self.channels // self.groups), self.groups - self.span)
+
+    def _side_by_side(self, weights: Array) -> Array:
+        """For each channel of each block, with zeros for the block's other groups."""
+        channels = in_blocks(np.arange(self.channels), min(self.width, self.channels))
+        places = channels // (self.channels // self.groups)
+        places -= np.array([self._first_group(int(first)) for first in channels[:, 0]])[:, None]
+        wide = np.zeros(
+            (channels.size, *weights.shape[1:-1], self.span, weights.shape[-1]), weights.dtype
+        )
+        wide[np.arange(channels.size), ..., places.ravel(), :] = weights[channels.ravel()]
+        return wide
 
     def _geometry(self, factors: Factors, depth: int, widens: bool) -> tuple[Lines, Tile]:
-        op, group = self.op, self.channels // self.groups * (self.groups > 1)
+        op, group = self.op, self.channels // self.groups * (self.span < self.groups)
+        group = self.isa.lanes if group % self.isa.lanes else group
 
         def tile(width: int, overlap: bool) -> Tile:
             return choose_tile(self.isa, self.product, width, self.channels, overlap, widens, group)
@@ -142,8 +157,8 @@ class Matrix(Stage[Convolution2d | FullyConnected]):
         """One block of channels, for each pixel of a line."""
         channel, columns = block_start(block, self.channels, self.width), self.tile.columns
         weights = self.weights + block * self.block_size
-        if self.groups > 1:
-            origin += channel // (self.channels // self.groups) * self.lines.run
+        if self.span < self.groups:
+            origin += self._first_group(channel) * (self.lines.run // self.span)
         for tiles in balanced(self.lines.width, self.tile.rows):
             with tiles.loop() as left:
                 rows = range(tiles.size)

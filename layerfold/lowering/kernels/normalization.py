@@ -15,6 +15,7 @@ from layerfold.lowering.expressions import (
     constant,
     where,
 )
+from layerfold.lowering.functions import quick_exp2
 from layerfold.lowering.kernels.formulas import BYTES
 from layerfold.lowering.kernels.instruction_set import InstructionSet
 from layerfold.lowering.kernels.stage import Layer, Stage
@@ -75,9 +76,10 @@ class Exponentials(_ByPixel[Softmax]):
     def normalized(self, real: Callable[[Index, int], Expr]) -> Callable[[Index], Expr]:
         # A NaN that this passes over reaches the sum anyway.
         peak = self.total(real, lambda kept, x: where(x > kept, x, kept), -math.inf)
+        gain = self.op.beta * math.log2(math.e)
 
         def power(first: Index, count: int) -> Expr:
-            powers = ((real(first, count) - peak.widened(count)) * self.op.beta).apply("math.exp")
+            powers = quick_exp2((real(first, count) - peak.widened(count)) * gain)
             (self.powers + first).store(powers)
             return powers
 

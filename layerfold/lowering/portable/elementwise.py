@@ -25,7 +25,7 @@ _ACTIVATIONS: dict[str, Callable[[Activation, Expr], Expr]] = {
     "abs": lambda op, x: abs(x),
     "clamp": lambda op, x: clamp(x, op.min, op.max),
     "elu": lambda op, x: where(x < 0, x.apply("math.expm1") * op.alpha, x),
-    "gelu": lambda op, x: x * ((x * math.sqrt(0.5)).apply("math.erf") + 1) * 0.5,
+    "gelu": lambda op, x: functions.gelu(x),
     "gelu_tanh": lambda op, x: functions.gelu_tanh(x),
     "hard_swish": lambda op, x: x * clamp(x + 3, 0, 6) * (1 / 6),
     "leaky_relu": lambda op, x: where(x < 0, x * op.alpha, x),

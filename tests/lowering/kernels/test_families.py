@@ -1,5 +1,7 @@
 """The kernels besides the plain products, chains of them, and concats made in place."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -231,3 +233,67 @@ def test_dynamic_range_keeps_16_bits_of_each_pixel(seed, target, tmp_path, monke
                 assert np.linalg.norm(got - wanted) <= 5e-5 * np.linalg.norm(wanted)
             else:
                 assert not np.isfinite(got).all()
+
+
+@seeds
+@everywhere
+def test_narrow_groups_and_large_windows(seed, target, dtype, tmp_path):
+    cases = Cases([seed, *f"{target}{dtype}".encode()], dtype)
+    network, rescaled = cases.network, {"quantization": cases.quantization(0.1)}
+    for groups, size in (
+        (7, 8),
+        (3, 24),
+        (5, 3),
+        (2, 3),
+        (cases.integer(2, 9), cases.integer(1, 20)),
+    ):
+        depth, taps = cases.integer(1, 9), cases.pick(1, 3)
+        x, weights = (
+            cases.input((1, 4, 5, groups * depth)),
+            cases.weights((groups * size, taps, taps, depth), 0),
+        )
+        fields = {"groups": groups, "padding": [(cases.pick(0, taps // 2),) * 2] * 2}
+        cases.output(
+            network.convolution2d(x, weights, cases.bias(groups * size), **fields, **rescaled)
+        )
+    for taps in (5, 5), cases.pick((7, 7), (9, 3), (4, 6)):
+        channels, dilation = cases.pick(3, *WIDE), cases.shape(2, 2)
+        x, weights = (
+            cases.input((2, *(n + 1 for n in cases.shape(2, 20)), channels)),
+            cases.weights((1, *taps, channels), 3),
+        )
+        padding = [
+            (n * d // 2 + cases.pick(0, n), n * d // 2) for n, d in zip(taps, dilation, strict=True)
+        ]
+        fields = {"stride": cases.shape(2, 2), "dilation": dilation, "padding": padding}
+        cases.output(
+            network.depthwise_convolution2d(x, weights, cases.bias(channels), **fields, **rescaled)
+        )
+    cases.check(results(cases, target, tmp_path))
+
+
+def test_a_groups_work_does_not_grow_with_the_number_of_groups():
+    cases = Cases(0, "float32")
+    weights = cases.weights((440, 3, 3, 8), 0)
+    cases.output(cases.network.convolution2d(cases.input((1, 7, 7, 440)), weights, groups=55))
+    (part,) = lf.compile(cases.network, "cascadelake").plan.parts
+    assert part.module.nbytes < 3 * weights.type.bytes
+
+
+def test_a_residual_on_a_partly_filled_vector_spills_nothing():
+    cases = Cases(0, "float32")
+    y = cases.network.convolution2d(
+        cases.input((1, 28, 28, 240)), cases.weights((40, 1, 1, 240), 0)
+    )
+    cases.output(y + cases.input(y.shape))
+    assert not re.search(r"zmm.*\(%rsp\)", lf.emit(cases.network, "asm", "cascadelake"))
+
+
+@pytest.mark.parametrize("function", ["sigmoid", "gelu"])
+def test_quick_functions_are_right_to_the_last_bits_and_in_their_tails(function):
+    cases = Cases(0, "float32")
+    x = np.float32([*np.linspace(-100, 100, 40001), 1e-20, -3e38, 3e38, np.inf, np.nan])
+    cases.output(cases.network.activation(cases.feed(x, None), function))
+    (ours,), (exact,) = cases.compiled(), lf.evaluate(cases.network, [x])
+    np.testing.assert_allclose(ours, exact, rtol=5e-7, atol=2e-7)
+    np.testing.assert_allclose(ours[x > -6], exact[x > -6], rtol=1e-4)
