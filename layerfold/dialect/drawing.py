@@ -6,6 +6,7 @@ import graphviz
 import numpy as np
 
 from layerfold.dialect.graph import Graph
+from layerfold.dialect.matrix import multiply_adds
 from layerfold.dialect.op import Op, Value
 from layerfold.dialect.structural import Constant
 from layerfold.errors import printable
@@ -15,7 +16,9 @@ _LONGEST_LINE = 60
 
 def draw(graph: Graph) -> str:
     """Constants are listed in the layers that read them, and are nodes only if none does."""
-    picture = graphviz.Digraph(node_attr={"shape": "box"}, edge_attr={"fontsize": "10"})
+    font = {"fontname": "sans-serif", "fontsize": "11"}
+    boxes = {"shape": "box", "style": "rounded,filled", "fillcolor": "white"}
+    picture = graphviz.Digraph(node_attr=font | boxes, edge_attr=font | {"fontsize": "9"})
     nodes: dict[Value, str] = {}
     for index, (port, value) in enumerate(zip(graph.arguments, graph.sources, strict=True)):
         nodes[value] = f"in{index}"
@@ -25,7 +28,9 @@ def draw(graph: Graph) -> str:
             continue
         nodes |= dict.fromkeys(op.results, node := f"op{index}")
         known = [f"constant {x.type}" for x in op.operands if x not in nodes]
-        picture.node(node, _label(op.name, f"nn.{op.mnemonic}", *_fields(op), *known))
+        lines = map(_shortened, (op.name, f"nn.{op.mnemonic}", *_fields(op), *known))
+        tint = {"fillcolor": "#dde8f4"} if multiply_adds(op) else {}
+        picture.node(node, _label(*lines), tooltip=_label(op.name), **tint)
         for operand in filter(nodes.__contains__, op.operands):
             picture.edge(nodes[operand], node, _label(str(operand.type)))
     for index, (port, value) in enumerate(zip(graph.results, graph.sinks, strict=True)):
@@ -36,10 +41,13 @@ def draw(graph: Graph) -> str:
 
 def _fields(op: Op) -> list[str]:
     given = {name: value for name, value in op.attributes.items() if name in op.mlir.attributes}
-    lines = [
-        f"{name} = {value}" for name, value in given.items() if not isinstance(value, np.ndarray)
-    ]
-    return [line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}..." for line in lines]
+    return [f"{name} = {x}" for name, x in given.items() if not isinstance(x, np.ndarray)]
+
+
+def _shortened(line: str) -> str:
+    """A converter's long names differ at both ends."""
+    half = _LONGEST_LINE // 2
+    return line if len(line) <= _LONGEST_LINE + 3 else f"{line[:half]}...{line[-half:]}"
 
 
 def _label(*lines: str) -> str:

@@ -37,6 +37,12 @@ class Editable(Graph):
             raise NetworkError(f"{op} cannot be erased while its result is used")
         self.release(op).erase()
 
+    def erase_dead(self) -> None:
+        """Remove the layers that no output depends on, and that have no effect."""
+        for op in reversed(self.ops):
+            if op.is_dead:
+                self.erase(op)
+
     def replace(self, op: Op, values: Values) -> None:
         """Give the users of `op` these values instead, and erase it."""
         self.changing()

@@ -86,7 +86,7 @@ class Knowledge:
             inner.copy_layers(self._pending(x, copies.__contains__), copies)
         for index, y in enumerate(build(inner, [*values, *(copies[x] for x in read)])):
             inner.output(f"result{index}", y)
-        drop_dead(inner)
+        inner.erase_dead()
         return inner
 
     def passed(self, read: Sequence[Value]) -> list[Value]:
@@ -149,10 +149,3 @@ class Knowledge:
         blank = states[0].type.with_shape((length, *states[0].shape))
         start = network.constant(np.array(0, np.int32)), network.fill(blank.shape, result=blank)
         return self.loop([*start, *states], [*sequences, *read], more, body, name, length)[1:]
-
-
-def drop_dead(network: Network) -> None:
-    """Erase the layers that became attributes, or that nothing reads."""
-    for op in reversed(network.ops):
-        if op.is_dead:
-            network.erase(op)

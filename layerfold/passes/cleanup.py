@@ -10,9 +10,7 @@ from layerfold.passes.manager import graph_pass
 @graph_pass
 def dce(network: Network) -> None:
     """Erase the ops that no output depends on, and that have no effect."""
-    for op in reversed(network.ops):
-        if op.is_dead:
-            network.erase(op)
+    network.erase_dead()
 
 
 @graph_pass

@@ -17,7 +17,6 @@ from layerfold.dialect import (
 )
 from layerfold.dialect.types import FLOAT16, FLOAT32
 from layerfold.errors import NetworkError
-from layerfold.passes.cleanup import dce
 from layerfold.passes.manager import graph_pass
 
 _KEPT = Conversion, Dequantize, Marker, Merge, Quantize, StandIn, Switch
@@ -52,7 +51,7 @@ def reduce_to_float16(network: Network) -> None:
             pairs = zip(twin.results, op.results, strict=True)
             results = [y if y.type == x.type else network.convert_fp16_to_fp32(y) for y, x in pairs]
         network.replace(op, results)
-    dce.function(network)
+    network.erase_dead()
 
 
 def _can_narrow(op: Op) -> bool:

@@ -4,7 +4,6 @@ from itertools import groupby
 from pathlib import Path
 from typing import Annotated
 
-import graphviz
 import typer
 
 import layerfold as lf
@@ -90,6 +89,8 @@ def _totals(network: "lf.Network") -> dict[str, int]:
 
 
 def _draw(network: "lf.Network", path: Path) -> None:
+    import graphviz  # A board has none.
+
     kind, content = path.suffix.lower()[1:], network.dot().encode()
     try:
         content = content if kind == "dot" else graphviz.pipe("dot", kind, content, quiet=True)

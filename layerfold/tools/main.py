@@ -12,9 +12,6 @@ from layerfold.errors import FallbackWarning, LayerfoldError
 from layerfold.tools import bench, cache, check, compile, demo, inspect, opt, options, run, targets
 from layerfold.tools.terminal import note
 
-# What a board goes without.
-_COMPILERS = {"iree.compiler": "iree-base-compiler", "onnx": "onnx", "tflite": "tflite"}
-
 app = typer.Typer(
     help="Compile and run neural networks, through MLIR and IREE.",
     add_completion=False,
@@ -50,7 +47,5 @@ def main() -> None:
     except MemoryError as error:
         note(f"error: there is not enough memory. {error}".rstrip())
     except ModuleNotFoundError as error:
-        if error.name not in _COMPILERS:
-            raise
-        note(f"error: that needs {_COMPILERS[error.name]}; without it, only a .lfm can be run")
+        note(f"error: that needs the module {error.name}; install layerfold with its dependencies")
     sys.exit(1)

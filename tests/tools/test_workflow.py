@@ -3,6 +3,7 @@
 import json
 import wave
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -114,3 +115,21 @@ def test_labels_packed_at_the_end_of_a_model(tmp_path):
         archive.writestr("vocabulary.txt", "a\nb\nc\n")
         archive.writestr("labels.txt", "cat\ndog\n")
     assert packed_labels(path, outputs) == (["cat", "dog"], 0)
+
+
+def test_a_model_from_another_iree_is_rebuilt_with_a_remark(layerfold):
+    replace(lf.compile(small_classifier().network), iree_version="3.11.0").save("old.lfm")
+    assert "old.lfm is from IREE 3.11.0, so it is rebuilt" in layerfold("run", "old.lfm").err
+
+
+def test_a_layers_name_cannot_drive_the_terminal_or_leave_a_folder(layerfold, tmp_path):
+    network, name = lf.Network(), '../"a"\n\x1b[2J[bold]<b>&/'
+    x = network.input(name, lf.TensorType((2, 40)))
+    network.output(name, network.debug(network.softmax(x, name=name), name=name))
+    network.save("net.mlir")
+    (tmp_path / "shown").mkdir()
+    for command in "run --debug shown -o y.npz", "inspect --graph g.dot", "opt --print-after-all":
+        said = "".join(layerfold(*command.split(), "net.mlir"))
+        assert ("[bold]<b>" in said, "\x1b" in said) == (True, False)
+    assert "\x1b" not in (tmp_path / "g.dot").read_text()
+    assert len(list((tmp_path / "shown").iterdir())) == 1

@@ -1,8 +1,6 @@
 from functools import partial
 
-from layerfold.dialect import (
-    Value,
-)
+from layerfold.dialect import Value
 from layerfold.importers.nnapi.node import Node, converts
 
 

@@ -3,12 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from layerfold.dialect import (
-    Conditional,
-    Network,
-    Value,
-    require,
-)
+from layerfold.dialect import Conditional, Network, Value, require
 from layerfold.dialect.types import BOOL
 from layerfold.errors import UnsupportedError
 from layerfold.importers.knowledge import Builder

@@ -1,10 +1,4 @@
-from layerfold.dialect import (
-    Activation,
-    ElementwiseBinary,
-    ElementwiseUnary,
-    Prelu,
-    Value,
-)
+from layerfold.dialect import Activation, ElementwiseBinary, ElementwiseUnary, Prelu, Value
 from layerfold.importers.nnapi.node import FUSED_BOUNDS, Node, converts
 
 _CLAMPS = {"RELU": FUSED_BOUNDS[1], "RELU1": FUSED_BOUNDS[2], "RELU6": FUSED_BOUNDS[3]}

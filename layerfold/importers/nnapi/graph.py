@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from layerfold.dialect import Network, Value, WhileLoop, require
 from layerfold.errors import InputError, NetworkError, UnsupportedError, quoted
-from layerfold.importers.knowledge import Knowledge, drop_dead
+from layerfold.importers.knowledge import Knowledge
 from layerfold.importers.nnapi.model import Model
 from layerfold.importers.nnapi.node import CONVERTERS, Node, tensor_type
 from layerfold.importers.nnapi.types import Lifetime, Operand
@@ -141,5 +141,5 @@ def import_nnapi(
         raise report(missing, wanted)
     for place, index in enumerate(model.output_indexes):
         network.output(f"output{place}", scope.value(index))
-    drop_dead(network)
+    network.erase_dead()
     return network

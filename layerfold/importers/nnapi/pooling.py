@@ -1,7 +1,4 @@
-from layerfold.dialect import (
-    Pooling2d,
-    Value,
-)
+from layerfold.dialect import Pooling2d, Value
 from layerfold.importers.nnapi.node import Node, converts
 from layerfold.importers.nnapi.window import down_and_across, explicit_padding, implicit_padding
 

@@ -1,10 +1,4 @@
-from layerfold.dialect import (
-    Cast,
-    Dequantize,
-    Quantize,
-    Value,
-    require,
-)
+from layerfold.dialect import Cast, Dequantize, Quantize, Value, require
 from layerfold.importers.nnapi.node import Node, converts
 from layerfold.importers.nnapi.types import OperandType
 

@@ -1,8 +1,4 @@
-from layerfold.dialect import (
-    Reduce,
-    TopK,
-    Value,
-)
+from layerfold.dialect import Reduce, TopK, Value
 from layerfold.importers.nnapi.node import Node, Results, converts
 
 _OF_BOOLS = {"all": "min", "any": "max"}

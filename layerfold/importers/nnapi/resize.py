@@ -1,9 +1,6 @@
 import numpy as np
 
-from layerfold.dialect import (
-    Value,
-    require,
-)
+from layerfold.dialect import Value, require
 from layerfold.dialect.types import FLOAT32
 from layerfold.importers.nnapi.node import Node, converts
 

@@ -1,6 +1,4 @@
-from layerfold.dialect import (
-    Value,
-)
+from layerfold.dialect import Value
 from layerfold.importers.onnx.node import Node, converts
 
 

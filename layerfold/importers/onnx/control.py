@@ -1,11 +1,6 @@
 from functools import partial
 
-from layerfold.dialect import (
-    Conditional,
-    Network,
-    Value,
-    require,
-)
+from layerfold.dialect import Conditional, Network, Value, require
 from layerfold.importers.onnx.graph import Named
 from layerfold.importers.onnx.node import Node, Results, converts
 from layerfold.importers.values import plain

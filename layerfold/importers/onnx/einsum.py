@@ -5,10 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from layerfold.dialect import (
-    Value,
-    require,
-)
+from layerfold.dialect import Value, require
 from layerfold.dialect.types import INT32
 from layerfold.importers.onnx.matrix import multiplied
 from layerfold.importers.onnx.node import Node, converts

@@ -2,9 +2,7 @@ import math
 from collections.abc import Callable
 from functools import partial, reduce
 
-from layerfold.dialect import (
-    Value,
-)
+from layerfold.dialect import Value
 from layerfold.dialect.types import FLOAT32
 from layerfold.importers.onnx.node import Node, converts
 from layerfold.importers.values import by_channel, cast, reshaped

@@ -2,9 +2,7 @@ import math
 
 import numpy as np
 
-from layerfold.dialect import (
-    Value,
-)
+from layerfold.dialect import Value
 from layerfold.importers.onnx.node import Node, converts
 from layerfold.importers.values import reshaped
 

@@ -1,9 +1,6 @@
 import numpy as np
 
-from layerfold.dialect import (
-    Value,
-    require,
-)
+from layerfold.dialect import Value, require
 from layerfold.dialect.types import BOOL, FLOAT32
 from layerfold.importers.onnx.node import Node, converts
 from layerfold.importers.values import cast, reshaped

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 from layerfold.dialect import Network, TensorType, apply_rules
 from layerfold.errors import InputError, blaming, quoted
-from layerfold.importers.knowledge import drop_dead
 from layerfold.importers.onnx import qdq
 from layerfold.importers.onnx.graph import Import, Scope
 from layerfold.importers.onnx.source import Source
@@ -40,7 +39,7 @@ def import_onnx(
         taken.add(name)
         with network.naming(value.producer.name if value.producer else name):
             network.output(name, plain(value))
-    drop_dead(network)
+    network.erase_dead()
     apply_rules(network, qdq.RULES)
     return network
 

@@ -1,10 +1,7 @@
 import math
 from collections.abc import Sequence
 
-from layerfold.dialect import (
-    Value,
-    require,
-)
+from layerfold.dialect import Value, require
 from layerfold.importers.onnx.elementwise import binary, unary
 from layerfold.importers.onnx.node import Node, Results, converts
 from layerfold.importers.values import by_channel, reshaped

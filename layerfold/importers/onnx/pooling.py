@@ -3,12 +3,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from layerfold.dialect import (
-    Quantization,
-    Slide,
-    TensorType,
-    Value,
-)
+from layerfold.dialect import Quantization, Slide, TensorType, Value
 from layerfold.dialect.types import BOOL, INT32
 from layerfold.importers.onnx.elementwise import binary, unary
 from layerfold.importers.onnx.node import Node, Results, converts

@@ -1,10 +1,6 @@
 import numpy as np
 
-from layerfold.dialect import (
-    Quantization,
-    Value,
-    require,
-)
+from layerfold.dialect import Quantization, Value, require
 from layerfold.dialect.types import CODES, FLOAT32, UINT8
 from layerfold.importers.onnx.elementwise import binary, unary
 from layerfold.importers.onnx.node import Node, Results, converts

@@ -1,9 +1,6 @@
 import numpy as np
 
-from layerfold.dialect import (
-    TopK,
-    Value,
-)
+from layerfold.dialect import TopK, Value
 from layerfold.dialect.types import INT64
 from layerfold.importers.onnx.node import Node, Results, converts
 from layerfold.importers.values import by_channel, cast, reshaped

@@ -5,11 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from layerfold.dialect import (
-    UnidirectionalSequenceLstm,
-    Value,
-    require,
-)
+from layerfold.dialect import UnidirectionalSequenceLstm, Value, require
 from layerfold.dialect.types import FLOAT32
 from layerfold.importers.onnx.elementwise import hard_sigmoid, softsign, thresholded
 from layerfold.importers.onnx.node import Node, Results, converts

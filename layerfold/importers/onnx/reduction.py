@@ -2,9 +2,7 @@ import math
 
 import numpy as np
 
-from layerfold.dialect import (
-    Value,
-)
+from layerfold.dialect import Value
 from layerfold.dialect.types import BOOL, FLOAT32
 from layerfold.importers.onnx.elementwise import unary
 from layerfold.importers.onnx.node import Node, converts

@@ -7,11 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from layerfold.dialect import (
-    Resize,
-    Value,
-    require,
-)
+from layerfold.dialect import Resize, Value, require
 from layerfold.dialect.types import BOOL, FLOAT32, INT32, INT64
 from layerfold.importers.onnx.node import Node, converts
 from layerfold.importers.values import by_channel, cast

@@ -1,9 +1,6 @@
 from itertools import accumulate
 
-from layerfold.dialect import (
-    Value,
-    require,
-)
+from layerfold.dialect import Value, require
 from layerfold.importers.onnx.node import Node, Results, converts
 from layerfold.importers.values import along, taken
 

@@ -2,11 +2,7 @@
 
 from collections.abc import Sequence
 
-from layerfold.dialect import (
-    Slide,
-    Value,
-    require,
-)
+from layerfold.dialect import Slide, Value, require
 from layerfold.dialect.window import slides
 from layerfold.importers.onnx.node import Node
 

@@ -2,14 +2,7 @@
 
 from collections.abc import Sequence
 
-from layerfold.dialect import (
-    Conditional,
-    Network,
-    Value,
-    WhileLoop,
-    constant_value,
-    require,
-)
+from layerfold.dialect import Conditional, Network, Value, WhileLoop, constant_value, require
 from layerfold.importers.refusals import supports
 from layerfold.importers.tflite.flatbuffer import Subgraph
 from layerfold.importers.tflite.graph import GraphImporter

@@ -7,20 +7,12 @@ Codes are multiplied as floats, where that is exact.
 import math
 from collections.abc import Sequence
 
-from layerfold.dialect import (
-    BatchMatMul,
-    Op,
-    constant_value,
-)
+from layerfold.dialect import BatchMatMul, Op, constant_value
 from layerfold.dialect.axes import Order, composed, inverse
 from layerfold.dialect.matrix import multiply_adds
 from layerfold.dialect.types import FLOAT32
 from layerfold.lowering.dispatch import Buffer
-from layerfold.lowering.expressions import (
-    Index,
-    concatenate,
-    constant,
-)
+from layerfold.lowering.expressions import Index, concatenate, constant
 from layerfold.lowering.kernels.epilogue import Epilogue, Sums
 from layerfold.lowering.kernels.formulas import BYTES
 from layerfold.lowering.kernels.instruction_set import InstructionSet
@@ -28,9 +20,7 @@ from layerfold.lowering.kernels.products import Products, Runs
 from layerfold.lowering.kernels.stage import Stage
 from layerfold.lowering.kernels.tiling import choose_tile
 from layerfold.lowering.loops import block_start, blocks, loop
-from layerfold.lowering.numerics import (
-    centered,
-)
+from layerfold.lowering.numerics import centered
 
 
 def _strides(shape: Sequence[int], perm: Order, rank: int) -> list[int]:

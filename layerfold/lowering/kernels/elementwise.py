@@ -1,9 +1,7 @@
 """The kernel for elementwise layers that follow no other: it is all tail."""
 
 from layerfold.dialect import Cast, Op, Slide
-from layerfold.lowering.expressions import (
-    Index,
-)
+from layerfold.lowering.expressions import Index
 from layerfold.lowering.kernels.formulas import BYTES, is_vectorized
 from layerfold.lowering.kernels.instruction_set import InstructionSet
 from layerfold.lowering.kernels.stage import Stage

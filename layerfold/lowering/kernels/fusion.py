@@ -16,9 +16,7 @@ from layerfold.dialect import (
 )
 from layerfold.lowering.kernels.formulas import is_vectorized, needs_table
 from layerfold.lowering.kernels.instruction_set import InstructionSet
-from layerfold.lowering.numerics import (
-    fits_int32,
-)
+from layerfold.lowering.numerics import fits_int32
 from layerfold.reference.elementwise import code_bounds, sum_multipliers
 
 Bounds = tuple[float, float]

@@ -3,27 +3,15 @@
 import math
 from collections.abc import Callable
 
-from layerfold.dialect import (
-    LayerNormalization,
-    Op,
-    Softmax,
-)
+from layerfold.dialect import LayerNormalization, Op, Softmax
 from layerfold.dialect.types import FLOAT32
-from layerfold.lowering.expressions import (
-    Expr,
-    Index,
-    constant,
-    where,
-)
+from layerfold.lowering.expressions import Expr, Index, constant, where
 from layerfold.lowering.functions import quick_exp2
 from layerfold.lowering.kernels.formulas import BYTES
 from layerfold.lowering.kernels.instruction_set import InstructionSet
 from layerfold.lowering.kernels.stage import Layer, Stage
 from layerfold.lowering.loops import blocks, chunks, loop
-from layerfold.lowering.numerics import (
-    from_real,
-    to_real,
-)
+from layerfold.lowering.numerics import from_real, to_real
 
 Combine = Callable[[Expr, Expr], Expr]
 

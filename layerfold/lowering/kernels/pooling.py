@@ -5,27 +5,14 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import product, starmap
 
-from layerfold.dialect import (
-    Op,
-    Pooling2d,
-    Slide,
-)
+from layerfold.dialect import Op, Pooling2d, Slide
 from layerfold.dialect.types import FLOAT32, INT32, INT64
-from layerfold.lowering.expressions import (
-    Expr,
-    Index,
-    as_index,
-    constant,
-)
+from layerfold.lowering.expressions import Expr, Index, as_index, constant
 from layerfold.lowering.kernels.formulas import BYTES
 from layerfold.lowering.kernels.instruction_set import InstructionSet
 from layerfold.lowering.kernels.stage import Stage
 from layerfold.lowering.loops import blocks, loop
-from layerfold.lowering.numerics import (
-    centered,
-    saturate,
-    weighted_sum,
-)
+from layerfold.lowering.numerics import centered, saturate, weighted_sum
 from layerfold.reference.numerics import linear
 from layerfold.reference.pooling import average_multipliers, cell_counts, divisors
 

@@ -2,15 +2,9 @@
 
 import math
 
-from layerfold.dialect import (
-    Op,
-    Reduction,
-)
+from layerfold.dialect import Op, Reduction
 from layerfold.dialect.types import FLOAT32
-from layerfold.lowering.expressions import (
-    Expr,
-    constant,
-)
+from layerfold.lowering.expressions import Expr, constant
 from layerfold.lowering.kernels.formulas import BYTES
 from layerfold.lowering.kernels.instruction_set import InstructionSet
 from layerfold.lowering.kernels.stage import Stage

@@ -3,13 +3,8 @@
 import math
 from typing import ClassVar, Generic, TypeVar
 
-from layerfold.dialect import (
-    Op,
-    Slide,
-)
-from layerfold.lowering.expressions import (
-    Index,
-)
+from layerfold.dialect import Op, Slide
+from layerfold.lowering.expressions import Index
 from layerfold.lowering.kernels.instruction_set import InstructionSet
 from layerfold.lowering.kernels.kernel import Kernel, Pixels
 from layerfold.lowering.kernels.tail import Tail

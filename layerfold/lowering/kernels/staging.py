@@ -10,9 +10,7 @@ from collections.abc import Callable
 from layerfold.dialect import Convolution2d, MultiplyAccumulate
 from layerfold.lowering.dispatch import Buffer
 from layerfold.lowering.expressions import Expr, Index, as_index, constant
-from layerfold.lowering.kernels.factors import (
-    Factors,
-)
+from layerfold.lowering.kernels.factors import Factors
 from layerfold.lowering.kernels.kernel import Pixels
 from layerfold.lowering.kernels.products import Runs
 from layerfold.lowering.loops import block_start, branch, chunks, loop

@@ -3,19 +3,9 @@
 import math
 from collections.abc import Mapping
 
-from layerfold.dialect import (
-    Activation,
-    Op,
-    Value,
-    constant_value,
-)
+from layerfold.dialect import Activation, Op, Value, constant_value
 from layerfold.lowering.dispatch import Buffer
-from layerfold.lowering.expressions import (
-    Expr,
-    Index,
-    concatenate,
-    constant,
-)
+from layerfold.lowering.expressions import Expr, Index, concatenate, constant
 from layerfold.lowering.kernels.formulas import byte_table, needs_table
 from layerfold.lowering.kernels.fusion import Fusion
 from layerfold.lowering.kernels.kernel import Kernel, Pixels

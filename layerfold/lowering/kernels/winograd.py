@@ -18,11 +18,7 @@ from layerfold.dialect.matrix import multiply_adds
 from layerfold.dialect.types import FLOAT32
 from layerfold.lowering.dispatch import Buffer
 from layerfold.lowering.expressions import Expr, Index, as_index, constant, lesser
-from layerfold.lowering.kernels.factors import (
-    bias_of,
-    can_pack,
-    padded,
-)
+from layerfold.lowering.kernels.factors import bias_of, can_pack, padded
 from layerfold.lowering.kernels.instruction_set import InstructionSet
 from layerfold.lowering.kernels.products import Products, Runs
 from layerfold.lowering.kernels.stage import Stage

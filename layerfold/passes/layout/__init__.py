@@ -6,7 +6,7 @@ network, and the choices are then built at once.
 
 from layerfold.dialect import Filtering, Network, Op, Permutation, Pooling, Spatial, Value, rule
 from layerfold.dialect.axes import inverse
-from layerfold.passes.cleanup import cse, dce
+from layerfold.passes.cleanup import cse
 from layerfold.passes.layout.search import choose
 from layerfold.passes.layout.sites import find_sites
 from layerfold.passes.layout.transposing import transposed
@@ -55,5 +55,5 @@ def _share_transposes(network: Network) -> None:
             with network.before(op):
                 direct = transposed(op.input, op.order)
             network.replace(op, direct)
-    dce.function(network)
+    network.erase_dead()
     cse.function(network)
