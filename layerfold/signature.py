@@ -1,6 +1,7 @@
 """A model's inputs and outputs, and the check of a caller's arrays against them."""
 
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Protocol, runtime_checkable
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layerfold.errors import InputError, quoted, unknown
+from layerfold.limits import MOST_AXES, MOST_ELEMENTS
 
 __all__ = ["TensorSpec"]
 
@@ -20,6 +22,17 @@ Shapes = Mapping[str, Sequence[int]]
 Arrays = Sequence[Array] | Mapping[str, Array]
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+_STORED_DTYPES = (
+    "float32",
+    "float16",
+    "bfloat16",
+    "int64",
+    "int32",
+    "int16",
+    "int8",
+    "uint8",
+    "bool",
+)
 _ARRAYS, _LISTS = (np.ndarray, np.generic), (list, tuple)
 
 
@@ -58,7 +71,14 @@ class TensorSpec:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "TensorSpec":
-        return cls(**with_tuples(stored) | {"dtype": np.dtype(stored["dtype"])})
+        if stored["dtype"] not in _STORED_DTYPES:
+            raise ValueError(unknown("dtype", stored["dtype"], _STORED_DTYPES))
+        spec = cls(**with_tuples(stored) | {"dtype": np.dtype(stored["dtype"])})
+        sizes = list(map(operator.index, spec.shape))
+        fits = len(sizes) <= MOST_AXES and math.prod(filter(None, sizes)) <= MOST_ELEMENTS
+        if not fits or min(sizes, default=0) < 0 or not isinstance(spec.name, str):
+            raise ValueError(f"no tensor can be named {quoted(spec.name)} and be {spec}")
+        return spec
 
     def dequantize(self, array: Array) -> Array:
         """The real numbers that `array` stands for."""

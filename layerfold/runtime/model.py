@@ -30,7 +30,7 @@ _PIECE = 1 << 16
 
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError),
-    *(AttributeError, LookupError, RuntimeError, TypeError, ValueError),
+    *(AttributeError, LookupError, OverflowError, RuntimeError, TypeError, ValueError),
 )
 
 
@@ -180,11 +180,18 @@ def _read_executable(archive: zipfile.ZipFile) -> dict[str, Any]:
             f"and this one reads {FORMAT_VERSION}); upgrade layerfold"
         )
     read, fallback = partial(_read_module, archive), manifest.get("fallback")
-    return {
-        "inputs": tuple(map(TensorSpec.from_json, manifest["inputs"])),
-        "outputs": tuple(map(TensorSpec.from_json, manifest["outputs"])),
+    sides = {key: tuple(map(TensorSpec.from_json, manifest[key])) for key in ("inputs", "outputs")}
+    plans = {
         "plan": Plan.from_json(manifest, read),
-        "fallback": fallback and Plan.from_json(fallback, read),
+        "fallback": Plan.from_json(fallback, read) if fallback else None,
+    }
+    for plan in filter(None, plans.values()):
+        for specs, indices in zip(sides.values(), (plan.sources, plan.sinks), strict=True):
+            if list(map(str, specs)) != [str(plan.tensors[index]) for index in indices]:
+                raise ValueError("its signature is not that of its parts")
+    return {
+        **sides,
+        **plans,
         "iree_version": str(manifest["iree"]),
     }
 

@@ -126,6 +126,11 @@ def target_to_json(target: AnyTarget) -> Json:
 
 
 def _target_from_json(stored: Json) -> AnyTarget:
+    if not all(isinstance(each, str) for each in (stored["name"], *stored["features"])):
+        raise TypeError("a target's name and features must be text")
     if "limits" in stored:
-        return replace(Gpu(**with_tuples(stored)), limits=Limits(**stored["limits"]))
+        return replace(
+            Gpu(**with_tuples(stored)),
+            limits=Limits(**{key: int(n) for key, n in stored["limits"].items()}),
+        )
     return Target(**with_tuples(stored))
