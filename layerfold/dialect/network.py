@@ -52,14 +52,18 @@ class Network(Editable):
 
     def input(self, name: str, type: TensorType) -> Value:
         """Add an input, after those that the network has."""
-        with blaming(f"input {quoted(name)}"), self._located(name):
-            require(isinstance(type, TensorType), "its type must be a TensorType")
-            return self._add_argument(Port("input", name), type)
+        return self.add_inputs({name: type})[0]
 
     def output(self, name: str, value: Value) -> None:
         """Make `value` an output, after those that the network has."""
-        with blaming(f"output {quoted(name)}"), self._located(name):
-            self._add_result(Port("output", name), value)
+        self.add_outputs({name: value})
+
+    def add_inputs(self, types: Mapping[str, TensorType]) -> list[Value]:
+        """Several at once. Each call rewrites the whole signature, which may be long."""
+        return self._add_arguments({Port("input", name): type for name, type in types.items()})
+
+    def add_outputs(self, values: Mapping[str, Value]) -> None:
+        self._add_results({Port("output", name): value for name, value in values.items()})
 
     def state(self, name: str, type: TensorType, initial: Array | None = None) -> Value:
         """Add a tensor that a Session keeps between calls. It starts as `initial`, or as zeros."""
@@ -67,19 +71,31 @@ class Network(Editable):
             require(isinstance(type, TensorType), "its type must be a TensorType")
             if initial is None:
                 initial = np.full(type.shape, type.zero_points, type.dtype)
-            port = Port("input", name, encoding.encode_array(Tensor(initial, type).data))
-            value = self._add_argument(port, type)
-            self._add_result(Port("output", name, ir.UnitAttr.get()), value)
+            argument = Port("input", name, encoding.encode_array(Tensor(initial, type).data))
+            result = Port("output", name, ir.UnitAttr.get())
+        (value,) = self._add_arguments({argument: type})
+        self._add_results({result: value})
         return value
 
-    def _add_argument(self, port: Port, type: TensorType) -> Value:
-        self.changing()
-        ports.add_argument(self._function, port, self._encode_type(type))
+    def _add_arguments(self, types: Mapping[Port, TensorType]) -> list[Value]:
+        encoded, first = [], len(self.body.arguments)
+        for port, type in types.items():
+            with blaming(port), self._located(port.name):
+                require(isinstance(type, TensorType), "its type must be a TensorType")
+                self.changing()
+                encoded.append(self._encode_type(type))
+        with self.module.context:
+            ports.add_arguments(self._function, list(types), encoded)
         self.revision += 1
-        return Value(self, None, len(self.body.arguments) - 1)
+        return [Value(self, None, first + index) for index in range(len(types))]
 
-    def _add_result(self, port: Port, value: Value) -> None:
-        self._set_results(ports.extended(self._function, port), [*self.sinks, value])
+    def _add_results(self, values: Mapping[Port, Value]) -> None:
+        for port, value in values.items():
+            with blaming(port), self._located(port.name):
+                self.changing()
+                self.handle(value)
+        listed = ports.extended(self._function, "output", list(values))
+        self._set_results(listed, [*self.sinks, *values.values()])
 
     def update(self, name: str, value: Value) -> None:
         """Make `value` what the state `name` holds in the next call."""
@@ -241,16 +257,15 @@ class Network(Editable):
 
     def with_shapes(self, shapes: Shapes) -> "Network":
         """A copy whose inputs have these shapes, by name. Every other shape is inferred anew."""
-        network, inputs, copies = self.blank(), self.inputs, {}
+        network, inputs = self.blank(), self.inputs
         for name in shapes:
             require(name in inputs, unknown("input", name, inputs))
-        for name, x in inputs.items():
-            copies[x] = network.input(name, x.type.with_shape(shapes.get(name, x.shape)))
+        types = {name: x.type.with_shape(shapes.get(name, x.shape)) for name, x in inputs.items()}
+        copies = dict(zip(inputs.values(), network.add_inputs(types), strict=True))
         for name, state in self.states.items():
             copies[state.value] = network.state(name, state.value.type, state.initial)
         network.copy_layers(self.ops, copies)
-        for name, y in self.outputs.items():
-            network.output(name, copies[y])
+        network.add_outputs({name: copies[y] for name, y in self.outputs.items()})
         for name, state in self.states.items():
             network.update(name, copies[state.following])
         network._set_hints(self.hints)

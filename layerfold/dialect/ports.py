@@ -4,6 +4,7 @@ Each has its name in `nn.name`. State is an argument with its initial value in `
 result of the same name, marked `nn.state`, for the value that the next call gets.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from iree.compiler import ir
@@ -11,7 +12,7 @@ from iree.compiler import ir
 from layerfold.dialect.encoding import decode_text
 from layerfold.dialect.storage import terminator
 from layerfold.dialect.types import require
-from layerfold.errors import quoted
+from layerfold.errors import NetworkError, quoted
 
 _KEYS = {"input": "arg_attrs", "output": "res_attrs"}
 
@@ -45,9 +46,10 @@ def read(function: ir.OpView, role: str) -> list[Port]:
     return ports
 
 
-def add_argument(function: ir.OpView, port: Port, type: ir.Type) -> None:
-    ports = extended(function, port)
-    function.regions[0].blocks[0].add_argument(type, ir.Location.current)
+def add_arguments(function: ir.OpView, added: Sequence[Port], types: Sequence[ir.Type]) -> None:
+    ports = extended(function, "input", added)
+    for port, type in zip(added, types, strict=True):
+        function.regions[0].blocks[0].add_argument(type, ir.Location.name(port.name))
     _write(function, "input", ports)
 
 
@@ -61,11 +63,12 @@ def set_results(function: ir.OpView, ports: list[Port], values: list[ir.Value]) 
     return new.operation
 
 
-def extended(function: ir.OpView, port: Port) -> list[Port]:
-    ports = read(function, port.role)
-    taken = any((each.name, each.is_state) == (port.name, port.is_state) for each in ports)
-    require(not taken, f"another {'state' if port.is_state else port.role} has that name")
-    return [*ports, port]
+def extended(function: ir.OpView, role: str, added: Sequence[Port]) -> list[Port]:
+    ports = read(function, role)
+    taken = {(each.name, each.is_state) for each in ports}
+    for port in (each for each in added if (each.name, each.is_state) in taken):
+        raise NetworkError(f"{port}: another {'state' if port.is_state else role} has that name")
+    return [*ports, *added]
 
 
 def _write(function: ir.OpView, role: str, ports: list[Port]) -> None:

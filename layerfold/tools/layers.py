@@ -12,10 +12,11 @@ if TYPE_CHECKING:
 def expose(network: "Network", names: Iterable[str]) -> None:
     """Make each layer's result an output of its name. Of namesakes, the last is the source's."""
     layers = {op.name: op for op in network.ops}
-    for name in (each for each in names if each not in network.outputs):
-        if name not in layers:
-            raise InputError(unknown("layer", name, layers))
-        network.output(name, layers[name].results[0])
+    outputs = network.outputs
+    added = [name for name in names if name not in outputs]
+    for name in (each for each in added if each not in layers):
+        raise InputError(unknown("layer", name, layers))
+    network.add_outputs({name: layers[name].results[0] for name in added})
 
 
 def prefix(network: "Network", count: int) -> "Network":

@@ -121,13 +121,14 @@ def import_nnapi(
         if name not in omitted
     }
     scope.values |= dict.fromkeys(names[name] for name in omitted)
+    types = {}
     for name, shape in fix_shapes(declared, options.shapes).items():
         operand = model.operands[names[name]]
-        scope.values[names[name]] = (
-            scope.constant(operand, constants[name])
-            if name in constants
-            else network.input(name, tensor_type(operand, shape))
-        )
+        if name in constants:
+            scope.values[names[name]] = scope.constant(operand, constants[name])
+        else:
+            types[name] = tensor_type(operand, shape)
+    scope.values |= zip(map(names.__getitem__, types), network.add_inputs(types), strict=True)
     missing, wanted = defaultdict(list), set[str]()
     for index in execution_order(model):
         type = model.operations[index].type
@@ -139,7 +140,6 @@ def import_nnapi(
             wanted |= error.inputs if isinstance(error, NeedsValues) else set()
     if missing:
         raise report(missing, wanted)
-    for place, index in enumerate(model.output_indexes):
-        network.output(f"output{place}", scope.value(index))
+    network.add_outputs({f"output{i}": scope.value(y) for i, y in enumerate(model.output_indexes)})
     network.erase_dead()
     return network

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from layerfold.dialect import Network, TensorType, apply_rules
+from layerfold.dialect import Network, TensorType, Value, apply_rules
 from layerfold.errors import InputError, blaming, quoted
 from layerfold.importers.onnx import qdq
 from layerfold.importers.onnx.graph import Import, Scope
@@ -22,23 +22,26 @@ def import_onnx(
         raise InputError("only a TFLite model has signatures")
     shared, network, constants = Import(source, options), Network(), constants or {}
     scope = Scope(shared, network, source.opset, dict(source.detached))
+    types = {}
     for name, shape in _shapes(source, options.shapes).items():
         with blaming(f"input {quoted(name)}"):
-            type = TensorType(shape, source.dtype(name))
+            types[name] = TensorType(shape, source.dtype(name))
         if name in constants:
             scope.values[name] = network.constant(constants[name], name=name)
-        else:
-            scope.values[name] = network.input(name, type)
+            del types[name]
+    scope.values |= zip(types, network.add_inputs(types), strict=True)
     results = scope.convert(source.graph)
     if shared.missing:
         raise report(shared.missing, shared.wanted)
-    taken = set[str]()
+    outputs: dict[str, Value] = {}
     for index, (declared, value) in enumerate(zip(source.graph.output, results, strict=True)):
         assert value
-        name = f"{declared.name}_{index}" if declared.name in taken else declared.name
-        taken.add(name)
+        name = declared.name
+        while name in outputs:
+            name += f"_{index}"
         with network.naming(value.producer.name if value.producer else name):
-            network.output(name, plain(value))
+            outputs[name] = plain(value)
+    network.add_outputs(outputs)
     network.erase_dead()
     apply_rules(network, qdq.RULES)
     return network

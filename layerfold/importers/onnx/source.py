@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
@@ -70,7 +70,7 @@ class Source:
         whole = helper.make_model(light, opset_imports=imports, functions=model.functions)
         return cls(_current(whole, opset).graph, large, max(opset, OLDEST_OPSET), path)
 
-    @property
+    @cached_property
     def inputs(self) -> dict[str, onnx.TypeProto]:
         """An input that has an initializer is a constant."""
         constants = {*self.detached, *(x.name for x in self.graph.initializer)}

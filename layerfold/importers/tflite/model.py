@@ -28,17 +28,18 @@ def import_tflite(content: bytes, options: Options) -> Network:
     importer = GraphImporter(shared, entry.graph, {})
     network = importer.network
     declared = {name: tensor.signature for name, tensor in entry.inputs.items()}
+    types = {}
     for name, shape in fix_shapes(declared, options.shapes).items():
         with shared.noting("a model", name):
-            importer.values[entry.inputs[name]] = network.input(
-                name, tensor_type(entry.inputs[name], shape)
-            )
+            types[name] = tensor_type(entry.inputs[name], shape)
+    importer.values |= zip(
+        map(entry.inputs.__getitem__, types), network.add_inputs(types), strict=True
+    )
     states = _declare_states(importer)
     importer.convert()
     if shared.missing:
         raise report(shared.missing)
-    for name, tensor in entry.outputs.items():
-        network.output(name, importer.value_of(tensor))
+    network.add_outputs({name: importer.value_of(y) for name, y in entry.outputs.items()})
     for variable, name in states.items():
         network.update(name, importer.variables[variable])
     importer.drop_unused_constants()

@@ -83,13 +83,13 @@ class _Cutter:
         read = dict.fromkeys([*(x for op in ops for x in op.operands), *given])
         piece.copy_layers([x.producer for x in read if x.producer and _is_constant(x)], copies)
         inputs = [x for x in read if x not in copies and self._place(x) != index]
-        copies |= {x: piece.input(f"tensor{self._number(x)}", x.type) for x in inputs}
+        types = {f"tensor{self._number(x)}": x.type for x in inputs}
+        copies |= zip(inputs, piece.add_inputs(types), strict=True)
         piece.copy_layers(ops, copies)
         for y in (y for op in ops for y in op.results):
             if y in self.leaving or any(self.places[user] != index for user in y.users):
                 given.append(y)
-        for y in given:
-            piece.output(f"tensor{self._number(y)}", copies[y])
+        piece.add_outputs({f"tensor{self._number(y)}": copies[y] for y in given})
         for name, state in states.items():
             piece.update(name, copies[state.following])
         return Piece(piece, tuple(map(self._number, inputs)), tuple(map(self._number, given)))
