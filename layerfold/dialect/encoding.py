@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from iree.compiler import ir
 
+from layerfold.dialect.contexts import count_weights
 from layerfold.dialect.types import Quantization, TensorType, require
 from layerfold.errors import NetworkError, unknown
 from layerfold.signature import BFLOAT16, Array, DType
@@ -100,6 +101,7 @@ def encode_array(array: Array) -> ir.Attribute:
     packed = np.ascontiguousarray(array, type.dtype)
     # Python's buffers have no format for bfloat16.
     bits = packed.view(np.uint16) if packed.dtype == BFLOAT16 else packed
+    count_weights(bits.nbytes)
     return ir.DenseElementsAttr.get(bits, type=encode_type(type))
 
 

@@ -18,6 +18,7 @@ import numpy as np
 from iree.compiler import ir
 
 from layerfold.children import run_tool
+from layerfold.dialect.contexts import count_weights, network_context
 from layerfold.dialect.types import require
 from layerfold.errors import FileError, printable
 from layerfold.limits import check_graphs
@@ -37,17 +38,8 @@ _PROPERTIES = re.compile(r'^\s*(?:%\S+ = )?"(nn\.\w+)"\([^()]*\) <', re.MULTILIN
 sys.modules.setdefault("iree.compiler.dialects.nn", ModuleType("iree.compiler.dialects.nn"))
 
 
-def _context() -> ir.Context:
-    """Weights live as long as their context, so each network gets its own."""
-    context = ir.Context()
-    context.enable_multithreading(False)
-    # IREE's bindings cannot register a dialect from Python.
-    context.allow_unregistered_dialects = True
-    return context
-
-
 def empty_module(context: ir.Context | None = None) -> ir.Module:
-    with context or _context(), ir.Location.unknown() as nowhere:
+    with context or network_context(), ir.Location.unknown() as nowhere:
         module = ir.Module.create()
         _stamp(module)
         attributes = {
@@ -151,7 +143,8 @@ def _contents(block: ir.Block) -> tuple[int, list[ir.Block]]:
 
 def parse(source: str | bytes) -> ir.Module:
     """A module of the right form, whose layers are still to be verified."""
-    module = parse_module(source, _context())
+    module = parse_module(source, network_context())
+    count_weights(len(source))
     _check_readable(text(module, elide=True))
     _check_version(module)
     check_graphs(only_function([module.body]).regions[0].blocks, _contents)
