@@ -33,12 +33,12 @@ Engine = Callable[[list[Array]], list[Array]]
 ROUNDS, SECONDS_A_ROUND = 11, 0.1
 
 
-def import_engine(name: str) -> Callable[[Path, int], Engine]:
+def import_engine(suffix: str) -> Callable[[Path, int], Engine]:
     """Importing is apart from opening a model, because only the second counts as its memory."""
-    if name == "layerfold":
+    if suffix == ".lfm":
         session = lf.Session
         return lambda path, threads: session(path, threads).run
-    if name == ".onnx":
+    if suffix == ".onnx":
         import onnxruntime
 
         def open_onnx(path: Path, threads: int) -> Engine:
@@ -78,13 +78,13 @@ def compiling(model: Path, compiled: Path, options: dict[str, Any]) -> dict[str,
     return {"compile_s": seconds, "compile_mb": peak / 1e6}
 
 
-def memory(engine: str, path: Path, threads: int, arrays: list[Array]) -> float:
+def resident() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+
+def memory(path: Path, threads: int, arrays: list[Array]) -> float:
     """The growth of the resident set in MB, from after the import to after the first call."""
-
-    def resident() -> int:
-        return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
-
-    opener = import_engine(engine)
+    opener = import_engine(path.suffix)
     before = resident()
     run = opener(path, threads)
     run(arrays)
@@ -92,10 +92,7 @@ def memory(engine: str, path: Path, threads: int, arrays: list[Array]) -> float:
 
 
 def speed(model: Path, compiled: Path, threads: int, arrays: list[Array]) -> dict[str, float]:
-    ours, peer = (
-        import_engine("layerfold")(compiled, threads),
-        import_engine(model.suffix)(model, threads),
-    )
+    ours, peer = (import_engine(each.suffix)(each, threads) for each in (compiled, model))
     pairs = zip(ours(arrays), peer(arrays), strict=True)
     gap = max(float(np.abs(a.astype(float) - b).max(initial=0)) for a, b in pairs)
 
@@ -114,17 +111,21 @@ def afresh(function: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
-def measure(given: str, threads: int, kernels: bool) -> dict[str, float]:
+def measure(given: str, flags: argparse.Namespace) -> dict[str, float]:
     path, *shapes = given.split("@")
-    model, options = Path(path), {"threads": threads, "kernels": kernels}
+    peer, threads = Path(path), flags.threads
+    options = {"target": flags.target, "threads": threads, "shapes": Loading(shapes).shapes}
     with tempfile.TemporaryDirectory() as folder:
         compiled = Path(folder) / "model.lfm"
-        cost = afresh(compiling, model, compiled, options | {"shapes": Loading(shapes).shapes})
+        cost = afresh(compiling, peer, compiled, options | {"kernels": flags.kernels})
+        if flags.portable:
+            peer = Path(folder) / "portable.lfm"
+            afresh(compiling, Path(path), peer, options | {"kernels": False})
         arrays = random_inputs(lf.Model.load(compiled).inputs)
         return {
-            **afresh(speed, model, compiled, threads, arrays),
-            "mb": afresh(memory, "layerfold", compiled, threads, arrays),
-            "peer_mb": afresh(memory, model.suffix, model, threads, arrays),
+            **afresh(speed, peer, compiled, threads, arrays),
+            "mb": afresh(memory, compiled, threads, arrays),
+            "peer_mb": afresh(memory, peer, threads, arrays),
             **cost,
         }
 
@@ -155,18 +156,20 @@ def main() -> int:
     parser.add_argument("--chart", type=Path, metavar="OUT.svg")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--kernels", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--target", default="host")
+    parser.add_argument("--portable", action="store_true", help="the peer is our portable lowering")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
 
     rows = {}
     for model in options.models:
         try:
-            rows[str(model)] = measure(model, options.threads, options.kernels)
+            rows[str(model)] = measure(model, options)
         except lf.LayerfoldError as error:
             print(f"error: {error}", file=sys.stderr)
     if options.chart:
         options.chart.write_text(
-            chart({Path(name).stem: row["ratio"] for name, row in rows.items()})
+            chart({Path(name.partition("@")[0]).stem: row["ratio"] for name, row in rows.items()})
         )
     if options.json:
         print(json.dumps(rows, indent=2))
@@ -174,7 +177,10 @@ def main() -> int:
         columns = list(next(iter(rows.values())))
         print(f"{'model':36}", *(f"{column:>11}" for column in columns))
         for name, row in rows.items():
-            print(f"{Path(name).stem:36}", *(f"{row[column]:11.4g}" for column in columns))
+            print(
+                f"{Path(name.partition('@')[0]).stem:36}",
+                *(f"{row[column]:11.4g}" for column in columns),
+            )
         mean = statistics.geometric_mean(row["ratio"] for row in rows.values())
         print(f"geometric mean of the time ratios: {mean:.2f}")
     return int(len(rows) < len(set(options.models)))

@@ -22,3 +22,9 @@ def test_the_scaling_benchmark_gives_a_row_for_each_size():
     command = [sys.executable, ROOT / "benchmarks/scaling.py", "5", "10"]
     rows = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     assert [row.split()[0] for row in rows] == ["layers", "5", "10"]
+
+
+def test_the_memory_benchmark_reports_calls_and_models():
+    command = [sys.executable, ROOT / "benchmarks/memory.py", "--calls=10", "--models=1"]
+    lines = subprocess.check_output(command, text=True).splitlines()
+    assert [line.partition(":")[0] for line in lines] == ["10 calls", "1 models of 1 MB"]

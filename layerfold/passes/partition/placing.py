@@ -5,17 +5,8 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from layerfold.dialect import (
-    BatchMatMul,
-    Constant,
-    Marker,
-    MultiplyAccumulate,
-    Network,
-    Op,
-    Pooling,
-    Reshape,
-    Value,
-)
+from layerfold.dialect import Constant, Marker, Network, Op, Pooling, Reshape, Value
+from layerfold.dialect.matrix import multiply_adds
 from layerfold.errors import UnsupportedError, printable, quoted
 
 # An island pays if it does more operations than this for each element that is copied to or from it.
@@ -181,12 +172,10 @@ def _named(ops: Sequence[Op]) -> str:
 def _work(op: Op) -> int:
     """Roughly, its multiply-adds or the elements that it handles."""
     size = op.results[0].type.size
-    if isinstance(op, MultiplyAccumulate):
-        return size * op.weights.type.size // max(op.weights.shape[op.channel_axis], 1)
-    if isinstance(op, BatchMatMul):
-        return size * op.left.shape[-2 if op.transpose_left else -1]
+    if products := multiply_adds(op):
+        return products
     if isinstance(op, Pooling):
         return size * math.prod(op.size)
-    return (
-        0 if isinstance(op, Marker | Reshape) else max(size, *(x.type.size for x in op.operands), 0)
-    )
+    if isinstance(op, Marker | Reshape):
+        return 0
+    return max(x.type.size for x in (op.results[0], *op.operands))
