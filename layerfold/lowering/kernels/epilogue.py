@@ -80,7 +80,7 @@ class Epilogue:
 
     def _real(self, vector: _Vector) -> Expr:
         sums = vector.sums
-        if vector.used < len(sums):
+        if vector.used < len(sums) and sums.dtype.kind == "f":
             # LLVM would repeat the loop's last products on fewer lanes, and spill their operands.
             sums = intrinsic("llvm.arithmetic.fence", [sums], sums.dtype, len(sums))
         if not self._affine:
