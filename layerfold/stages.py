@@ -159,11 +159,8 @@ class Compilation:
         if isa := self._instruction_set(target):
             rules = [sparing(each, self._is_claimed) for each in KERNEL_RULES]
             Manager(self.plugin.known).run(RuleSet("for-kernels", rules), network)
-        is_small, lowerings = (
-            isa is not None and is_too_small_to_share(network),
-            self.plugin.lowerings,
-        )
-        threads = 1 if is_small else self.threads
+        is_small = isa is not None and is_too_small_to_share(network, isa.lanes)
+        threads, lowerings = 1 if is_small else self.threads, self.plugin.lowerings
         module = lowering.lower(network, isa, threads, self.bare, lowerings, self.winograd)
         if self.bare:
             features = isa.features if isa else ()

@@ -113,7 +113,7 @@ def test_a_fork_works_or_raises_and_both_sides_can_exit(target, threads, busy, o
     if target == "vulkan":
         needs_vulkan()
     network = (cases := Cases(0)).network
-    y = network.fully_connected(cases.input((512, 256)), cases.weights((256, 256), 0))
+    y = network.fully_connected(cases.input((2048, 256)), cases.weights((256, 256), 0))
     network.output("y", network.debug(y) if busy else y)
     lf.compile(network, target, 2).save(path := tmp_path / "model.lfm")
     command = [sys.executable, "-c", FORKS, path, str(threads), str(busy)]

@@ -5,8 +5,8 @@ from layerfold.dialect.matrix import multiply_adds
 
 # Loading, finishing and storing an element; and how many products of bytes equal one of floats.
 _ELEMENT, _BYTES_TO_A_FLOAT = 12, 4
-# About 0.2 ms. Waking a pool of workers and waiting for it takes half of that.
-_WORTH_THREADS = 11_000_000
+# For each lane of a vector: about 0.3 ms. Waking workers and waiting for them takes half of that.
+_WORTH_THREADS = 2_500_000
 
 
 def work_of(op: Op) -> int:
@@ -17,9 +17,8 @@ def work_of(op: Op) -> int:
     return products + _ELEMENT * max(x.type.size for x in touched)
 
 
-def is_too_small_to_share(network: Network) -> bool:
+def is_too_small_to_share(network: Network, lanes: int) -> bool:
     """How long a loop takes is not known."""
     ops = list(walk(network))
-    return (
-        not any(isinstance(op, WhileLoop) for op in ops) and sum(map(work_of, ops)) < _WORTH_THREADS
-    )
+    loops = any(isinstance(op, WhileLoop) for op in ops)
+    return not loops and sum(map(work_of, ops)) < _WORTH_THREADS * lanes
