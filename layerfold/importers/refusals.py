@@ -1,8 +1,9 @@
 """Refusing what layerfold lacks, and reporting all of it at once."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
-from layerfold.errors import UnsupportedError, printable, quoted
+from layerfold.errors import NetworkError, UnsupportedError, printable, quoted
 
 
 class NeedsValues(UnsupportedError):
@@ -17,6 +18,17 @@ def supports(condition: object, otherwise: str) -> None:
     """Refuse a valid form of an operator; `otherwise` completes "CONV_2D ...", say."""
     if not condition:
         raise UnsupportedError(otherwise)
+
+
+@contextmanager
+def converting(layer: str, operator: str) -> Iterator[None]:
+    """Name the layer in any fault found in it, unless the builder has."""
+    try:
+        yield
+    except NetworkError as error:
+        if quoted(layer) in str(error):
+            raise
+        raise NetworkError(f"layer {quoted(layer)} ({operator}): {error}") from None
 
 
 def report(missing: Mapping[str, Sequence[str]], inputs: Iterable[str] = ()) -> UnsupportedError:

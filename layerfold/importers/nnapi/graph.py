@@ -5,14 +5,14 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from layerfold.dialect import Network, Value, WhileLoop, require
-from layerfold.errors import InputError, NetworkError, UnsupportedError, quoted
+from layerfold.errors import InputError, UnsupportedError
 from layerfold.importers.knowledge import Knowledge
 from layerfold.importers.nnapi.model import Model
 from layerfold.importers.nnapi.node import CONVERTERS, Node, tensor_type
 from layerfold.importers.nnapi.types import Lifetime, Operand
 from layerfold.importers.nnapi.validation import execution_order
 from layerfold.importers.options import Options
-from layerfold.importers.refusals import NeedsValues, report, supports
+from layerfold.importers.refusals import NeedsValues, converting, report, supports
 from layerfold.importers.shapes import fix_shapes
 from layerfold.importers.values import reshaped
 from layerfold.signature import Array
@@ -60,17 +60,12 @@ class Scope:
         operation = self.model.operations[index]
         node = Node(self, operation, self.name or layer_name(self.model, index))
         supports(operation.type in CONVERTERS, f"with {operation.type} in it" * bool(self.name))
-        try:
-            with self.network.naming(node.name):
-                made = CONVERTERS[operation.type].function(node)
-                results = [made] if isinstance(made, Value) else made
-                require(len(results) >= len(operation.outputs), f"it has {len(results)} output(s)")
-                pairs = zip(operation.outputs, results, strict=False)
-                self.values |= {i: self._as_declared(i, y) for i, y in pairs}
-        except NetworkError as error:
-            if quoted(node.name) in str(error):
-                raise
-            raise NetworkError(f"layer {quoted(node.name)}: {error}") from None
+        with converting(node.name, operation.type), self.network.naming(node.name):
+            made = CONVERTERS[operation.type].function(node)
+            results = [made] if isinstance(made, Value) else made
+            require(len(results) >= len(operation.outputs), f"it has {len(results)} output(s)")
+            pairs = zip(operation.outputs, results, strict=False)
+            self.values |= {i: self._as_declared(i, y) for i, y in pairs}
 
     def _as_declared(self, index: int, y: Value) -> Value:
         """Where numpy would give a scalar, NNAPI gives a tensor of one element."""

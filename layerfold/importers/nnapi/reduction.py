@@ -1,5 +1,5 @@
-from layerfold.dialect import Reduce, TopK, Value
-from layerfold.importers.nnapi.node import Node, Results, converts
+from layerfold.dialect import Reduce, Value
+from layerfold.importers.nnapi.node import Node, converts
 
 _OF_BOOLS = {"all": "min", "any": "max"}
 
@@ -12,15 +12,3 @@ def reduction(node: Node) -> Value:
     name, keeps = node.operator.removeprefix("REDUCE_").lower(), node.scalar(2, "keep_dims") > 0
     operation = _OF_BOOLS.get(name, name)
     return node.compute(Reduce, node.input(0), node.integers(1, "axes"), keeps, operation)
-
-
-@converts("ARGMAX ARGMIN", "T i > I", "FQI")
-def arg_min_max(node: Node) -> Value:
-    return node.network.arg_min_max(
-        node.input(0), node.operator[3:].lower(), node.scalar(1, "axis")
-    )
-
-
-@converts("TOPK_V2", "T i > T I", "FQI")
-def top_k(node: Node) -> Results:
-    return node.network.build(TopK, node.input(0), node.scalar(1, "k")).results

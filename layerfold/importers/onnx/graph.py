@@ -24,7 +24,7 @@ from layerfold.importers.onnx.source import (
 )
 from layerfold.importers.onnx.tensors import array_of, dtype_of
 from layerfold.importers.options import Options
-from layerfold.importers.refusals import NeedsValues, supports
+from layerfold.importers.refusals import NeedsValues, converting, supports
 from layerfold.importers.values import plain
 from layerfold.signature import DType
 
@@ -109,7 +109,8 @@ class Scope:
         proto, options = node.proto, self.shared.options
         shapes = [fixed_shape(declared.get(name, onnx.TypeProto())) for name in proto.output]
         try:
-            results = self._converted(node)
+            with converting(node.name, proto.op_type):
+                results = self._converted(node)
         except UnsupportedError:
             if not options.stand_ins or None in shapes:
                 raise
@@ -119,10 +120,6 @@ class Scope:
             ]
             inputs = list(map(plain, self.captured(proto).values()))
             return list(self.network.build(StandIn, inputs, operator_name(proto), types).results)
-        except NetworkError as error:
-            if quoted(node.name) in str(error):
-                raise
-            raise NetworkError(f"layer {quoted(node.name)} ({proto.op_type}): {error}") from None
         supports(not any(proto.output[len(results) :]), f"with over {len(results)} output(s)")
         if options.validate_shapes or options.allow_expanded_dims:
             for index, (y, shape) in enumerate(zip(results, shapes, strict=False)):

@@ -11,7 +11,7 @@ from layerfold.dialect import Constant, Network, StandIn, Value, require
 from layerfold.dialect.verifier import check_declared
 from layerfold.errors import NetworkError, UnsupportedError, quoted
 from layerfold.importers.options import Options
-from layerfold.importers.refusals import supports
+from layerfold.importers.refusals import converting, supports
 from layerfold.importers.tflite.flatbuffer import Operator, Subgraph, Tensor
 from layerfold.importers.tflite.node import CONVERTERS, Node, relabelled, tensor_type
 from layerfold.importers.tflite.variables import Handles, Variable, find_handles
@@ -53,15 +53,8 @@ class GraphImporter:
     def convert(self) -> None:
         for operator in self.graph.operators:
             node = Node(self, operator)
-            with self.shared.noting(operator.name, node.name):
-                try:
-                    self._convert(node)
-                except NetworkError as error:
-                    if quoted(node.name) in str(error):
-                        raise
-                    raise NetworkError(
-                        f"layer {quoted(node.name)} ({operator.name}): {error}"
-                    ) from None
+            with self.shared.noting(operator.name, node.name), converting(node.name, operator.name):
+                self._convert(node)
 
     def _convert(self, node: Node) -> None:
         outputs = [each for each in node.operator.outputs if each not in self.handles]

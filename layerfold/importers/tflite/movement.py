@@ -1,4 +1,3 @@
-import math
 
 from layerfold.dialect import (
     BroadcastTo,
@@ -15,6 +14,7 @@ from layerfold.dialect import (
 )
 from layerfold.importers.tflite.elementwise import with_fused_activation
 from layerfold.importers.tflite.node import Node, converts, tensor_type
+from layerfold.importers.values import resolved
 from layerfold.reference.numerics import to_real
 
 
@@ -31,10 +31,7 @@ def reshape(node: Node) -> Value:
     else:
         shape = node.option("NewShape", [])
         shape = [] if shape == [0] else shape  # How old converters spelled a scalar.
-    shape = [*shape, *x.shape[dimensions(node) :]]
-    if shape.count(-1) == 1 and (known := -math.prod(shape)) > 0:
-        shape = [x.type.size // known if size == -1 else size for size in shape]
-    return node.move(Reshape, x, shape)
+    return node.move(Reshape, x, resolved([*shape, *x.shape[dimensions(node) :]], x.type.size))
 
 
 @converts("SQUEEZE")
