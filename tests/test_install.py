@@ -67,7 +67,7 @@ def test_a_board_without_the_compiler(wheel, shell, tmp_path):
     lf.compile(tmp_path / MODEL, profile=True).save(tmp_path / "m.lfm")
     shell(runtime)
     shell(layerfold.replace(" .", f" {wheel}"))
-    script = "import layerfold as lf, numpy as n; x = n.zeros((1, 224, 224, 3), 'b'); "
+    script = "import layerfold as lf, numpy as n; x = n.zeros((1, 224, 224, 3), 'B'); "
     assert (
         shell(f"python -c \"{script}print(lf.Session('m.lfm').run([x])[0].shape)\"")
         == "(1, 1001)\n"
