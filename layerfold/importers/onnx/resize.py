@@ -121,7 +121,9 @@ def _taps(node: Node, axis: _Axis) -> _Taps:
         # A scale is a float32, which must not tip a place that is meant to be a tie.
         ties = np.round(places * 2) / 2
         places = np.where(np.abs(places - ties) <= 1e-7 * (places + 1), ties, places)
-        indices = _ROUNDINGS[node.attribute("nearest_mode")](places)
+        if (rounding := node.attribute("nearest_mode")) == "ceil_if_shrinking":  # Opset 10's.
+            rounding = "ceil" if axis.scale < 1 else "floor"
+        indices = _ROUNDINGS[rounding](places)
         return _Taps(np.clip(indices, 0, last).astype(INT32), np.ones_like(places), inside)
     squeeze = min(axis.scale, 1) if node.attribute("antialias") else 1
     reach = math.ceil({"linear": 1, "cubic": 2}[mode] / squeeze)

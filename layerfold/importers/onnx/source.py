@@ -202,7 +202,7 @@ def _current(model: ModelProto, opset: int) -> ModelProto:
             return model
         # Declared shapes may be stale, and ours are inferred.
         del model.graph.value_info[:]
-        return version_converter.convert_version(model, OLDEST_OPSET)
+        return _converted(model, opset)
     except (
         checker.ValidationError,
         onnx.shape_inference.InferenceError,
@@ -213,3 +213,21 @@ def _current(model: ModelProto, opset: int) -> ModelProto:
     ) as error:
         cause = printable(str(error).strip().partition("\n")[0].rpartition("` failed: ")[2][:300])
         raise FileError(f"{subject} is not valid in opset {opset}: {cause}") from None
+
+
+def _converted(model: ModelProto, opset: int) -> ModelProto:
+    """Two old ways to resize have no later spelling, so they are put back afterwards."""
+    dropped = {}
+    for node in (each for each in nodes_in(model.graph) if each.op_type == "Resize"):
+        if opset == 10:
+            dropped[node.output[0]] = helper.make_attribute("nearest_mode", "ceil_if_shrinking")
+        for each in (x for x in node.attribute if x.s == b"tf_half_pixel_for_nn"):
+            dropped[node.output[0]] = helper.make_attribute(each.name, each.s)
+            each.s = b"half_pixel"
+    model = version_converter.convert_version(model, OLDEST_OPSET)
+    for node in nodes_in(model.graph):
+        if node.op_type == "Resize" and (old := dropped.get(node.output[0])):
+            others = [each for each in node.attribute if each.name != old.name]
+            del node.attribute[:]
+            node.attribute.extend([*others, old])
+    return model

@@ -116,6 +116,21 @@ def test_resize_picks_the_same_pixels_in_every_mode(transform):
     g.check(outputs)
 
 
+@pytest.mark.parametrize(
+    ("opset", "modes"),
+    [
+        (10, {}),
+        (10, {"mode": "linear"}),
+        (11, {"coordinate_transformation_mode": "tf_half_pixel_for_nn"}),
+        (12, {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}),
+    ],
+)
+def test_an_old_resize_shrinks_and_grows_as_it_did(opset, modes):
+    g, region = Graph(opset), [np.float32([])] * (opset > 10)
+    x, scales = g.input(1, 2, 5, 7), ([0.6, 0.45], [0.6, 1.7], [2.0, 0.5])
+    g.check([g.Resize(x, *region, [1.0, 1.0, *each], **modes) for each in scales])
+
+
 def test_a_usual_resize_is_the_layer():
     g = Graph()
     x, twice = g.input(1, 2, 4, 6), [1.0, 1.0, 2.0, 2.0]
