@@ -120,6 +120,9 @@ class Concat(Transposable, Verbatim, name="concat"):
             return first.moved((*first.shape[:axis], size, *first.shape[axis + 1 :]))
 
         for other in others:
+            if other.dtype == first.dtype and first.axis is None and other.axis is None:
+                same = other.quantization == first.quantization
+                require(same, f"{first} and {other} differ in quantization; `quantize` one first")
             fits = other.rank == first.rank and other == sized(other.shape[axis])
             require(fits, f"{first} and {other} may differ only in the size of axis {axis}")
         return sized(sum(value.shape[axis] for value in self.inputs))

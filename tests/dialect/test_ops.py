@@ -103,7 +103,7 @@ def conv(n, x, weights, bias=None, **fields):
         (lambda n: n.transpose(n.f(2, 3), (0, 0)), "must permute"),
         (lambda n: n.permute(n.f(2, 3), (0, 2)), "must permute"),
         (lambda n: n.concat([n.f(2, 3), n.f(3, 3)], 1), "differ only"),
-        (lambda n: n.concat([n.q(2), n.q(2, quantization=lf.Quantization(1))], 0), "differ only"),
+        (lambda n: n.concat([n.q(2), n.q(2, quantization=lf.Quantization(1))], 0), "`quantize`"),
         (lambda n: n.concat([], 0), "needs 1 operand"),
         (lambda n: n.pad(n.f(2), [(2, 0)], mode="reflect"), "too short"),
         (lambda n: n.concat([n.f(2), n.f(2)], origins=[(0,), (1,)]), "fill a box"),
