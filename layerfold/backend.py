@@ -11,8 +11,8 @@ from iree.compiler import ir
 
 from layerfold import lowering
 from layerfold.dialect import storage
-from layerfold.errors import FileError, InputError, quoted
-from layerfold.files import PathLike, replacing
+from layerfold.errors import InputError, quoted
+from layerfold.files import PathLike, make_folder, replacing
 from layerfold.lowering.failures import Failure, explained
 from layerfold.lowering.gpu.shaders import as_shaders
 from layerfold.lowering.gpu.spirv import PHASE, compile_for_gpu
@@ -39,12 +39,7 @@ class Dump:
             self.write(stage, storage.text(module, elide=False).encode())
 
     def write(self, stage: str, text: bytes) -> None:
-        folder = Path(self.folder or ".")
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise FileError(f"{folder}: cannot make it a folder: {error.strerror}") from None
-        with replacing(folder / f"{stage}.mlir") as file:
+        with replacing(make_folder(self.folder or ".") / f"{stage}.mlir") as file:
             file.write(text)
 
 

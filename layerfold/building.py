@@ -125,4 +125,5 @@ class Build:
             source=self.stored_source,
             placement=program.placement,
             plugin_ops={} if self._lowered else declaring_files(self.network),
+            recipe=self.compilation.recipe,
         )

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from layerfold.errors import FileError, blaming
+from layerfold.errors import FileError, InputError, blaming
 from layerfold.limits import check_bytes
 
 PathLike = str | os.PathLike[str]
@@ -18,12 +18,26 @@ DRAFT = ".layerfold-"
 """How the name of a file begins until it is whole."""
 
 
+def as_path(path: PathLike) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"expected a path, but got {type(path).__name__}")
+    return Path(path)
+
+
+def make_folder(path: PathLike) -> Path:
+    try:
+        (folder := as_path(path)).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FileError(f"{path}: cannot make it a folder: {error.strerror}") from None
+    return folder
+
+
 @contextmanager
 def reading(path: PathLike) -> Iterator[BinaryIO]:
     """Open a file that must have content. Errors raised inside carry its name."""
     with blaming(path):
         try:
-            with Path(path).open("rb") as file:
+            with as_path(path).open("rb") as file:
                 check_bytes(os.fstat(file.fileno()).st_size)
                 if not file.peek(1):
                     raise FileError("the file is empty")
@@ -35,7 +49,7 @@ def reading(path: PathLike) -> Iterator[BinaryIO]:
 @contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """Open a file that takes the place of `path` only once it is whole."""
-    destination = Path(path).resolve()
+    destination = as_path(path).resolve()
     draft = destination.parent / f"{DRAFT}{secrets.token_hex(8)}"
     try:
         if destination.exists() and not destination.is_file():
@@ -56,7 +70,7 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
 
 def replace_folder(path: PathLike, files: Mapping[str, bytes], marker: str) -> None:
     """Make a folder of these files. It takes the place only of one like it, which has `marker`."""
-    destination = Path(path).resolve()
+    destination = as_path(path).resolve()
     try:
         found = list(destination.iterdir()) if destination.exists() else []
         earlier = {each.suffix for each in found} <= {Path(name).suffix for name in files}

@@ -6,12 +6,11 @@ The compiler's parts are imported where they are used, so a model found in the c
 import hashlib
 from collections.abc import Callable, Sequence
 from enum import StrEnum, auto
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from layerfold.cache import cached
-from layerfold.errors import InputError, unknown
-from layerfold.files import PathLike, replace_folder, replacing
+from layerfold.errors import InputError, blaming, unknown
+from layerfold.files import PathLike, as_path, replace_folder, replacing
 from layerfold.importers.options import Options
 from layerfold.runtime.model import IREE_VERSION, Executable, Model, Placed
 from layerfold.signature import Arrays, Shapes
@@ -139,7 +138,7 @@ def compile(
     if not cache or iree_flags or dump is not None:  # A flag may name a file, or ask for one.
         return build()
     key = settings, bool(profile)
-    if not plugins and passes is None:
+    if not (plugins or (isinstance(source, File) and source.recipe.plugins)) and passes is None:
         given = sorted((name, repr(shape)) for name, shape in (shapes or {}).items())
         if isinstance(source, File):
             return cached([source.content], (source.format, given, signature, key), build)
@@ -156,7 +155,7 @@ def compile(
     ]
     keys += [each for part in parts for each in part.imports]
     wiring = job.program[:2], job.program.split.sinks, [part[2:4] for part in parts]
-    return cached(keys, (wiring, key), lambda: finish(job))
+    return cached(keys, (wiring, key, job.compilation.recipe), lambda: finish(job))
 
 
 def export(
@@ -182,7 +181,7 @@ def export(
     settings = _Settings.of(target, threads, kernels, float16, True, winograd)
     source = opened(network, Options(shapes or {}, signature))
     job = _build(source, settings, plugins, passes, iree_flags, dump)
-    if Path(path).suffix.lower() != ".vmfb":
+    if as_path(path).suffix.lower() != ".vmfb":
         plan = job.plan()
         replace_folder(path, Executable(*job.program[:2], plan).files(_PLAN), marker=_PLAN)
     elif (count := len(job.settled().parts)) > 1:
@@ -324,4 +323,8 @@ def _build(
     from layerfold.plugins import combined
     from layerfold.stages import Compilation
 
-    return Build(source, Compilation(*settings, combined(plugins), passes, Dump(dump)), iree_flags)
+    plugin = combined(plugins)
+    if isinstance(source, File):
+        with blaming(source.path):
+            source.recipe.require_plugins(plugin.names)
+    return Build(source, Compilation(*settings, plugin, passes, Dump(dump)), iree_flags)

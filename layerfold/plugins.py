@@ -3,6 +3,7 @@
 import hashlib
 import os
 import sys
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,11 +23,20 @@ Member = Rule | Pass | RuleSet | Lowering
 
 @dataclass(frozen=True)
 class Plugin:
-    """`pipeline` takes the place of the default. `source` is the text of any files."""
+    """`pipeline` takes the place of the default. `source` is the text of any files.
+
+    `origins` name the files that have members or a pipeline, and the members that came alone.
+    """
 
     members: tuple[Member, ...] = ()
     pipeline: Step | None = None
     source: bytes = field(default=b"", repr=False)
+    origins: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> set[str]:
+        """All that it goes by."""
+        return {*self.origins, *(each.name for each in self.members)}
 
     @property
     def lowerings(self) -> list[Lowering]:
@@ -77,7 +87,10 @@ def load_plugin(path: PathLike) -> Plugin:
     finally:
         sys.path.remove(str(place.parent))
     vars(module)["__source__"] = source
-    return _gathered(module, source)
+    plugin = _gathered(module, source)
+    if not plugin.origins and all(kind.__module__ != name for kind in OPS.values()):
+        warnings.warn(f"{path} defines no rule, pass, op, lowering or PIPELINE", stacklevel=2)
+    return plugin
 
 
 def declaring_files(network: Network) -> dict[str, str]:
@@ -97,7 +110,9 @@ def _gathered(module: ModuleType, source: bytes = b"") -> Plugin:
         return isinstance(each, RuleSet) or not is_built_in(each.function)
 
     members = tuple(each for name, each in vars(module).items() if is_member(name, each))
-    return Plugin(members, vars(module).get("PIPELINE"), source)
+    pipeline, file = vars(module).get("PIPELINE"), vars(module).get("__file__")
+    origin = Path(file).name if file else module.__name__
+    return Plugin(members, pipeline, source, (origin,) if members or pipeline is not None else ())
 
 
 def combined(plugins: Plugins) -> Plugin:
@@ -107,7 +122,9 @@ def combined(plugins: Plugins) -> Plugin:
     own = [part.pipeline for part in parts if part.pipeline is not None]
     if len(own) > 1:
         raise InputError("several plugins define a PIPELINE; only one can")
-    return Plugin(members, next(iter(own), None), b"\0".join(part.source for part in parts))
+    source = b"\0".join(part.source for part in parts)
+    origins = (name for part in parts for name in part.origins or sorted(part.names))
+    return Plugin(members, next(iter(own), None), source, tuple(dict.fromkeys(origins)))
 
 
 def _distinct(members: Iterable[Member]) -> tuple[Member, ...]:

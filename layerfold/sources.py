@@ -22,6 +22,7 @@ from layerfold.errors import (
 from layerfold.files import PathLike, reading
 from layerfold.importers.options import Options
 from layerfold.runtime.model import Model
+from layerfold.runtime.recipe import Recipe
 from layerfold.signature import check_shapes
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ class File:
     content: bytes = field(repr=False)
     options: Options
     plugin_ops: Mapping[str, str] = field(default_factory=dict)
+    recipe: Recipe = field(default_factory=Recipe)
 
     @classmethod
     def read(cls, path: PathLike, options: Options) -> "File":
@@ -51,7 +53,7 @@ class File:
             if suffix != ".lfm":
                 return cls(path, file.read(), options)
             model = Model.read(file)
-        return cls(path, model.source, options, model.plugin_ops)
+        return cls(path, model.source, options, model.plugin_ops, model.recipe)
 
     @property
     def format(self) -> str:

@@ -28,6 +28,7 @@ from layerfold.passes.precision import reduce_to_float16
 from layerfold.plugins import Plugin
 from layerfold.runtime.model import IREE_VERSION, Placed
 from layerfold.runtime.plan import Indices, target_to_json
+from layerfold.runtime.recipe import Recipe
 from layerfold.signature import TensorSpec, check_shapes
 from layerfold.sources import File
 from layerfold.targets import AnyTarget, Gpu, Target, check_hint
@@ -79,6 +80,20 @@ class Compilation:
     plugin: Plugin = field(default_factory=Plugin)
     passes: Step | None = None
     dump: Dump = field(default_factory=Dump)
+
+    @property
+    def recipe(self) -> Recipe:
+        steps = self.passes if isinstance(self.passes, list | tuple) else [self.passes]
+        names = tuple(each for each in steps if isinstance(each, str))
+        return Recipe(
+            tuple(target.name for target in self.targets),
+            self.threads,
+            self.kernels,
+            self.float16,
+            self.winograd,
+            names if len(names) == len(steps) else (),
+            self.plugin.origins,
+        )
 
     def optimized(self, network: Network) -> Network:
         self.dump.show("nn", network.module)

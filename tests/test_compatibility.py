@@ -1,6 +1,7 @@
 """What users wrote or stored with a release keeps working. Fixtures are never regenerated."""
 
 import inspect
+from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
@@ -70,6 +71,14 @@ def test_a_stored_model_of_several_parts_keeps_its_wiring_and_its_hints():
     assert (model.placement[0].layer, lf.load(path).hints) == ("gpu", {"gpu": "gpu", "cpu": "cpu"})
     session = lf.Session(lf.compile(path))
     assert session.run([np.float32([1, 2]), np.zeros((0, 2), np.float32)])[0].tolist() == [41, 82]
+
+
+def test_a_stored_model_keeps_how_it_was_compiled_and_its_labels():
+    model = lf.Model.load(path := FIXTURES / "version1_recipe.lfm")
+    stored = ("cortex-a53",), 2, True, False, False, ("cse",), ("idle.py",)
+    assert (astuple(model.recipe)[:7], model.labels) == (stored, b"cat\ndog")
+    with pytest.raises(lf.NetworkError, match=r"idle\.py"):
+        lf.compile(path)
 
 
 def test_the_public_names_of_the_driver_and_the_backend():

@@ -85,6 +85,8 @@ def test_a_plugins_op_is_saved_loaded_and_run(tmp_path, monkeypatch):
     lf.compile(network, plugins=plugin).save(path := tmp_path / "net.lfm")
     del OPS["softsign"]
     with pytest.raises(lf.NetworkError, match=r'needs the plugin "new_op.py" \(for nn.softsign\)'):
+        lf.load(path)
+    with pytest.raises(lf.NetworkError, match=r'needs the plugin "new_op.py"'):
         lf.compile(path)
     np.testing.assert_allclose(answer(path, plugins=ROOT / "examples/new_op.py"), [-0.25, 0.4])
 

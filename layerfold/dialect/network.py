@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from inspect import Parameter, Signature
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,7 +19,7 @@ from layerfold.dialect.ports import Port
 from layerfold.dialect.tensor import Tensor
 from layerfold.dialect.types import Quantization, TensorType, require
 from layerfold.errors import FileError, NetworkError, blaming, quoted, unknown
-from layerfold.files import PathLike, replacing
+from layerfold.files import PathLike, as_path, replacing
 from layerfold.signature import Array, Shapes
 
 SomeOp = TypeVar("SomeOp", bound=Op)
@@ -140,9 +139,10 @@ class Network(Editable):
             draft = Draft(self, kind)
             draft.fill(arguments, keywords)
             first, *others = draft.infer(declared)
-            fits = declared.quantization in (None, first.quantization)
-            fits &= declared.dtype is None or first.dtype == declared.dtype
+            fits = declared.dtype is None or first.dtype == declared.dtype
             require(fits, f"its result is {first}")
+            fits = declared.quantization in (None, first.quantization)
+            require(fits, f"its result is {first}; only a `quantize` after it can change that")
             if result is not None:
                 verifier.check_declared([first], [result], self.allow_expanded_dims, "declared")
             point = ir.InsertionPoint(self._anchor.mlir if self._anchor else self._return)
@@ -299,7 +299,7 @@ class Network(Editable):
 
     def save(self, path: PathLike) -> None:
         """Write MLIR text to a `.mlir` file, or bytecode to a `.mlirbc` file."""
-        if (suffix := Path(path).suffix.lower()) not in (".mlir", ".mlirbc"):
+        if (suffix := as_path(path).suffix.lower()) not in (".mlir", ".mlirbc"):
             raise FileError(f"{path}: a network is saved as .mlir or .mlirbc")
         with replacing(path) as file:
             file.write(self.text().encode() if suffix == ".mlir" else self.bytecode())

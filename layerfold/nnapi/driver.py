@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
+from numbers import Integral
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from layerfold.importers.nnapi.types import OPERATIONS, OperandType
 from layerfold.nnapi.backends import Backends
 from layerfold.nnapi.caching import TOKEN_BYTES, Entry
 from layerfold.nnapi.dumps import Dumps
-from layerfold.nnapi.failures import as_driver_errors, meet
+from layerfold.nnapi.failures import as_driver_errors, listed, meet
 from layerfold.nnapi.prepared import PreparedModel
 from layerfold.runtime import Model as Compiled
 from layerfold.targets import Gpu, check_threads
@@ -55,9 +56,11 @@ class Driver:
     ) -> None:
         with as_driver_errors():
             self._backends = Backends.of(backends, check_threads(threads), bool(float16))
-        self._forced, self._dump = set(unsupported_operations), dump
-        for each in self._forced:
-            valid(isinstance(each, int) or each in OPERATIONS, f"there is no operation {each!r}")
+        forced = listed(unsupported_operations, "unsupported_operations")
+        for each in forced:
+            is_known = isinstance(each, Integral) or (isinstance(each, str) and each in OPERATIONS)
+            valid(is_known, f"there is no operation {each!r}")
+        self._forced, self._dump = set(forced), dump
 
     @property
     def version(self) -> str:

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import CancelledError, Future
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from layerfold.importers.nnapi.status import DriverError, Status, valid
 from layerfold.importers.options import Options
 from layerfold.nnapi.backends import Backends, Variant
 from layerfold.nnapi.dumps import Dumps
-from layerfold.nnapi.failures import as_driver_errors, meet
+from layerfold.nnapi.failures import as_driver_errors, check_deadline, listed, meet
 from layerfold.nnapi.requests import (
     Argument,
     Request,
@@ -87,9 +88,10 @@ class PreparedModel:
         self, request: Request, *, deadline: float | None = None, loop_timeout: float = LOOP_TIMEOUT
     ) -> Result:
         """Loops may take `loop_timeout` seconds, from when the network starts."""
-        start, regions = time.monotonic(), request.outputs
+        start = time.monotonic()
+        _check(request, loop_timeout)
         meet(deadline)
-        valid(0 <= loop_timeout <= LONGEST_LOOP_TIMEOUT, "a loop's time-out is from 0 to 15 s")
+        regions = None if request.outputs is None else listed(request.outputs, "its outputs")
         arrays = self._arrays(request.inputs)
         if regions is not None:
             check_outputs(regions, len(self._dtypes))
@@ -143,7 +145,9 @@ class PreparedModel:
 
         Its inputs are read only then, so they may be regions that those executions write.
         """
-        future, earlier = Future[Result](), list(after)
+        _check(request, loop_timeout)
+        check_deadline(deadline)
+        future, earlier = Future[Result](), listed(after, "after")
         valid(all(isinstance(each, Future) for each in earlier), "it can wait only for futures")
 
         def work() -> None:
@@ -161,6 +165,13 @@ class PreparedModel:
 
         threading.Thread(target=work, daemon=True).start()
         return future
+
+
+def _check(request: object, loop_timeout: float) -> None:
+    if not isinstance(request, Request):
+        valid(False, f"expected a Request, not {type(request).__name__}; `execute` takes arrays")
+    fits = isinstance(loop_timeout, float | Real) and 0 <= loop_timeout <= LONGEST_LOOP_TIMEOUT
+    valid(fits, "a loop's time-out is from 0 to 15 s")
 
 
 def _first_fault(futures: Iterable[Future[Any]], deadline: float | None) -> str | None:

@@ -17,6 +17,7 @@ from layerfold.files import PathLike, reading, replacing
 from layerfold.limits import check_bytes
 from layerfold.runtime.memory import aligned
 from layerfold.runtime.plan import Plan
+from layerfold.runtime.recipe import Recipe
 from layerfold.signature import Array, TensorSpec, with_tuples
 from layerfold.targets import AnyTarget
 
@@ -25,6 +26,7 @@ IREE_VERSION: str = version.VERSION
 
 _MANIFEST, _PLACEMENT, _SOURCE = "manifest.json", "placement.json", "network.mlirbc"
 _DISPATCHES, _PROBE, _PLUGINS = "dispatches.json", "probe.vmfb", "plugins.json"
+_RECIPE, _LABELS = "recipe.json", "labels.txt"
 # Reading a module in pieces of this size keeps a second copy of the weights out of memory.
 _PIECE = 1 << 16
 
@@ -114,6 +116,9 @@ class Model(Executable):
     probe: bytes = field(default=b"", repr=False)
     plugin_ops: dict[str, str] = field(default_factory=dict, repr=False)
     """For each op of its source that a plugin declares, the name of that plugin's file."""
+    recipe: Recipe = field(default_factory=Recipe, repr=False)
+    labels: bytes = field(default=b"", repr=False)
+    """The text that names its classes, if its source had one packed in it."""
 
     @classmethod
     def load(cls, path: PathLike) -> "Model":
@@ -124,17 +129,20 @@ class Model(Executable):
     def read(cls, file: BinaryIO) -> "Model":
         with _opened(file) as archive:
             present = archive.namelist()
-            placed, dispatched, plugin_ops = (
-                json.loads(archive.read(name)) if name in present else ()
-                for name in (_PLACEMENT, _DISPATCHES, _PLUGINS)
+            placed, dispatched, plugin_ops, recipe = (
+                json.loads(archive.read(name) if name in present else "{}")
+                for name in (_PLACEMENT, _DISPATCHES, _PLUGINS, _RECIPE)
             )
+            probe, labels = (archive.read(n) if n in present else b"" for n in (_PROBE, _LABELS))
             return cls(
                 **_read_executable(archive),
                 source=archive.read(_SOURCE),
                 placement=tuple(Placed(**row) for row in placed),
                 dispatches=tuple(Dispatched(**with_tuples(row)) for row in dispatched),
-                probe=archive.read(_PROBE) if _PROBE in present else b"",
+                probe=probe,
                 plugin_ops=dict(plugin_ops),
+                recipe=Recipe.from_json(recipe),
+                labels=labels,
             )
 
     def save(self, path: PathLike) -> None:
@@ -145,6 +153,9 @@ class Model(Executable):
     def write(self, file: BinaryIO) -> None:
         placement = json.dumps(list(map(vars, self.placement))).encode()
         members = self.files(_MANIFEST) | {_PLACEMENT: placement, _SOURCE: self.source}
+        members[_RECIPE] = json.dumps(vars(self.recipe)).encode()
+        if self.labels:
+            members[_LABELS] = self.labels
         if self.plugin_ops:
             members[_PLUGINS] = json.dumps(self.plugin_ops).encode()
         if self.probe:

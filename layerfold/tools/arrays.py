@@ -33,6 +33,7 @@ def read_inputs(
     A `.npz` fills several: by name, or else in its order. With `quantize`, numbers are real ones.
     """
     sets: list[dict[str, Array]] = [{}]
+    is_unused = normalization != Normalization()
     for given in paths:
         sets += [{}] * (len(sets[-1]) == len(specs) > 0)
         path, waiting = _addressed(
@@ -43,7 +44,7 @@ def read_inputs(
                 raise InputError(f"the model has only {len(specs)} input(s)")
             if (suffix := path.suffix.lower()) in (".npy", ".npz"):
                 sets[-1] |= _assign(read_numpy(file), waiting, quantize)
-            elif suffix in (".txt", ".csv"):
+            elif suffix in (".txt", ".csv", ".tsv"):
                 sets[-1][waiting[0].name] = _as_stored(
                     waiting[0], read_numbers(file, waiting[0], quantize), quantize
                 )
@@ -51,6 +52,9 @@ def read_inputs(
                 read = read_sound if suffix == ".wav" else partial(read_image, given=normalization)
                 sets[-1][waiting[0].name], how = read(file, waiting[0])
                 note(f"{path}: {how}")
+                is_unused &= suffix == ".wav"
+    if is_unused:
+        raise InputError("--mean and --scale apply to images, and no input is one")
     return [match(specs, each) for each in sets]
 
 
@@ -77,16 +81,16 @@ def read_numpy(file: BinaryIO) -> dict[str, Array]:
         raise FileError("not a numpy file of numbers, or a damaged one") from None
 
 
+def are_unnamed(found: dict[str, Array]) -> bool:
+    """Whether they are from a `.npy`, or from a `.npz` that was saved without names."""
+    return list(found) in ([""], [f"arr_{index}" for index in range(len(found))])
+
+
 def _assign(found: dict[str, Array], waiting: list[TensorSpec], quantize: bool) -> dict[str, Array]:
     named = [spec for spec in waiting if spec.name in found]
-    unnamed = list(found) == [f"arr_{index}" for index in range(len(found))]
     if len(named) == len(found):
         specs, arrays = named, [found[spec.name] for spec in named]
-    elif (
-        (unnamed and len(found) <= len(waiting))
-        or list(found) == [""]
-        or len(found) == len(waiting) == 1
-    ):
+    elif (are_unnamed(found) and len(found) <= len(waiting)) or len(found) == len(waiting) == 1:
         specs, arrays = waiting[: len(found)], list(found.values())
     else:
         has, wants = (", ".join(map(quoted, names)) for names in (found, (s.name for s in waiting)))

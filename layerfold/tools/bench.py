@@ -9,8 +9,8 @@ import typer
 
 from layerfold.runtime import Session, profiling
 from layerfold.tools import options
-from layerfold.tools.arrays import random_inputs, read_inputs
-from layerfold.tools.images import Normalization
+from layerfold.tools.arrays import random_inputs
+from layerfold.tools.feeding import Feeding
 from layerfold.tools.profiles import described, write_trace
 from layerfold.tools.terminal import report
 
@@ -43,7 +43,7 @@ def time_calls(call: Callable[[], object], seconds: float) -> Timing:
 def bench(
     model: options.ModelFile,
     how: options.Compiling,
-    inputs: options.InputFiles = None,
+    feed: Feeding,
     seconds: Annotated[float, typer.Option(min=0, max=3600, help="How long to measure.")] = 2.0,
     profile: Annotated[
         bool, typer.Option("--profile", help="Also time each layer, against the core's peak.")
@@ -62,8 +62,7 @@ def bench(
     session = (
         Session(compiled, how.threads, device=device) if compiled else how.session(model, device)
     )
-    specs = session.inputs
-    arrays = read_inputs(inputs, specs, Normalization())[0] if inputs else random_inputs(specs)
+    arrays, *_ = feed.sets(session.inputs) or [random_inputs(session.inputs)]
     timing = time_calls(lambda: session.run(arrays), seconds)
     targets = ",".join(session.targets)
     facts = {"target": targets, "threads": how.threads} | asdict(timing)

@@ -1,62 +1,30 @@
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
-import numpy as np
 import typer
 
 import layerfold as lf
-from layerfold.errors import InputError, printable, quoted
+from layerfold.errors import InputError, NetworkError, printable, quoted
 from layerfold.files import reading
-from layerfold.signature import Array, TensorSpec, describe, is_float
+from layerfold.signature import Array, TensorSpec
 from layerfold.tools import options
-from layerfold.tools.arrays import random_inputs, read_inputs, read_numpy
-from layerfold.tools.images import Normalization
+from layerfold.tools.arrays import are_unnamed, random_inputs, read_numpy
+from layerfold.tools.differences import Faults, Limits, Results
+from layerfold.tools.feeding import Feeding
 from layerfold.tools.layers import expose, prefix
 from layerfold.tools.terminal import note, report
 
-Faults = dict[str, str]
-
-
-@dataclass(frozen=True)
-class _Limits:
-    steps: int
-    tolerance: float | None
-    float16: bool
-
-    def fault(self, spec: TensorSpec, ours: Array, theirs: Array) -> str | None:
-        if ours.shape != theirs.shape:
-            return f"it is {spec}, not {describe(theirs.shape, theirs.dtype)}"
-        if not is_float(spec.dtype):
-            gap = int(np.abs(ours.astype(object) - theirs.astype(object)).max(initial=0))
-            return f"off by up to {gap}" if gap > self.steps * (spec.scale is not None) else None
-        ours, theirs = ours.astype(float), theirs.astype(float)
-        is_finite = np.isfinite(ours) & np.isfinite(theirs)
-        if not np.array_equal(ours[~is_finite], theirs[~is_finite], equal_nan=True):
-            return "they differ in what is NaN or infinite"
-        gap_norm, size = (
-            float(np.linalg.norm(x))
-            for x in ((ours[is_finite] - theirs[is_finite]), theirs[is_finite])
-        )
-        usual = 2e-2 if self.float16 or spec.dtype.itemsize == 2 else 2e-4
-        limit, share = (
-            usual if self.tolerance is None else self.tolerance,
-            gap_norm / max(size, 1e-6),
-        )
-        return f"off by {share:.2g} of its norm" if share > limit else None
-
-    def faults(
-        self, specs: Sequence[TensorSpec], ours: Sequence[Array], theirs: Sequence[Array]
-    ) -> Faults:
-        found = {s.name: self.fault(s, a, b) for s, a, b in zip(specs, ours, theirs, strict=True)}
-        return {name: fault for name, fault in found.items() if fault}
+if TYPE_CHECKING:
+    from layerfold.passes.manager import PassRun
 
 
 def check(
     model: options.ModelFile,
     how: options.Compiling,
-    inputs: options.InputFiles = None,
+    feed: Feeding,
     against: Annotated[
         str,
         typer.Option(metavar="WHAT", help="reference, another target, or a .npz from `run -o`."),
@@ -66,7 +34,6 @@ def check(
         float | None,
         typer.Option(min=0, help="How far floats may be off, as a share of their norm."),
     ] = None,
-    quantize: options.Quantize = False,
     device: options.Device = None,
     json: options.Json = False,
 ) -> None:
@@ -74,62 +41,145 @@ def check(
 
     Example: layerfold check mobilenet.tflite -i photo.jpg --target vulkan --against host
     """
-    limits, session = _Limits(steps, tolerance, how.float16), how.session(model, device)
-    if inputs:
-        arrays, *more = read_inputs(inputs, session.inputs, Normalization(), quantize)
-        if more:
-            raise InputError("check takes one set of inputs")
-    else:
-        arrays = random_inputs(session.inputs)
+    session = how.session(model, device)
+    if not (sets := feed.sets(session.inputs)):
+        sets = [random_inputs(session.inputs)]
         note("no input was given with -i, so the inputs are seeded noise")
-    first = None
-    if against.lower().endswith(".npz"):
-        with reading(against) as file:
-            saved = read_numpy(file)
-        if inner := saved.keys() - {printable(spec.name) for spec in session.outputs}:
-            network = how.network(model)
-            names = list(dict.fromkeys(op.name for op in network.ops))
-            expose(network, sorted(inner))
-            session = how.session(network, device)
-        faults = _against_saved(session, arrays, saved, limits)
-        first = next((name for name in names if name in faults), None) if inner else None
-    else:
-
-        def compare(network: "lf.Network", ours: lf.Session) -> Faults:
-            if against == "reference":
-                theirs = lf.evaluate(network, arrays)
-            else:
-                other = replace(how, target=against, float16=False, dump=None)
-                theirs = other.session(network, device).run(arrays)
-            return limits.faults(ours.outputs, ours.run(arrays), theirs)
-
-        if faults := compare(network := how.network(model), session):
-            first = _first(network, lambda part: bool(compare(part, how.session(part, device))))
+    is_saved = model.suffix.lower() == ".lfm" and not how.target
+    float16 = how.float16 or (is_saved and lf.Model.load(model).recipe.float16)
+    trial = _Trial(model, how, device, sets, Limits(steps, tolerance, float16))
+    is_file = against.lower().endswith((".npy", ".npz"))
+    compare = trial.against_saved if is_file else trial.against_engine
+    faults, layer, step = compare(session, against)
     lines = [f"{quoted(name)}: {fault}" for name, fault in faults.items()]
-    lines += [f"the first layer that differs is {quoted(first)}"] if first is not None else []
-    facts = {"agrees": not faults, "against": against, "faults": faults, "first_layer": first}
-    report("\n".join(lines) or f"it agrees with {against}", facts, json)
+    lines += [f"the pass {quoted(step)} changes the answer"] * (step is not None)
+    lines += [f"the first layer that differs is {quoted(layer)}"] * (layer is not None)
+    facts = {"agrees": not faults, "against": against, "faults": faults}
+    text = "\n".join(lines) or f"it agrees with {against}"
+    report(text, facts | {"first_layer": layer, "first_pass": step}, json)
     raise typer.Exit(1 if faults else 0)
 
 
-def _against_saved(
-    session: lf.Session, arrays: list[Array], saved: dict[str, Array], limits: _Limits
-) -> Faults:
-    if not saved or any(array.dtype.kind not in "biuf" for array in saved.values()):
-        raise InputError("the saved outputs must be arrays of numbers")
-    faults = Faults()
-    for spec, ours in zip(session.outputs, session.run(arrays), strict=True):
-        if (theirs := saved.get(printable(spec.name))) is not None:
-            is_real = (
-                theirs.dtype.kind == "f" and spec.scale is not None and theirs.shape == spec.shape
-            )
-            faults |= limits.faults([spec], [ours], [spec.quantize(theirs) if is_real else theirs])
-    return faults
+class _Verdict(NamedTuple):
+    faults: Faults
+    layer: str | None = None
+    step: str | None = None
 
 
-def _first(network: "lf.Network", differs: Callable[["lf.Network"], bool]) -> str | None:
-    """By halving, so that layers are fused as in the whole, but for those at the cut."""
-    ops = network.ops
-    places = [index for index, op in enumerate(ops) if op.operands]
-    found = bisect_left(places, True, key=lambda index: differs(prefix(network, index + 1)))
-    return ops[places[found]].name if found < len(places) else None
+@dataclass(frozen=True)
+class _Trial:
+    model: Path
+    how: options.Compiling
+    device: str | None
+    sets: list[list[Array]]
+    limits: Limits
+
+    def _run(self, session: lf.Session) -> Results:
+        names = [spec.name for spec in session.outputs]
+        return [dict(zip(names, session.run(each), strict=True)) for each in self.sets]
+
+    def _evaluate(self, network: "lf.Network") -> Results:
+        state: dict[str, Array] = {}
+        results = (lf.evaluate(network, each, state=state) for each in self.sets)
+        return [dict(zip(network.outputs, each, strict=True)) for each in results]
+
+    def _resumed(self) -> options.Compiling | None:
+        """What compiles the model as it was, if that can be done here."""
+        try:
+            return self.how.resumed(self.model)
+        except (ModuleNotFoundError, NetworkError) as error:
+            note(f"only its outputs are compared, since it cannot be compiled here: {error}")
+            return None
+
+    def against_saved(self, session: lf.Session, path: str) -> _Verdict:
+        """The model itself gives the outputs. Other layers need a compilation that exposes them."""
+        specs = session.outputs
+        saved = _read_saved(path, specs, len(self.sets))
+        faults = self._saved_faults(session, saved)
+        inner = saved.keys() - {printable(spec.name) for spec in specs}
+        if not inner:
+            return _Verdict(faults)
+        if not (how := self._resumed() if inner < saved.keys() else self.how.resumed(self.model)):
+            return _Verdict(faults)
+        network = how.network(self.model)
+        names = [op.name for op in network.ops]
+        expose(network, sorted(inner))
+        inside = self._saved_faults(how.session(network, self.device), saved)
+        return _Verdict(inside | faults, next((name for name in names if name in inside), None))
+
+    def _saved_faults(self, session: lf.Session, saved: dict[str, Sequence[Array]]) -> Faults:
+        specs = [spec for spec in session.outputs if printable(spec.name) in saved]
+        theirs = [
+            {spec.name: _as_codes(spec, saved[printable(spec.name)][index]) for spec in specs}
+            for index in range(len(self.sets))
+        ]
+        return self.limits.faults(specs, self._run(session), theirs)
+
+    def against_engine(self, session: lf.Session, engine: str) -> _Verdict:
+        def faults(network: "lf.Network", ours: lf.Session) -> Faults:
+            if engine == "reference":
+                theirs = self._evaluate(network)
+            else:
+                other = replace(self.how, target=[engine], float16=False, dump=None)
+                theirs = self._run(other.session(network, self.device))
+            return self.limits.faults(ours.outputs, self._run(ours), theirs)
+
+        network = self.how.network(self.model)
+        if not (found := faults(network, session)) or not (how := self._resumed()):
+            return _Verdict(found)
+
+        def differs(index: int) -> bool:
+            part = prefix(network, index + 1)
+            return bool(faults(part, how.session(part, self.device)))
+
+        # By halving, so that layers are fused as in the whole, but for those at the cut.
+        ops = network.ops
+        places = [index for index, op in enumerate(ops) if op.operands]
+        first = bisect_left(places, True, key=differs)
+        step = self._first_pass(how, network, session.outputs) if engine == "reference" else None
+        # A pass that changes whatever it is given makes every part differ, however short.
+        is_named = first < len(places) and not (step and first == 0 and _is_whole(how, step))
+        return _Verdict(found, ops[places[first]].name if is_named else None, step)
+
+    def _first_pass(
+        self, how: options.Compiling, network: "lf.Network", specs: Sequence[TensorSpec]
+    ) -> str | None:
+        """The one after which the reference itself gives other answers."""
+        expected, culprits = self._evaluate(network), list[str]()
+
+        def judge(run: "PassRun") -> None:
+            is_open = run.changed and not culprits
+            if is_open and self.limits.faults(specs, expected, self._evaluate(run.network)):
+                culprits.append(run.name)
+
+        lf.optimize(network, how.pipeline, plugins=how.plugin or (), after_pass=judge)
+        return next(iter(culprits), None)
+
+
+def _is_whole(how: options.Compiling, step: str) -> bool:
+    """Whether it is a pass over the whole graph, and not a set of rules."""
+    from layerfold.passes import Pass  # A board has no compiler.
+    from layerfold.plugins import combined
+
+    return isinstance(combined(how.plugin or ()).known.get(step.replace("_", "-")), Pass)
+
+
+def _read_saved(path: str, specs: Sequence[TensorSpec], count: int) -> dict[str, Sequence[Array]]:
+    """For each name, an array for each of the `count` sets of inputs."""
+    with reading(path) as file:
+        saved = read_numpy(file)
+        if not saved or any(array.dtype.kind not in "biuf" for array in saved.values()):
+            raise InputError("the saved outputs must be arrays of numbers")
+        names = [printable(spec.name) for spec in specs]
+        if are_unnamed(saved) and not saved.keys() <= set(names):
+            if len(saved) != len(names):
+                raise InputError(f"it has {len(saved)} unnamed array(s), for {len(names)} outputs")
+            saved = dict(zip(names, saved.values(), strict=True))
+        if count > 1 and any(array.shape[:1] != (count,) for array in saved.values()):
+            raise InputError(f"its arrays must stack the outputs of {count} sets of inputs")
+    return {name: list(array) if count > 1 else [array] for name, array in saved.items()}
+
+
+def _as_codes(spec: TensorSpec, array: Array) -> Array:
+    is_real = array.dtype.kind == "f" and spec.scale is not None and array.shape == spec.shape
+    return spec.quantize(array) if is_real else array

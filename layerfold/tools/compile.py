@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -5,6 +6,7 @@ import typer
 
 from layerfold import pipeline
 from layerfold.tools import options
+from layerfold.tools.labels import packed_labels
 from layerfold.tools.terminal import deliver, elides, report, working
 
 
@@ -34,9 +36,9 @@ def compile(
     """
     suffix = output.suffix.lower() if output else ""
     if emit:
-        if suffix in (".lfm", ".vmfb", ".tflite", ".mlirbc"):
+        if suffix in (".lfm", ".vmfb", ".tflite", ".onnx", ".json", ".mlirbc"):
             raise typer.BadParameter(f"--emit writes text, not {suffix}", param_hint="--output")
-        source, keywords = how.source(model)
+        source, keywords = how.resumed(model).source(model)
         text = pipeline.emit(source, emit, elide=elides(output, json), **keywords)
         deliver(text, output, {"stage": emit}, json)
         return
@@ -44,10 +46,12 @@ def compile(
         raise typer.BadParameter(
             "name a .lfm, a .vmfb or a folder, or use --emit", param_hint="--output"
         )
-    source, keywords = how.source(model)
+    source, keywords = how.resumed(model).source(model)
     with working("compiling"):
         if suffix == ".lfm":  # A board has no compiler to make what a profile needs.
-            pipeline.compile(source, profile=True, **keywords).save(output)
+            compiled = pipeline.compile(source, profile=True, **keywords)
+            labels, _ = packed_labels(model, compiled.outputs) or ([], 0)
+            replace(compiled, labels="\n".join(labels).encode()).save(output)
         else:
             pipeline.export(source, output, **keywords)
     size = sum(each.stat().st_size for each in ([output] if suffix else output.iterdir()))

@@ -19,7 +19,7 @@ def demo(threads: options.Threads = 1, json: options.Json = False) -> None:
 
     def say(text: str) -> None:
         if not json:
-            print(text, flush=True)
+            report(text, {}, False)
 
     network = build_network()
     say(

@@ -25,9 +25,12 @@ def read_image(file: BinaryIO, spec: TensorSpec, given: Normalization) -> tuple[
     """The array for the input `spec`, and in words what was done to make it."""
     height, width, channels, planar = _layout(spec)
     try:
-        image = ImageOps.exif_transpose(Image.open(file))
-        if image.mode.startswith("I;16"):  # Pillow would clip these, rather than scale them.
+        image = ImageOps.exif_transpose(stored := Image.open(file))
+        # Pillow would clip these to 8 bits, rather than scale them.
+        if image.mode.startswith("I;16") or (image.mode, stored.format) == ("I", "PPM"):
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        elif image.mode in ("F", "I"):
+            raise FileError("its pixels are 32-bit or signed, so white is unknown; give a .npy")
         image = image.convert("RGB" if channels == 3 else "L")
     except UnidentifiedImageError:
         raise FileError("not an image, a .npy or a .npz file; numbers go in a .txt") from None

@@ -40,6 +40,7 @@ def inspect(
             with suppress(NetworkError, FileError):  # It may need a plugin, or be lowered text.
                 network = how.network(model)
     else:
+        how = how.resumed(model)
         source, keywords = how.source(network := how.network(model))
         with working("placing"):
             placement = lf.place(source, **keywords)

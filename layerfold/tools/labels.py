@@ -1,5 +1,6 @@
 """Naming the classes that a classifier scores."""
 
+import math
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ import numpy as np
 
 from layerfold.errors import FileError, InputError, quoted
 from layerfold.files import reading, text_of
-from layerfold.signature import Array, TensorSpec
+from layerfold.signature import Array, Shape, TensorSpec
 
 _LARGEST_PACKED = 16 << 20
 
@@ -34,7 +35,7 @@ def read_labels(path: Path, outputs: Sequence[TensorSpec]) -> tuple[list[str], i
 
 
 def packed_labels(model: Path, outputs: Sequence[TensorSpec]) -> tuple[list[str], int] | None:
-    """Those of the first text file that fits an output, in the zip that ends a TFLite model."""
+    """Those of the first text that fits an output, in a `.lfm` or in a TFLite model's own zip."""
     damage = EOFError, FileError, OSError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error
     with suppress(*damage), zipfile.ZipFile(model) as archive:
         for member in archive.infolist():
@@ -54,8 +55,16 @@ def _fitting(labels: Sequence[str], outputs: Sequence[TensorSpec]) -> int | None
     return next((index for index, each in enumerate(sizes) if len(labels) in each), None)
 
 
+def is_map(shape: Shape, labels: Sequence[str]) -> bool:
+    """Whether each item of the batch has several rows of scores, as a segmentation does."""
+    return shape[-1:] == (len(labels),) and math.prod(shape[1:-1]) > 1
+
+
 def best(scores: Array, labels: Sequence[str], count: int) -> list[list[Prediction]]:
     """The highest scores of each item of the batch. Of equal ones, the earlier class wins."""
+    if is_map(scores.shape, labels):
+        winners = scores.argmax(-1).reshape(len(scores), -1)
+        scores = np.array([np.bincount(row, minlength=len(labels)) / row.size for row in winners])
     return [
         [
             Prediction(labels[i], i, float(row[i]))

@@ -4,17 +4,20 @@ import io
 import signal
 import sys
 import warnings
-from typing import cast
+from typing import Annotated, cast
 
 import typer
 
+import layerfold as lf
 from layerfold.errors import FallbackWarning, LayerfoldError
+from layerfold.runtime.model import IREE_VERSION
 from layerfold.tools import bench, cache, check, compile, demo, inspect, opt, options, run, targets
 from layerfold.tools.terminal import note
 
 app = typer.Typer(
     help="Compile and run neural networks, through MLIR and IREE.",
     add_completion=False,
+    context_settings={"help_option_names": ["--help", "-h"]},
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -31,6 +34,21 @@ for command in (
     demo.demo,
 ):
     app.command()(options.spread(command))
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"layerfold {lf.__version__}, with IREE {IREE_VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -11,14 +11,14 @@ from layerfold.signature import Array, TensorSpec, is_float
 
 
 def read_numbers(file: BinaryIO, spec: TensorSpec, are_real: bool) -> Array:
-    """In row-major order, between white space, commas, semicolons or brackets.
+    """In row-major order, between white space, commas, semicolons or brackets; # ends a line.
 
     They are as the input stores them, unless it is quantized and they `are_real`.
     """
     is_real = is_float(spec.dtype) or (are_real and spec.scale is not None)
     numbers: list[float] = []
     for line, text in enumerate(text_of(file.read()).splitlines(), 1):
-        for word in re.findall(r'[^\s,;\[\]"]+', text):
+        for word in re.findall(r'[^\s,;\[\]"]+', text.partition("#")[0]):
             try:
                 numbers.append(float(word) if is_real else _whole(word, spec))
             except (OverflowError, ValueError):

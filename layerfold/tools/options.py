@@ -5,7 +5,7 @@ import inspect
 import re
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, is_dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,8 +16,8 @@ import layerfold as lf
 from layerfold.debugging import Debugging
 from layerfold.errors import blaming, quoted
 from layerfold.signature import Shape, check_shapes
-from layerfold.targets import MOST_THREADS
-from layerfold.tools.terminal import note, working
+from layerfold.targets import MOST_THREADS, Gpu
+from layerfold.tools.terminal import note, prints_aside, working
 
 ModelFile = Annotated[
     Path,
@@ -25,22 +25,10 @@ ModelFile = Annotated[
         metavar="MODEL", help="A .tflite, .onnx, NNAPI .json, .mlir, .mlirbc or .lfm file."
     ),
 ]
-InputFiles = Annotated[
-    list[Path] | None,
-    typer.Option(
-        "--input",
-        "-i",
-        metavar="[NAME=]FILE",
-        help="An image, .wav, .npy, .npz, .txt or .csv; repeatable.",
-    ),
-]
 Threads = Annotated[int, typer.Option(min=1, max=MOST_THREADS, help="Threads to split work over.")]
 Device = Annotated[
     str | None,
     typer.Option(metavar="N|NAME", help="Which Vulkan device; `layerfold targets` lists them."),
-]
-Quantize = Annotated[
-    bool, typer.Option("--quantize", help="The inputs are real numbers: quantize them.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
@@ -86,7 +74,7 @@ class Compiling(Loading):
     """The options of every command that compiles one."""
 
     target: Annotated[
-        str | None,
+        list[str] | None,
         typer.Option(
             "--target",
             metavar="NAME",
@@ -121,7 +109,7 @@ class Compiling(Loading):
     def keywords(self) -> dict[str, Any]:
         """What `compile`, `export` and `emit` all take."""
         return {
-            "target": listed(self.target or "host"),
+            "target": listed(",".join(self.target or ["host"])),
             "threads": self.threads,
             "shapes": self.shapes,
             "signature": self.signature,
@@ -147,6 +135,28 @@ class Compiling(Loading):
             self.shape, threads=self.threads
         )
 
+    def resumed(self, model: Path) -> "Compiling":
+        """To compile a `.lfm` again. With no `--target`, these add to the options that it had."""
+        if model.suffix.lower() != ".lfm":
+            return self
+        from layerfold.plugins import combined  # A board has no compiler.
+
+        saved = lf.Model.load(model)
+        recipe, plugin = saved.recipe, combined(self.plugin or ())
+        with blaming(model):
+            recipe.require_plugins(plugin.names)
+        if self.target:
+            return self
+        return replace(
+            self,
+            target=[*(recipe.targets or saved.plan.targets)],
+            threads=recipe.threads if self.threads == 1 else self.threads,
+            kernels=self.kernels and recipe.kernels,
+            float16=self.float16 or recipe.float16,
+            winograd=self.winograd and recipe.winograd,
+            passes=self.passes or [*recipe.passes],
+        )
+
     def network(self, model: Path) -> "lf.Network":
         for path in self.plugin or ():
             lf.load_plugin(path)
@@ -169,7 +179,10 @@ class Compiling(Loading):
                 check_shapes(saved.inputs, self.shapes)
                 return saved
             note(f"{model} is from IREE {saved.iree_version}, so it is rebuilt for this machine")
-        source, keywords = self.source(model)
+            how = replace(self.resumed(model), target=None)
+        else:
+            how = self.resumed(model) if isinstance(model, Path) else self
+        source, keywords = how.source(model)
         if device is not None:
             names = keywords["target"]
             keywords["target"] = [
@@ -182,6 +195,8 @@ class Compiling(Loading):
         self, model: "Path | lf.Network", device: str | None, debug: Debugging = None
     ) -> "lf.Session":
         compiled = self.model(model, device)
+        if device is not None and not any(isinstance(p.target, Gpu) for p in compiled.plan.parts):
+            note("no layer is compiled for a GPU, so --device is not used; see --target")
         is_saved = isinstance(model, Path) and self.is_as_compiled(model)
         with blaming(model) if is_saved else nullcontext():
             return lf.Session(compiled, self.threads, debug=debug, device=device)
@@ -208,7 +223,8 @@ def spread(command: Callable[..., None]) -> Callable[..., None]:
     def gathering(**given: Any) -> None:
         for name, group in groups.items():
             given[name] = group(**{key: given.pop(key) for key in members[name]})
-        command(**given)
+        with prints_aside():
+            command(**given)
 
     flat = [each for name, each in parameters.items() if name not in groups]
     flat += [each for fields in members.values() for each in fields.values()]

@@ -8,11 +8,12 @@ import typer
 import layerfold as lf
 from layerfold.debugging import storable
 from layerfold.errors import printable
+from layerfold.files import make_folder
 from layerfold.signature import Array, TensorSpec
 from layerfold.tools import options
-from layerfold.tools.arrays import read_inputs, write_outputs
-from layerfold.tools.images import Normalization
-from layerfold.tools.labels import Prediction, best, packed_labels, read_labels
+from layerfold.tools.arrays import write_outputs
+from layerfold.tools.feeding import Feeding
+from layerfold.tools.labels import Prediction, best, is_map, packed_labels, read_labels
 from layerfold.tools.layers import expose
 from layerfold.tools.terminal import note, report
 
@@ -20,7 +21,7 @@ from layerfold.tools.terminal import note, report
 def run(
     model: options.ModelFile,
     how: options.Compiling,
-    inputs: options.InputFiles = None,
+    feed: Feeding,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="OUT.npz", help="Save the outputs.")
     ] = None,
@@ -28,13 +29,6 @@ def run(
         Path | None, typer.Option(metavar="FILE", help="Class names, one a line: print the best.")
     ] = None,
     top: Annotated[int, typer.Option(min=1, help="How many classes to print.")] = 5,
-    mean: Annotated[
-        str | None, typer.Option(metavar="M[,M,M]", help="Subtract this from an image's pixels...")
-    ] = None,
-    scale: Annotated[
-        str | None, typer.Option(metavar="S[,S,S]", help="...then divide them by this.")
-    ] = None,
-    quantize: options.Quantize = False,
     dequantize: Annotated[
         bool,
         typer.Option("--dequantize", help="Save and report quantized outputs as real numbers."),
@@ -52,22 +46,20 @@ def run(
 
     Example: layerfold run mobilenet.tflite -i photo.jpg --labels labels.txt
     """
-    normalization = Normalization(_numbers(mean, "--mean"), _numbers(scale, "--scale"))
-    if 0 in (normalization.scale or ()):
-        raise typer.BadParameter("pixels cannot be divided by 0", param_hint="--scale")
     if output and output.suffix.lower() != ".npz":
         raise typer.BadParameter("outputs are saved as .npz", param_hint="--output")
     source: Path | lf.Network = model
     if layer:
+        how = how.resumed(model)
         expose(source := how.network(model), layer)
-    session = how.session(source, device, debug)
+    session = how.session(source, device, debug and make_folder(debug))
     specs = session.outputs
     classes = read_labels(labels, specs) if labels else packed_labels(model, specs)
     if classes and not labels:
         note(f"the labels are those packed in {model}")
-    if inputs or not session.inputs:
-        sets = read_inputs(inputs or [], session.inputs, normalization, quantize)
-    else:
+    if classes and is_map(specs[classes[1]].shape, classes[0]):
+        note("it labels many places, so a class's score is the share of them that it wins")
+    if not (sets := feed.sets(session.inputs)):
         note("no input was given with -i, so every input is filled with 0")
         sets = [[np.zeros(spec.shape, spec.dtype) for spec in session.inputs]]
     results = list(map(session.run, sets))
@@ -108,15 +100,6 @@ def _described(
         for item in ranked
     ]
     return "\n\n".join(map(_table, ranked)), facts
-
-
-def _numbers(text: str | None, flag: str) -> tuple[float, ...] | None:
-    if text is None:
-        return None
-    try:
-        return tuple(np.asarray_chkfinite(text.split(","), float).tolist())
-    except ValueError:
-        raise typer.BadParameter("expected numbers, separated by commas", param_hint=flag) from None
 
 
 def _finite(number: float) -> float | None:

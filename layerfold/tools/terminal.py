@@ -3,14 +3,26 @@
 import json
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
+from contextvars import ContextVar
 from pathlib import Path
+from typing import TextIO
 
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
 
 from layerfold.errors import printable
 from layerfold.files import replacing
+
+_RESULTS = ContextVar[TextIO]("results")
+
+
+@contextmanager
+def prints_aside() -> Iterator[None]:
+    """Meanwhile, what a plugin prints is a remark, and cannot spoil the results."""
+    _RESULTS.set(sys.stdout)
+    with redirect_stdout(sys.stderr):
+        yield
 
 
 def _safe(text: str) -> str:
@@ -38,12 +50,12 @@ def working(task: str) -> Iterator[None]:
 
 def report(text: str, facts: object, as_json: bool) -> None:
     """A command's result, for people or for scripts."""
-    print(json.dumps(facts, indent=2) if as_json else _safe(text))
+    print(json.dumps(facts, indent=2) if as_json else _safe(text), file=_RESULTS.get(), flush=True)
 
 
 def elides(output: Path | None, as_json: bool) -> bool:
     """Weights would flood a terminal. A file or a pipe gets them, so that it can be read back."""
-    return output is None and not as_json and sys.stdout.isatty()
+    return output is None and not as_json and _RESULTS.get().isatty()
 
 
 def deliver(program: str, output: Path | None, facts: dict[str, object], as_json: bool) -> None:
@@ -55,7 +67,7 @@ def deliver(program: str, output: Path | None, facts: dict[str, object], as_json
     elif as_json:
         report("", facts | {"text": program}, as_json)
     else:
-        print(program, end="")
+        print(program, end="", file=_RESULTS.get())
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:

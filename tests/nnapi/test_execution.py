@@ -49,6 +49,27 @@ def test_an_invalid_request(prepared, given, message):
     assert caught.value.status == Status.INVALID_ARGUMENT
 
 
+@pytest.mark.parametrize(
+    ("misuse", "message"),
+    [
+        (lambda p: p.run([X]), "expected a Request, not list"),
+        (lambda p: p.submit([X]), "expected a Request, not list"),
+        (lambda p: p.run(Request([X], 3)), "its outputs must be a list"),
+        (lambda p: p.submit(Request([X]), Future()), "after must be a list, not Future"),
+        (lambda p: p.submit(Request([X]), deadline="5"), "a deadline is a time"),
+        (lambda p: p.execute([X], deadline="5"), "a deadline is a time"),
+        (lambda p: p.execute([X], loop_timeout=None), "from 0 to 15 s"),
+        (lambda _: nnapi.Driver(unsupported_operations=0), "must be a list, not int"),
+        (lambda _: nnapi.Driver(unsupported_operations="ADD"), "must be a list, not str"),
+        (lambda _: nnapi.Driver(unsupported_operations=[[0]]), "there is no operation"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind(prepared, misuse, message):
+    with pytest.raises(DriverError, match=message) as caught:
+        misuse(prepared)
+    assert caught.value.status == Status.INVALID_ARGUMENT
+
+
 @pytest.mark.parametrize("backend", ["host", "reference"])
 def test_an_endless_loop_ends_in_an_error_and_the_model_still_works(backend):
     prepared, end = nnapi.Driver([backend]).prepare_model(counter()), np.float32([5])

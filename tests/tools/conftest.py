@@ -2,6 +2,7 @@ import sys
 
 import pytest
 
+import layerfold as lf
 from layerfold.tools.main import main
 
 
@@ -19,3 +20,13 @@ def layerfold(capsys, monkeypatch, tmp_path):
         return captured
 
     return run
+
+
+@pytest.fixture
+def chain(layerfold):
+    network = lf.Network()
+    x = network.input("x", lf.TensorType((4,)))
+    for name in "first", "second", "third", "fourth":
+        x = network.activation(x, "tanh", name=name)
+    network.output("y", x)
+    network.save("chain.mlir")

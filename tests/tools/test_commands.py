@@ -48,7 +48,9 @@ def test_emit_prints_or_writes_text(layerfold, cases, stage, sign):
     assert Path("out.txt").read_text() == printed
 
 
-@pytest.mark.parametrize("flags", ["", "-o net.txt", "--emit nn -o net.lfm", "--emit llvm"])
+@pytest.mark.parametrize(
+    "flags", ["", "-o net.txt", "--emit nn -o net.lfm", "--emit nn -o net.onnx", "--emit llvm"]
+)
 def test_compile_misuse(layerfold, cases, flags):
     assert "Usage" in layerfold("compile", "net.mlir", *flags.split(), code=2).err
 
@@ -62,6 +64,26 @@ def test_opt_prints_what_can_be_read_back(layerfold):
     layerfold("opt", "net.mlir", "-p", "fold-transposes", "-o", "out.mlirbc")
     assert [op.mnemonic for op in lf.load("out.mlirbc").ops] == ["reshape", "reshape"]
     assert 'unknown pass "x"' in layerfold("opt", "net.mlir", "-p", "x", code=1).err
+
+
+def test_what_a_plugin_prints_is_a_remark_and_so_is_one_that_defines_nothing(layerfold, cases):
+    Path("empty.py").write_text("print('loaded')")
+    done = layerfold("opt", "net.mlir", "--plugin", "empty.py")
+    assert lf.Network.parse(done.out).ops
+    assert done.err.startswith("loaded\nnote: empty.py defines no rule")
+
+
+def test_targets_add_up_and_an_unused_device_is_remarked_on(layerfold, cases):
+    flags = "--target", "cortex-a53", "--target", "cortex-a76"
+    assert (
+        "for cortex-a53,cortex-a76" in layerfold("compile", "net.mlir", "-o", "a.lfm", *flags).out
+    )
+    assert "--device is not used" in layerfold("run", "net.mlir", "--device", 0).err
+
+
+def test_the_version(layerfold):
+    assert layerfold("--version").out.startswith(f"layerfold {lf.__version__}, with IREE 3.")
+    assert "Example" in layerfold("run", "-h").out
 
 
 def test_demo(layerfold):

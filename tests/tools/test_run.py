@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import soundfile
 from PIL import Image
 
 import layerfold as lf
@@ -60,6 +61,41 @@ def test_exif_rotation_and_sixteen_bit_grey(layerfold):
     assert np.ravel(fed(layerfold, "-i", "photo.png")).tolist() == [10, 200]
 
 
+def test_a_sixteen_bit_pgm_is_scaled_and_pixels_of_no_known_range_are_refused(layerfold):
+    identity(lf.TensorType((1, 1, 2, 1), "uint8"))
+    for white in 1023, 65535:
+        pixels = np.array([white // 4 + 1, white], ">u2")
+        Path("photo.pgm").write_bytes(b"P5 2 1 %d\n" % white + pixels.tobytes())
+        assert np.ravel(fed(layerfold, "-i", "photo.pgm")).tolist() == [64, 255]
+    for dtype in np.float32, np.int32:
+        Image.fromarray(dtype([[0, 1]])).save("photo.tiff")
+        assert "white is unknown" in layerfold("run", "model.mlir", "-i", "photo.tiff", code=1).err
+
+
+@pytest.mark.parametrize("kind", ["WAV PCM_U8", "WAVEX PCM_24", "WAV FLOAT", "WAVEX DOUBLE"])
+def test_every_usual_kind_of_wav(layerfold, kind):
+    identity(lf.TensorType((1, 3)))
+    format, subtype = kind.split()
+    soundfile.write("a.wav", [[0.5, 0.0], [-0.5, -0.5]], 8000, subtype, format=format)
+    assert fed(layerfold, "-i", "a.wav") == [[[0.25, -0.5, 0]]]
+    Path("a.wav").write_bytes(Path("a.wav").read_bytes()[:20])
+    assert "a.wav: not a WAV file" in layerfold("run", "model.mlir", "-i", "a.wav", code=1).err
+
+
+def test_numbers_as_numpy_saves_them_with_a_header(layerfold):
+    identity(lf.TensorType((1, 2)))
+    np.savetxt("a.tsv", [[1.5, 2]], delimiter="\t", header="run 7: x, y")
+    assert fed(layerfold, "-i", "a.tsv") == [[[1.5, 2]]]
+
+
+def test_labels_rank_a_segmentations_classes_by_their_share(layerfold):
+    identity(lf.TensorType((1, 2, 2, 3)))
+    np.save("a.npy", np.eye(3, dtype="f")[[[[2, 0], [2, 2]]]].reshape(1, 2, 2, 3))
+    Path("labels.txt").write_text("sky\ncat\nbird\n")
+    done = layerfold("run", "model.mlir", "-i", "a.npy", "--labels", "labels.txt", "--top", 2)
+    assert done.out.split() == ["bird", "0.7500", "#2", "sky", "0.2500", "#0"]
+
+
 def test_numpy_files_in_and_out(layerfold):
     identity(lf.TensorType((2,)), lf.TensorType((2,)))
     a, b = np.float32([1, 2]), np.float32([3, np.nan])
@@ -94,6 +130,7 @@ def test_labels_rank_the_dequantized_scores(layerfold, text):
         ("-i other.npz", 'other.npz: it holds "p", "q"'),
         ("-i labels.txt", 'labels.txt: line 1: "cat" is not a number'),
         ("-i cut.png", "cut.png: cannot read the image"),
+        ("-i fitting.npy --mean 1", "--mean and --scale apply to images"),
         ("--labels labels.txt", "labels.txt: it has 2 labels"),
         ("--labels utf16.txt", "utf16.txt: byte 0 is not UTF-8"),
         ("--target cortex-m0", 'unknown target "cortex-m0"'),
@@ -103,6 +140,7 @@ def test_labels_rank_the_dequantized_scores(layerfold, text):
 def test_a_fault_is_one_line_and_exit_code_1(layerfold, flags, message):
     identity(lf.TensorType((1, 2, 2, 3)))
     np.save("wide.npy", np.zeros(5, "f"))
+    np.save("fitting.npy", np.zeros((1, 2, 2, 3), "f"))
     np.save("double.npy", np.zeros((1, 2, 2, 3)))
     np.save("pickled.npy", np.array([{}]))
     np.savez("other.npz", p=0, q=0)
@@ -139,9 +177,9 @@ def test_debug_layers_write_into_a_folder(layerfold):
     network = lf.Network()
     network.output("y", network.debug(network.input("x", lf.TensorType((2,))) + 1, name="sum"))
     network.save("model.mlir")
-    layerfold("run", "model.mlir", "--debug", ".")
-    assert np.load("sum.npy").tolist() == [1, 1]
-    assert "folder that exists" in layerfold("run", "model.mlir", "--debug", "no", code=1).err
+    layerfold("run", "model.mlir", "--debug", "new/folder")
+    assert np.load("new/folder/sum.npy").tolist() == [1, 1]
+    assert "cannot make it" in layerfold("run", "model.mlir", "--debug", "model.mlir", code=1).err
 
 
 def test_a_signature_is_chosen_by_its_key(layerfold):

@@ -1,9 +1,8 @@
-"""Profiles, checks, pictures, the cache, and the kinds of input."""
+"""Profiles, pictures, the cache, and the kinds of input."""
 
 import json
 import wave
 import zipfile
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,25 +11,6 @@ import pytest
 import layerfold as lf
 from layerfold.tools.labels import packed_labels
 from tests.support.networks import small_classifier
-
-FAULTY = """
-from layerfold.dialect import Activation
-from layerfold.lowering import elementwise, lowering
-
-@lowering(when=lambda op: op.name == "third")
-def wrong(op: Activation, x):
-    return elementwise(lambda each: each + 1, x, dtype=x.dtype)
-"""
-
-
-@pytest.fixture
-def chain(layerfold):
-    network = lf.Network()
-    x = network.input("x", lf.TensorType((4,)))
-    for name in "first", "second", "third", "fourth":
-        x = network.activation(x, "tanh", name=name)
-    network.output("y", x)
-    network.save("chain.mlir")
 
 
 @pytest.fixture
@@ -52,18 +32,6 @@ def test_a_profile_of_a_saved_model(layerfold):
     assert steps[0]["of_peak"] > 0
     assert sum(step["share"] for step in steps) == pytest.approx(1)
     assert len(json.loads(Path("trace.json").read_text())["traceEvents"]) == len(steps)
-
-
-@pytest.mark.usefixtures("chain")
-def test_check_names_the_first_layer_that_differs(layerfold):
-    Path("faulty.py").write_text(FAULTY)
-    assert "agrees with reference" in layerfold("check", "chain.mlir").out
-    np.save("x.npy", np.float32([1, 2, 3, 4]))
-    layerfold("run", "chain.mlir", "-i", "x.npy", "--layer=third", "--layer=second", "-o", "y.npz")
-    for against in "reference", "y.npz":
-        arguments = "check", "chain.mlir", "-i", "x.npy", "--against", against
-        done = layerfold(*arguments, "--plugin", "faulty.py", code=1)
-        assert done.out.endswith('the first layer that differs is "third"\n')
 
 
 @pytest.mark.usefixtures("chain")
@@ -115,11 +83,6 @@ def test_labels_packed_at_the_end_of_a_model(tmp_path):
         archive.writestr("vocabulary.txt", "a\nb\nc\n")
         archive.writestr("labels.txt", "cat\ndog\n")
     assert packed_labels(path, outputs) == (["cat", "dog"], 0)
-
-
-def test_a_model_from_another_iree_is_rebuilt_with_a_remark(layerfold):
-    replace(lf.compile(small_classifier().network), iree_version="3.11.0").save("old.lfm")
-    assert "old.lfm is from IREE 3.11.0, so it is rebuilt" in layerfold("run", "old.lfm").err
 
 
 def test_a_layers_name_cannot_drive_the_terminal_or_leave_a_folder(layerfold, tmp_path):

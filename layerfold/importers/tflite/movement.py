@@ -1,4 +1,3 @@
-
 from layerfold.dialect import (
     BroadcastTo,
     Concat,
