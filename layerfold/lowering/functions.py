@@ -10,11 +10,12 @@ from layerfold.lowering.numerics import ROUNDER, ROUNDER_BITS, clamp
 # The first 192 bits of 1 / tau, from the least significant word up.
 _TURNS_IN_A_RADIAN = 0x4F10E410, 0x36D8A566, 0x7D4D3770, 0x7F09D5F4, 0x9391054A, 0x28BE60DB
 # Minimax fits, from the constant up. The first is within 1e-7 of 2**x from -0.5 to 0.5. Two to the
-# second is within 2e-7 of the tail, which it follows to 1e-4 of itself as far as 6.
+# second is within 1e-8 of the tail, which it follows to 2e-5 of itself as far as 6. A looser fit
+# shows in transformers that quantize GELU's result at run time, where one other code spreads to all.
 _POWER_OF_TWO = 1, 0.69314697756, 0.24022242001, 0.05550733757, 0.00967151824, 0.00132647429
 _LOG2_OF_TAIL = (
-    *(-1, -1.15111501528, -0.45910570927, -0.05283684411, 7.5702762688e-3),
-    *(-5.1931835752e-4, -3.5051130384e-5, 9.653732895e-6, -5.4156345055e-7),
+    *(-1, -1.1511048, -0.459216, -0.052452575, 6.956836e-3, -1.630762e-6),
+    *(-2.8226874e-4, 7.820312e-5, -1.1426734e-5, 9.14938e-7, -3.1461497e-8),
 )
 
 

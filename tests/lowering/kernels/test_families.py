@@ -1,5 +1,6 @@
 """The kernels besides the plain products, chains of them, and concats made in place."""
 
+import math
 import re
 
 import numpy as np
@@ -297,3 +298,12 @@ def test_quick_functions_are_right_to_the_last_bits_and_in_their_tails(function)
     (ours,), (exact,) = cases.compiled(), lf.evaluate(cases.network, [x])
     np.testing.assert_allclose(ours, exact, rtol=5e-7, atol=2e-7)
     np.testing.assert_allclose(ours[x > -6], exact[x > -6], rtol=1e-4)
+
+
+def test_gelu_is_as_exact_below_zero_as_a_float32_erf_would_make_it():
+    """Most of a transformer's values are there. Such an erf is off by 1.5e-8 of `x` on average."""
+    cases, x = Cases(0, "float32"), np.linspace(-4, 0, 4096, dtype=np.float32)
+    cases.output(cases.network.activation(cases.feed(x, None), "gelu"))
+    errors = abs(cases.compiled()[0] - [v * math.erfc(-v / math.sqrt(2)) / 2 for v in x.tolist()])
+    assert errors.mean() < 1e-8
+    assert errors.max() < 7e-8
