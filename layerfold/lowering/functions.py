@@ -11,7 +11,7 @@ from layerfold.lowering.numerics import ROUNDER, ROUNDER_BITS, clamp
 _TURNS_IN_A_RADIAN = 0x4F10E410, 0x36D8A566, 0x7D4D3770, 0x7F09D5F4, 0x9391054A, 0x28BE60DB
 # Minimax fits, from the constant up. The first is within 1e-7 of 2**x from -0.5 to 0.5. Two to the
 # second is within 1e-8 of the tail, which it follows to 2e-5 of itself as far as 6. A looser fit
-# shows in transformers that quantize GELU's result at run time, where one other code spreads to all.
+# shows in transformers that quantize GELU's result at run time, where one moved code spreads.
 _POWER_OF_TWO = 1, 0.69314697756, 0.24022242001, 0.05550733757, 0.00967151824, 0.00132647429
 _LOG2_OF_TAIL = (
     *(-1, -1.1511048, -0.459216, -0.052452575, 6.956836e-3, -1.630762e-6),
