@@ -44,7 +44,7 @@ def test_product_names_and_triples():
         ("aarch64", "cortex-a76", "NeonDotprod"),
         ("aarch64", "cortex-a53", "Neon"),
         ("x86_64", "cascadelake", "Avx512Vnni"),
-        ("x86_64", "x86-64-v4", "Avx2"),
+        ("x86_64", "x86-64-v4", "Avx512"),
         ("x86_64", "x86-64-v2", "InstructionSet"),
     ],
 )

@@ -55,7 +55,7 @@ class _X86(InstructionSet):
 class Avx2(_X86):
     """Multiplies pairs of 16-bit numbers: the 8-bit `vpmaddubsw` would saturate."""
 
-    features = ("avx2", "fma")
+    features: ClassVar[tuple[str, ...]] = ("avx2", "fma")
     lanes = 8
     integers: ClassVar[Product] = Product(INT16, INT16, INT32, depth=2, temporaries=1)
     pack_intrinsic = "llvm.x86.avx2.{}"
@@ -74,14 +74,28 @@ class Avx2(_X86):
         return intrinsic("llvm.x86.avx.cvt.ps2dq.256", [x], INT32, 8)
 
 
-class Avx512Vnni(_X86):
-    """`vpdpbusd` multiplies unsigned activations by signed weights."""
+class Avx512(Avx2):
+    """AVX2's arithmetic in twice as many registers of twice the width."""
 
-    features: ClassVar[tuple[str, ...]] = ("avx512bw", "avx512vl", "avx512vnni")
+    features: ClassVar[tuple[str, ...]] = ("avx512bw", "avx512vl")
     lanes = 16
     registers = 32
-    integers: ClassVar[Product] = Product(UINT8, INT8, INT32, depth=4)
     pack_intrinsic = "llvm.x86.avx512.{}.512"
+
+    def dot(self, sums: Expr, activations: Expr, weights: Expr) -> Expr:
+        return sums + intrinsic("llvm.x86.avx512.pmaddw.d.512", [activations, weights], INT32, 16)
+
+    def round(self, x: Expr) -> Expr:
+        all_lanes, current_rounding = constant(-1, INT16), constant(4, INT32)
+        operands = [x, constant(0, INT32, 16), all_lanes, current_rounding]
+        return intrinsic("llvm.x86.avx512.mask.cvtps2dq.512", operands, INT32, 16)
+
+
+class Avx512Vnni(Avx512):
+    """`vpdpbusd` multiplies unsigned activations by signed weights."""
+
+    features: ClassVar[tuple[str, ...]] = (*Avx512.features, "avx512vnni")
+    integers: ClassVar[Product] = Product(UINT8, INT8, INT32, depth=4)
 
     def dot(self, sums: Expr, activations: Expr, weights: Expr) -> Expr:
         return intrinsic("llvm.x86.avx512.vpdpbusd.512", [sums, activations, weights], INT32, 16)
@@ -89,11 +103,6 @@ class Avx512Vnni(_X86):
     def interleave(self, rows: Sequence[Expr], depth: int) -> Expr:
         words = (row.to(UINT8).to(INT32) << 8 * place for place, row in enumerate(rows))
         return reduce(lambda low, high: low | high, words).view(rows[0].dtype)
-
-    def round(self, x: Expr) -> Expr:
-        all_lanes, current_rounding = constant(-1, INT16), constant(4, INT32)
-        operands = [x, constant(0, INT32, 16), all_lanes, current_rounding]
-        return intrinsic("llvm.x86.avx512.mask.cvtps2dq.512", operands, INT32, 16)
 
 
 class Avx512Vbmi(Avx512Vnni):

@@ -48,7 +48,7 @@ class ModelledAvx512(Avx512Vnni):
 
 @seeds
 @dtypes
-@pytest.mark.parametrize("target", ["x86-64-v3", "cascadelake"])
+@pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4", "cascadelake"])
 def test_x86(seed, dtype, target):
     needs_cpu(target)
     cases = random_layers(seed, dtype, target)
