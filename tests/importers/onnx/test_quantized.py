@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+import layerfold as lf
 from layerfold.dialect import MultiplyAccumulate
-from tests.support.onnx import Graph, layers
+from tests.support.onnx import Graph, imported, layers
 
 SCALE, ZERO = np.float32(0.05), np.uint8(120)
 MICROSOFT = {"domain": "com.microsoft"}
@@ -62,13 +63,14 @@ def test_a_float_result_that_is_read_too_keeps_its_layer_in_floats():
 
 
 def test_qlinear_operators():
+    """Weights have 7 bits: on x86 without VNNI, ONNX Runtime's sums of larger ones saturate."""
     g, both = Graph(), (SCALE, ZERO)
-    w = g.noise(4, 3, 3, 3, dtype="int8"), scales(g, 4), np.zeros(4, np.int8)
+    w = g.noise(4, 3, 3, 3, dtype="int8") // 2, scales(g, 4), np.zeros(4, np.int8)
     x = g.QLinearConv(
         g.input(1, 3, 7, 7, dtype="uint8"), *both, *w, *both, np.int32([1, -900, 5, 70])
     )
     a, b = g.input(1, 4, 5, 5, dtype="uint8"), g.input(1, 4, 1, 1, dtype="uint8")
-    matrix = g.noise(5, 3, dtype="int8"), scales(g, 3), np.zeros(3, np.int8)
+    matrix = g.noise(5, 3, dtype="int8") // 2, scales(g, 3), np.zeros(3, np.int8)
     outputs = [
         x,
         g.QLinearMatMul(a, *both, *matrix, *both),
@@ -92,6 +94,15 @@ def test_qlinear_operators():
         g.QLinearConcat(*both, a, SCALE * 2, ZERO, a, *both, axis=1, **MICROSOFT),
     ]
     assert_no_floats(g.check(outputs, steps=1, compiled=True))
+
+
+def test_sums_of_full_range_products_do_not_saturate():
+    g, each = Graph(), np.float32([0.001, 0.002, 0.0015])
+    x, matrix = g.input(8, 16, dtype="uint8"), g.noise(16, 3, dtype="int8")
+    y = g.QLinearMatMul(x, SCALE, ZERO, matrix, each, np.zeros(3, np.int8), SCALE, ZERO)
+    exact = np.rint((g.feed[x].astype(int) - int(ZERO)) @ matrix * each) + ZERO
+    (ours,) = lf.Session(lf.compile(imported(g.model(y)), cache=False)).run(g.feed)
+    np.testing.assert_array_equal(ours, exact.clip(0, 255))
 
 
 def test_dynamic_quantization_multiplies_integers():
