@@ -20,7 +20,9 @@ emulators: setup
 demo: $(INSTALLED)
 	$(BIN)/layerfold demo
 
+# Many tests start Python, which may have been told to write no bytecode itself.
 test: setup lint
+	$(BIN)/python -m compileall -q layerfold benchmarks tests
 	$(BIN)/pytest -n auto
 
 conformance: setup

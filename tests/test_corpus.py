@@ -90,6 +90,7 @@ def test_each_layer_is_within_a_step_of_literts(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", swept(BENCHMARKED))
+@pytest.mark.sampled(1)
 def test_the_whole_model_agrees_with_the_reference(name):
     path, network, (inputs,) = load(name)
     (ours,) = lf.Session(lf.compile(path)).run(inputs)
@@ -141,6 +142,7 @@ def test_mali_takes_whatever_this_gpu_does(name):
 
 
 @pytest.mark.parametrize("name", swept([*BENCHMARKED[::2], "mediapipe_face_detection_short_fp16"]))
+@pytest.mark.sampled(1)
 def test_as_mali_on_a_lavapipe_with_its_subgroups(name, tmp_path):
     _, network, (inputs, *_) = load(name)
     results = run_as_mali(lf.compile(network, "mali-g610"), inputs, tmp_path)

@@ -98,7 +98,7 @@ def fuzz(kind, count, folder):
     print(loaded)
 
 
-@pytest.mark.parametrize("count", [150, pytest.param(6000, marks=pytest.mark.conformance)])
+@pytest.mark.parametrize("count", [80, pytest.param(6000, marks=pytest.mark.conformance)])
 @pytest.mark.parametrize("kind", ["tflite", "onnx", "mlir", "mlirbc", "json", "lfm"])
 def test_mutations(kind, count, tmp_path):
     """If it fails, the file that did it is left in `tmp_path`."""

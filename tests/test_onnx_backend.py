@@ -68,7 +68,7 @@ def passes(case):
 
 @pytest.mark.parametrize(
     "step",
-    [pytest.param(60, id="sample"), pytest.param(1, id="all", marks=pytest.mark.conformance)],
+    [pytest.param(100, id="sample"), pytest.param(1, id="all", marks=pytest.mark.conformance)],
 )
 def test_onnxs_node_tests(step):
     """Most of those that are declined have types such as double, float8 and string."""

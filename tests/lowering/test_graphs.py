@@ -99,6 +99,7 @@ def random_graph(seed, dtype):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.sampled(3)
 def test_on_the_host(seed, dtype):
     cases = random_graph(seed, dtype)
     cases.check(cases.compiled(threads=1 + seed % 4 // 2, kernels=seed % 2 == 0))

@@ -89,6 +89,7 @@ def test_sessions_run_side_by_side(model):
         assert list(pool.map(total, range(3))) == [[41, 85, 173]] * 3
 
 
+@pytest.mark.conformance
 def test_memory_stays_flat(model):
     """Lavapipe's device memory is the host's."""
     session = lf.Session(model)

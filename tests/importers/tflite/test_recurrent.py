@@ -66,6 +66,7 @@ def lstm(m, name, shape, features, **fields):
 
 @pytest.mark.parametrize("features", FEATURES)
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
+@pytest.mark.sampled(11)
 def test_a_sequence(dtype, features, agrees):
     time_major = len(features) % 2 == 0
     shape = (3, BATCH, DEPTH) if time_major else (BATCH, 3, DEPTH)

@@ -37,6 +37,7 @@ def test_random_graphs_here_and_as_mali(seed, dtype, tmp_path):
     cases.check(run_as_mali(lf.compile(cases.network, "mali-g610"), cases.inputs, tmp_path))
 
 
+@pytest.mark.conformance
 def test_every_layer_runs_on_the_gpu_unless_it_is_sequential():
     cases = Cases(0)
     for name in sorted({*NAMES, *OURS} - {"stand_in", "debug"}):

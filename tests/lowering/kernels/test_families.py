@@ -66,6 +66,7 @@ def pooled(cases, x, function):
 
 @seeds
 @everywhere
+@pytest.mark.sampled(4)
 def test_exact_layers(seed, target, dtype, tmp_path):
     cases = Cases([seed, *f"{target}{dtype}".encode()], dtype)
     network, rescaled = cases.network, {"quantization": cases.quantization(0.1)}
@@ -208,6 +209,7 @@ def test_a_small_model_stays_on_one_thread():
 
 @seeds
 @pytest.mark.parametrize("target", ["cascadelake", "cortex-a76", "cortex-a710"])
+@pytest.mark.sampled(2)
 def test_dynamic_range_keeps_16_bits_of_each_pixel(seed, target, tmp_path, monkeypatch):
     monkeypatch.setattr(work, "_WORTH_THREADS", 0)
     cases = Cases([seed, *target.encode()], "float32")
@@ -238,6 +240,7 @@ def test_dynamic_range_keeps_16_bits_of_each_pixel(seed, target, tmp_path, monke
 
 @seeds
 @everywhere
+@pytest.mark.sampled(4)
 def test_narrow_groups_and_large_windows(seed, target, dtype, tmp_path):
     cases = Cases([seed, *f"{target}{dtype}".encode()], dtype)
     network, rescaled = cases.network, {"quantization": cases.quantization(0.1)}

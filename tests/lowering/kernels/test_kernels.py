@@ -49,6 +49,7 @@ class ModelledAvx512(Avx512Vnni):
 @seeds
 @dtypes
 @pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4", "cascadelake"])
+@pytest.mark.sampled(5)
 def test_x86(seed, dtype, target):
     needs_cpu(target)
     cases = random_layers(seed, dtype, target)
@@ -58,6 +59,7 @@ def test_x86(seed, dtype, target):
 @seeds
 @dtypes
 @pytest.mark.parametrize("isa", [InstructionSet, ModelledAvx512])
+@pytest.mark.sampled(3)
 def test_plain_vector_operations(seed, dtype, isa, monkeypatch):
     monkeypatch.setattr(kernels, "best_instruction_set", lambda target: isa())
     random_layers(seed, dtype, isa.__name__, count=2).check()
@@ -65,6 +67,7 @@ def test_plain_vector_operations(seed, dtype, isa, monkeypatch):
 
 @seeds
 @dtypes
+@pytest.mark.sampled(2)
 def test_avx512_compiles_on_any_machine(seed, dtype):
     text = lf.emit(random_layers(seed, dtype, "zmm", count=2).network, "asm", "cascadelake")
     assert re.search("vfmadd.*zmm" if dtype == "float32" else "vpdpbusd.*zmm", text)
@@ -73,6 +76,7 @@ def test_avx512_compiles_on_any_machine(seed, dtype):
 @seeds
 @dtypes
 @pytest.mark.parametrize("cpu", ARM_CORES)
+@pytest.mark.sampled(5)
 def test_neon_under_qemu(seed, dtype, cpu, tmp_path):
     cases = random_layers(seed, dtype, cpu, count=2 if dtype == "float32" else 4)
     cases.check(run_on_arm(cases.network, cases.inputs, cpu, tmp_path))
@@ -102,6 +106,7 @@ def test_float16_is_used_only_where_it_is_asked_for_and_the_core_has_it():
 
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
 @pytest.mark.parametrize("cpu", ARM_CORES)
+@pytest.mark.sampled(3)
 def test_no_inner_loop_of_common_layers_spills(cpu, dtype):
     cases = Cases(0, dtype)
     network, rescaled = cases.network, {"quantization": cases.quantization()}
@@ -122,6 +127,7 @@ def test_no_inner_loop_of_common_layers_spills(cpu, dtype):
 
 @seeds
 @dtypes
+@pytest.mark.sampled(1)
 def test_kernels_and_portable_lowering_on_the_same_layers(seed, dtype):
     cases = random_layers(seed, dtype, "both", count=3)
     cases.check(cases.compiled(kernels=False))
@@ -140,6 +146,7 @@ def test_work_split_over_threads(seed, dtype, monkeypatch):
 
 
 @pytest.mark.parametrize("cpu", [*ARM_CORES, "cortex-a710-android"])
+@pytest.mark.sampled(2)
 def test_a_small_network_gives_the_hosts_bits_under_qemu(cpu, tmp_path):
     cases = small_classifier()
     (emulated,) = run_on_arm(cases.network, cases.inputs, cpu, tmp_path)
@@ -218,6 +225,7 @@ def test_tiny_and_huge_scales_of_single_channels(kernels):
 
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])
 @pytest.mark.parametrize("cpu", ARM_CORES[:2])
+@pytest.mark.sampled(2)
 def test_depthwise_windows_too_wide_to_unroll_under_qemu(cpu, dtype, tmp_path):
     cases = Cases(1, dtype)
     for size, stride, dilation in (7, 1, 1), (9, 2, 1), (5, 1, 3):

@@ -1,3 +1,7 @@
+import pytest
+
+
+@pytest.mark.sampled(2)
 def test_detection_post_process(few_cases):
     cases = few_cases
     for regular in False, False, True, True:

@@ -5,6 +5,7 @@ from tests.support import layers
 
 
 @pytest.mark.parametrize(("function", "steps"), [("max", 0), ("average", 0), ("l2", 1)])
+@pytest.mark.sampled(11)
 def test_pooling(cases, function, steps):
     for _ in range(6):
         extent, size, fields = layers.window(cases)

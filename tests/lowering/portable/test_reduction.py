@@ -17,6 +17,7 @@ def test_mean(cases):
 
 
 @pytest.mark.parametrize("operation", ReduceOperation)
+@pytest.mark.sampled(16)
 def test_reduce(cases, operation):
     for axes in (0,), (-1,), (1, 2), (0, 1, 2), ():
         x, quantization = cases.input(cases.shape(3, 3)), cases.quantization(0.05)
