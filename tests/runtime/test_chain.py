@@ -133,6 +133,7 @@ def test_an_exported_folder_replaces_only_an_earlier_one(tmp_path):
         lf.export(stateful(), tmp_path / "one.vmfb", "vulkan,host")
 
 
+@pytest.mark.conformance
 def test_a_detector_is_exported_in_parts_and_chained(tmp_path):
     path = corpus("tflite/ssd_mobilenet_v1_coco_uint8.tflite")
     lf.export(path, tmp_path / "ssd", "vulkan,host")
