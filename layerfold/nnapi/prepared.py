@@ -49,24 +49,25 @@ class PreparedModel:
     def __init__(
         self, model: Model, backends: Backends, dumps: Dumps | None, compiled: Compiled | None
     ) -> None:
-        self._model, self._backends, self._dumps, self._compiled = model, backends, dumps, compiled
-        self._inputs = {name: model.operands[index] for name, index in input_names(model).items()}
+        inputs = {name: model.operands[index] for name, index in input_names(model).items()}
+        declared = {name: x.shape for name, x in inputs.items() if x.shape is not None}
+        self._inputs, self._declared, self._dumps = inputs, declared, dumps
         self._dtypes = [model.operands[index].type.dtype for index in model.output_indexes]
-        self._specializer = Specializer(self._make)
-        shapes = {name: operand.shape for name, operand in self._inputs.items()}
-        self._declared = {name: shape for name, shape in shapes.items() if shape is not None}
 
-    def _make(self, shapes: Shapes, constants: Mapping[str, Array]) -> Variant:
-        omitted = self._inputs.keys() - shapes.keys()
-        if self._compiled and shapes == self._declared and not constants:
-            variant = self._backends.opened(self._compiled)
-            if self._dumps:
-                self._dumps.network(Network.parse(self._compiled.source))
-            return variant
-        network = import_nnapi(self._model, Options(shapes), constants, omitted, _MOST_TURNS)
-        if self._dumps:
-            self._dumps.network(network)
-        return self._backends.variant(self._model, network)
+        # A method would make a cycle, which keeps Sessions open until the collector next runs.
+        def make(shapes: Shapes, constants: Mapping[str, Array]) -> Variant:
+            if compiled and shapes == declared and not constants:
+                variant = backends.opened(compiled)
+                if dumps:
+                    dumps.network(Network.parse(compiled.source))
+                return variant
+            omitted = inputs.keys() - shapes.keys()
+            network = import_nnapi(model, Options(shapes), constants, omitted, _MOST_TURNS)
+            if dumps:
+                dumps.network(network)
+            return backends.variant(model, network)
+
+        self._specializer = Specializer(make)
 
     def _prepare(self) -> Compiled | None:
         """For the shapes that the model declares."""
