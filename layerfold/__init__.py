@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from layerfold.errors import (
+    BoundsError,
     CheckError,
     CompileError,
     FallbackWarning,
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from layerfold.signature import TensorSpec
 
 __all__ = [
+    "BoundsError",
     "CheckError",
     "CompileError",
     "FallbackWarning",

@@ -9,6 +9,7 @@ from difflib import get_close_matches
 from pathlib import Path
 
 __all__ = [
+    "BoundsError",
     "CheckError",
     "CompileError",
     "FallbackWarning",
@@ -48,6 +49,10 @@ class UnsupportedError(LayerfoldError):
 
 class InputError(LayerfoldError):
     """An array or an argument does not fit the model."""
+
+
+class BoundsError(InputError):
+    """A gather or a scatter was given an index that is out of range."""
 
 
 class TargetError(LayerfoldError):
@@ -133,11 +138,13 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> str:
 _FAULT = "layerfold fault: "
 
 
-def run_time_fault(message: str) -> str:
+def run_time_fault(message: str, kind: type[LayerfoldError] = LayerfoldError) -> str:
     """`message`, marked so that `fault_in` finds it in whatever IREE puts around it."""
-    return _FAULT + json.dumps(message)
+    return _FAULT + json.dumps(message) + f" ({kind.__name__})" * (kind is not LayerfoldError)
 
 
-def fault_in(report: str) -> str | None:
-    _, found, rest = report.partition(_FAULT)
-    return str(json.JSONDecoder().raw_decode(rest)[0]) if found else None
+def fault_in(report: str) -> LayerfoldError | None:
+    if not (rest := report.partition(_FAULT)[2]):
+        return None
+    message, end = json.JSONDecoder().raw_decode(rest)
+    return (BoundsError if rest.startswith(" (BoundsError)", end) else LayerfoldError)(message)

@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import layerfold as lf
@@ -119,3 +120,29 @@ def test_a_fork_works_or_raises_and_both_sides_can_exit(target, threads, busy, o
     command = [sys.executable, "-c", FORKS, path, str(threads), str(busy)]
     lines = subprocess.check_output(command, text=True, timeout=60).splitlines()
     assert all(wanted in line for wanted, line in zip(outcomes, lines, strict=True))
+
+
+@pytest.mark.parametrize("raised", [KeyboardInterrupt, SystemExit])
+def test_a_signal_in_a_loop_raises_its_own_exception_and_spares_the_session(raised):
+    def network_of(body):
+        network = lf.Network()
+        network.output("y", body(network, network.input("x", lf.TensorType(()))))
+        return network
+
+    positive = network_of(lambda n, x: n.comparison(x, x.like(0), "greater"))
+    less = network_of(lambda n, x: x - 1)
+    counting = network_of(lambda n, x: n.while_loop([x], positive, less, 2**31 - 1))
+    session = lf.Session(lf.compile(counting))
+
+    def handler(*_):
+        raise raised
+
+    before = signal.signal(signal.SIGALRM, handler)
+    try:
+        for _ in range(3):
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            with pytest.raises(raised):
+                session.run([np.float32(np.inf)])
+            assert session.run([np.float32(3)])[0] == 0
+    finally:
+        signal.signal(signal.SIGALRM, before)

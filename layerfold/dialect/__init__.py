@@ -44,7 +44,14 @@ from layerfold.dialect.elementwise import (
 )
 from layerfold.dialect.graph import State
 from layerfold.dialect.guards import Merge, Switch
-from layerfold.dialect.indexing import Gather, GatherNd, ScatterFunction, ScatterNd
+from layerfold.dialect.indexing import (
+    Bounds,
+    Gather,
+    GatherNd,
+    Indexing,
+    ScatterFunction,
+    ScatterNd,
+)
 from layerfold.dialect.layout import Layout, Spatial
 from layerfold.dialect.lifetimes import Lifetime, Memory
 from layerfold.dialect.logic import (
@@ -144,6 +151,7 @@ __all__ = [
     "BatchToSpaceNd",
     "Binary",
     "BinaryOperation",
+    "Bounds",
     "BroadcastTo",
     "Cast",
     "CellActivation",
@@ -181,6 +189,7 @@ __all__ = [
     "Gather",
     "GatherNd",
     "Group",
+    "Indexing",
     "InstanceNormalization",
     "L2Normalization",
     "LayerNormalization",

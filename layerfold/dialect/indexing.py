@@ -1,26 +1,62 @@
-"""Layers that read or write at indices which another tensor holds.
-
-A negative index counts from the end. At any other that is out of range, a gather reads zero and a
-scatter writes nothing.
-"""
+"""Layers that read or write at indices which another tensor holds."""
 
 from enum import StrEnum, auto
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from layerfold.dialect.op import Op, Operand, Value, Verbatim
 from layerfold.dialect.types import BOOL, INT32, INT64, TensorType, require
-from layerfold.signature import Shape
+from layerfold.signature import Array, Shape
 
 
-class Gather(Verbatim, name="gather"):
+class Bounds(StrEnum):
+    FROM_END = auto()
+    STRICT = auto()
+    LENIENT = auto()
+
+
+class Indexing(Op):
+    """Has `indices`, and `bounds` that say which of them are allowed."""
+
+    if TYPE_CHECKING:  # As fields, they have another place in each subclass.
+        indices: Operand
+        bounds: Bounds
+
+    @property
+    def extents(self) -> Shape:
+        """The sizes of the axes that are indexed."""
+        raise NotImplementedError
+
+    def inside(self, indices: Array) -> Array:
+        """Whether each index, or each row of subscripts, is in range."""
+        rows = indices.reshape(-1, len(self.extents))
+        lowest = np.negative(self.extents) * (self.bounds != Bounds.STRICT)
+        return np.asarray(((rows >= lowest) & (rows < self.extents)).all(1))
+
+    @property
+    def out_of_range(self) -> str:
+        lowest = (-size * (self.bounds != Bounds.STRICT) for size in self.extents)
+        ranges = (f"{low} to {size - 1}" for low, size in zip(lowest, self.extents, strict=True))
+        return f"an index is out of range; it must be from {', '.join(ranges)}"
+
+
+class Gather(Indexing, Verbatim, name="gather"):
     """numpy's `take(input, indices, axis)`. The first `batch_dims` axes of both go together.
 
-    A negative index counts from the end, and any other that is out of range reads zero.
+    A negative index counts from the end, and any other that is out of range is an error. With
+    `strict` bounds, a negative one is an error too. With `lenient` ones, none is: it reads zero.
     """
 
     input: Operand
     indices: Operand
     axis: int = 0
     batch_dims: int = 0
+    bounds: Bounds = Bounds.FROM_END
+
+    @property
+    def extents(self) -> Shape:
+        return (self.input.shape[self.axis],)
 
     def infer(self) -> TensorType:
         source, indices, batch = self.input.type, _checked(self.indices), self.batch_dims
@@ -31,11 +67,16 @@ class Gather(Verbatim, name="gather"):
         return source.moved((*source.shape[:axis], *indices[batch:], *source.shape[axis + 1 :]))
 
 
-class GatherNd(Verbatim, name="gather_nd"):
+class GatherNd(Indexing, Verbatim, name="gather_nd"):
     """The last axis of `indices` subscripts the first axes of `input`, each as in `gather`."""
 
     input: Operand
     indices: Operand
+    bounds: Bounds = Bounds.FROM_END
+
+    @property
+    def extents(self) -> Shape:
+        return self.input.shape[: self.indices.shape[-1]]
 
     def infer(self) -> TensorType:
         return self.input.type.moved(_picked(self.input.shape, self.indices))
@@ -50,10 +91,11 @@ class ScatterFunction(StrEnum):
     MUL = auto()
 
 
-class ScatterNd(Op, name="scatter_nd"):
+class ScatterNd(Indexing, name="scatter_nd"):
     """`input`, with `updates` applied in order at the places that `gather_nd` would read.
 
-    Without `input`, it starts from zeros of `shape`. An index out of range changes nothing.
+    Without `input`, it starts from zeros of `shape`. `bounds` are as for `gather`; with
+    `lenient` ones, an index out of range changes nothing.
     """
 
     indices: Operand
@@ -61,6 +103,11 @@ class ScatterNd(Op, name="scatter_nd"):
     input: Operand | None = None
     function: ScatterFunction = ScatterFunction.UPDATE
     shape: tuple[int, ...] = ()
+    bounds: Bounds = Bounds.FROM_END
+
+    @property
+    def extents(self) -> Shape:
+        return self.result.shape[: self.indices.shape[-1]]
 
     def infer(self) -> TensorType:
         updates = self.updates.type

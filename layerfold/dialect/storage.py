@@ -1,6 +1,6 @@
 """The module around a network's layers, and its text and bytecode.
 
-module attributes {nn.version = 1 : i64} {
+module attributes {nn.version = 2 : i64} {
   func.func @main(%x: tensor<2xf32> {nn.name = "x"}) -> (tensor<2xf32> {nn.name = "y"}) {...}
 }
 """
@@ -18,12 +18,13 @@ import numpy as np
 from iree.compiler import ir
 
 from layerfold.children import run_tool
+from layerfold.dialect import migration
 from layerfold.dialect.contexts import count_weights, network_context
 from layerfold.dialect.types import require
 from layerfold.errors import FileError, printable
 from layerfold.limits import check_graphs
 
-VERSION = 1
+VERSION = 2
 
 _BYTECODE_MAGIC = b"ML\xefR"
 _ELIDED_ABOVE = 16
@@ -187,6 +188,8 @@ def _check_version(module: ir.Module) -> None:
                 f"it was saved by a newer layerfold (dialect version {version.value}, "
                 f"and this one reads {VERSION}); upgrade layerfold"
             )
+        if version.value < 2:
+            migration.from_version_1(module)
     with module.context:
         _stamp(module)
 

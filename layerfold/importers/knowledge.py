@@ -141,9 +141,10 @@ class Knowledge:
         def body(inner: Network, values: list[Value]) -> list[Value]:
             time, outputs, *rest = values
             held, rest = rest[: len(states)], rest[len(states) :]
-            items = [inner.gather(x, time) for x in rest[: len(sequences)]]
+            # The loop's own count is in range, so no turn need wait for a check.
+            items = [inner.gather(x, time, bounds="lenient") for x in rest[: len(sequences)]]
             output, *following = step(*items, *held, *rest[len(sequences) :])
-            outputs = inner.scatter_nd(inner.reshape(time, (1,)), output, outputs)
+            outputs = inner.scatter_nd(inner.reshape(time, (1,)), output, outputs, bounds="lenient")
             return [time + 1, outputs, *following]
 
         blank = states[0].type.with_shape((length, *states[0].shape))

@@ -13,6 +13,7 @@ from layerfold.lowering.portable.generic import (
     elementwise,
     fold_axes,
     position,
+    sum_axes,
 )
 from layerfold.lowering.program import lower as lower
 from layerfold.lowering.tensors import Tensor
@@ -32,6 +33,7 @@ __all__ = [
     "lowering",
     "portable_lowering",
     "position",
+    "sum_axes",
     "to_real",
     "where",
 ]

@@ -5,13 +5,14 @@ from functools import singledispatch
 
 from iree.compiler import ir
 
-from layerfold.dialect import Conditional, Network, Op, PreCompiled, WhileLoop
+from layerfold.dialect import Conditional, Indexing, Network, Op, PreCompiled, Value, WhileLoop
 from layerfold.dialect.types import INT32
-from layerfold.errors import run_time_fault
+from layerfold.errors import BoundsError, run_time_fault
 from layerfold.lowering import abi
 from layerfold.lowering.builder import create, current_module, inside
 from layerfold.lowering.expressions import Expr, constant, element_type, emit
 from layerfold.lowering.portable.generic import element
+from layerfold.lowering.portable.indexing import lowest_place, may_fail
 from layerfold.lowering.tensors import Tensor
 from layerfold.timeouts import HOST_MODULE, IN_TIME
 
@@ -31,6 +32,17 @@ def declare_clock() -> None:
     """Let loops ask their Session whether there is time left. A bare module has none to ask."""
     type = ir.FunctionType.get([], [element_type(INT32)])
     create("func.func", regions=1, sym_name=_IN_TIME, function_type=type, sym_visibility="private")
+
+
+def check_bounds(network: Network, tensor: Callable[[Value], Tensor]) -> None:
+    """Fail if an index was out of range. It comes last, so that the host waits only once."""
+    found = {}
+    for op in (each for each in network.ops if isinstance(each, Indexing) and may_fail(each)):
+        with ir.Location.name(op.name):
+            found[op] = lowest_place(op, tensor(op.indices))
+    for op, lowest in {op: element(each, 0) for op, each in found.items()}.items():
+        message = run_time_fault(f"{op}: {op.out_of_range}", BoundsError)
+        create("cf.assert", [(lowest >= 0).mlir], msg=message)
 
 
 def _holds(predicate: Tensor) -> Expr:

@@ -8,12 +8,14 @@ import numpy as np
 from iree.compiler import ir
 from numpy.typing import DTypeLike
 
-from layerfold.dialect.types import BOOL, FLOAT16
+from layerfold.dialect.types import BOOL
 from layerfold.lowering.builder import segments, value
 from layerfold.signature import DType
 
 # MLIR's `index` is marked as a kind of dtype that no tensor has.
 INDEX = np.dtype("timedelta64")
+# No tensor of a network has this either: it is for long sums.
+FLOAT64 = np.dtype("float64")
 
 
 def element_type(dtype: DType) -> ir.Type:
@@ -21,7 +23,7 @@ def element_type(dtype: DType) -> ir.Type:
     if dtype == INDEX:
         return ir.IndexType.get()
     if dtype.kind == "f":
-        return ir.F16Type.get() if dtype == FLOAT16 else ir.F32Type.get()
+        return {2: ir.F16Type, 4: ir.F32Type, 8: ir.F64Type}[dtype.itemsize].get()
     return ir.IntegerType.get_signless(1 if dtype == BOOL else 8 * dtype.itemsize)
 
 

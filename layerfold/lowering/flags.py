@@ -5,6 +5,7 @@ from layerfold.targets import AnyTarget, Target
 
 _EVERY_TARGET = (
     "--iree-input-type=none",
+    "--iree-input-demote-f64-to-f32=false",
     # To evaluate a constant, IREE would compile the target's kernels for this machine too.
     "--iree-opt-const-eval=false",
     "--iree-vm-bytecode-module-strip-source-map",

@@ -47,7 +47,9 @@ class Means:
         layers = _Layers(self, network)
         layers.tensors.update(zip(abi.present(network.sources), sources, strict=True))
         layers.lower(network)
-        return list(map(layers.tensor, abi.present(network.sinks)))
+        results = list(map(layers.tensor, abi.present(network.sinks)))
+        control.check_bounds(network, layers.tensor)
+        return results
 
 
 class _Part(NamedTuple):

@@ -7,6 +7,11 @@ from dataclasses import dataclass
 from layerfold.lowering.builder import create, inside
 from layerfold.lowering.expressions import INDEX, Expr, Index, as_index, element_type, lesser
 
+SHORT_SUM = 144
+"""The most terms that a float32 accumulator takes in turn. Each may lose 6e-8 of the sum."""
+# How many partial sums make one of the next level.
+_FAN_IN = 8
+
 
 @contextmanager
 def loop(
@@ -33,6 +38,42 @@ def loop(
         yield Expr(index, INDEX)
         create("scf.yield", [each.mlir for each in carried])
     rebind(list(operation.results))
+
+
+@contextmanager
+def summing(
+    start: Index,
+    stop: Index,
+    sums: list[Expr],
+    terms: float = 1,
+    step: int = 1,
+    turns: int | None = None,
+) -> Iterator[Index]:
+    """A loop, each turn of which adds `terms` terms to `sums`. Its error does not grow with it.
+
+    A long one is cut into blocks that start from zero, and those into groups, as in pairwise
+    summation. Loops within a turn must be written with this too. If the bounds are not known,
+    `turns` is the most that there can be.
+    """
+    if turns is None:
+        assert isinstance(start, int)
+        assert isinstance(stop, int)
+        turns = len(range(start, stop, step))
+    block = SHORT_SUM
+    while block * _FAN_IN < turns * terms:
+        block *= _FAN_IN
+    if sums[0].dtype.kind != "f" or turns * terms <= SHORT_SUM or terms > block:
+        with loop(start, stop, step, sums) as index:
+            yield index
+        return
+    size = -(-turns // -(-turns // int(block // terms)))
+    with loop(start, stop, size * step, sums) as first:
+        totals, end = list(sums), first + size * step
+        sums[:] = [each.like(0) for each in totals]
+        is_whole = isinstance(start, int) and isinstance(stop, int) and turns % size == 0
+        with summing(first, end if is_whole else lesser(end, stop), sums, terms, step, size) as i:
+            yield i
+        sums[:] = map(Expr.__add__, totals, sums)
 
 
 def branch(condition: Expr, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
@@ -62,6 +103,12 @@ class Run:
     def loop(self, carrying: list[Expr] | None = None) -> AbstractContextManager[Index]:
         """Over the first item of each piece."""
         return loop(self.first, self.first + self.count * self.size, self.size, carrying)
+
+    def summing(self, sums: list[Expr], terms: int) -> AbstractContextManager[Index]:
+        """The same loop, as a part of a sum of `terms` in all."""
+        stop = self.first + self.count * self.size
+        each = terms / self.count if self.count > 1 else 1
+        return summing(self.first, stop, sums, each, self.size)
 
 
 def chunks(total: int, size: int) -> list[Run]:

@@ -57,6 +57,12 @@ def from_real(real: Expr, type: TensorType) -> Expr:
     return saturate(nearest_steps(real, type.scale), type) if type.quantization else real
 
 
+def real_sum(a: Expr, b: Expr) -> Expr:
+    """The float32 nearest to the sum of two int32s, which may need 33 bits. Halves are exact."""
+    high, low = (a >> 16) + (b >> 16), (a & 0xFFFF) + (b & 0xFFFF)
+    return high.to(FLOAT32) * 65536 + low.to(FLOAT32)
+
+
 def fits_int32(fixed: FixedPoint) -> bool:
     return sum(map(abs, fixed.multipliers)) * fixed.largest + fixed.half < 2**31 - 256
 

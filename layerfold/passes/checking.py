@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from layerfold.dialect import Network, Op, TensorType, Value
-from layerfold.errors import CheckError, UnsupportedError, blaming
+from layerfold.errors import BoundsError, CheckError, UnsupportedError, blaming
 from layerfold.reference.control import SKIPPED, step
 from layerfold.signature import Array, Arrays, match
 
@@ -79,10 +79,10 @@ class Checker:
         return self._arrays[value]
 
     def _evaluate(self, op: Op) -> list[Array]:
-        """A layer with no reference gives noise, so that those after it can still be checked."""
+        """What cannot be evaluated gives noise, so that the layers after it can be checked."""
         try:
             return step(op, [self._arrays[x] for x in op.operands], lambda name, array: None)
-        except UnsupportedError:
+        except (BoundsError, UnsupportedError):
             self._guessed.add(op)
             return [_noise(y.type, seed) for seed, y in enumerate(op.results)]
 

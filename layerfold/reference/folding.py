@@ -1,6 +1,7 @@
 """Which ops are computed at compile time."""
 
 from layerfold.dialect import Marker, Op, Value, constant_value
+from layerfold.errors import BoundsError
 from layerfold.reference.interpreter import evaluate_op, has_reference
 
 # Results may take four times their operands' space, as dequantized weights do, or a few pages.
@@ -24,5 +25,8 @@ def as_constants(op: Op) -> list[Value] | None:
         limit = min(limit, _LARGEST_GROWN)
     if sum(type.bytes for type in types) > limit:
         return None
-    arrays = zip(evaluate_op(op, known), types, strict=True)
+    try:
+        arrays = zip(evaluate_op(op, known), types, strict=True)
+    except BoundsError:  # It is an error only if it runs, and it may be on a branch.
+        return None
     return [op.network.constant(array, name=op.name, result=type) for array, type in arrays]

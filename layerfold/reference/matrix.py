@@ -23,9 +23,6 @@ def finish(op: MultiplyAccumulate, sums: Array, bias: Array | None) -> Array:
 
 
 def _requantized(op: MultiplyAccumulate | BatchMatMul, sums: Array) -> Array:
-    """Sums of 8-bit products have 32 bits."""
-    if all(operand.type.dtype.itemsize == 1 for operand in op.operands[:2]):
-        sums = sums.astype(np.int32)
     return saturate(np.rint(sums.astype(np.float32) * accumulator_scales(op)), op.result.type)
 
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from layerfold.dialect import BatchMatMul, MultiplyAccumulate, TensorType
+from layerfold.dialect import BatchMatMul, MultiplyAccumulate, TensorType, constant_value
+from layerfold.dialect.matrix import multiply_adds
 from layerfold.signature import Array, is_float
 
 
@@ -63,6 +64,28 @@ def accumulator_scales(op: MultiplyAccumulate | BatchMatMul) -> Array:
         scales = x.scales * weights.scales.ravel() / op.result.type.scales
     channels = weights.shape[op.channel_axis] if isinstance(op, MultiplyAccumulate) else 1
     return np.broadcast_to(np.minimum(scales, np.finfo(np.float32).max), channels)
+
+
+def fits_accumulator(op: MultiplyAccumulate | BatchMatMul, with_bias: bool) -> bool:
+    """Whether int32 holds each sum of products of centred codes, whatever the input is."""
+    x, weights, *rest = op.operands
+    added: Array | int = 0
+    if rest and with_bias:
+        if (bias := constant_value(rest[0])) is None:
+            return False
+        added = np.abs(bias.astype(np.float64))
+    depth = multiply_adds(op) // max(op.result.type.size, 1)
+    if depth * x.type.span * weights.type.span + np.max(added) < 2**31:
+        return True
+    if (known := constant_value(weights)) is None or isinstance(op, BatchMatMul):
+        return False
+    rows = np.moveaxis(centered(known, weights.type), op.channel_axis, 0)
+    above, below = (
+        part(rows, 0).reshape(len(rows), -1).sum(1) for part in (np.maximum, np.minimum)
+    )
+    low, high = np.subtract(x.type.limits, x.type.zero_point)
+    largest = np.maximum(above * high + below * low, -(above * low + below * high))
+    return bool((largest + added < 2**31).all())
 
 
 @dataclass(frozen=True)

@@ -225,5 +225,5 @@ def svdf(op: Svdf, *operands: Array) -> tuple[Array, ...]:
     state = np.dstack([state.reshape(len(x), *time.shape)[..., 1:], newest])
     sums = (state * time).reshape(*output.shape, -1).sum(-1) + sum(bias)
     if output.quantization:
-        sums = saturate(svdf_multipliers(op)[1](sums.astype(np.int32).astype(np.int64)), output)
+        sums = saturate(svdf_multipliers(op)[1](np.clip(sums, -(2**32), 2**32 - 1)), output)
     return sums, state.reshape(op.state.shape)

@@ -3,7 +3,7 @@
 import os
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 
 import iree.runtime as rt
 import numpy as np
@@ -28,6 +28,7 @@ class Program:
         instance, freed = devices.instance(), [threading.Event() for _ in modules]
         # Observers run after the call, since what they raise cannot pass through IREE.
         shown: list[tuple[str, Array]] = []
+        self._interruptions: list[BaseException] = []
 
         def trace(key: str, views: Sequence[rt.HalBufferView]) -> None:
             shown.append(
@@ -43,7 +44,7 @@ class Program:
                 for code, event in zip(modules, freed, strict=True)
             ]
             hal = rt.create_hal_module(instance, device, debug_sink=rt.HalModuleDebugSink(trace))
-            context = rt.VmContext(instance, [hal, _clock(), *loaded])
+            context = rt.VmContext(instance, [hal, _clock(self._interruptions), *loaded])
         except (RuntimeError, ValueError) as error:
             raise FileError(f"IREE cannot load its module: {error}") from None
         self._loaded = {name: loaded[-1].lookup_function(name) for name in ("main", "reset")}
@@ -55,9 +56,10 @@ class Program:
         try:
             self._loaded["context"].invoke(self._loaded[function], arguments, self._returned)
         except (KeyError, RuntimeError, ValueError) as error:
-            raise LayerfoldError(
-                fault_in(str(error)) or f"the model failed to run: {error}"
-            ) from None
+            if self._interruptions:
+                raise self._interruptions.pop() from None
+            failure = LayerfoldError(f"the model failed to run: {error}")
+            raise fault_in(str(error)) or failure from None
         finally:
             if self._shown:
                 self._show()
@@ -72,9 +74,27 @@ class Program:
             self.call(rt.VmVariantList(0), "reset")
 
 
-def _clock() -> rt.VmModule:
+def _clock(interruptions: list[BaseException]) -> rt.VmModule:
+    """Signal handlers run when a loop asks the time. What they raise stops it, and is kept.
+
+    A function could be interrupted before its `try`, whereas a generator resumes inside it.
+    """
+
+    def answers() -> Generator[int, object, None]:
+        answer = 0
+        while True:
+            try:
+                while True:
+                    yield answer
+                    answer = int(in_time())
+            except GeneratorExit:
+                return
+            except BaseException as error:
+                interruptions[:], answer = [error], 0
+
+    next(clock := answers())
     interface = rt.PyModuleInterface(HOST_MODULE, lambda _: None)
-    interface.export(IN_TIME, "0v_i", lambda _: int(in_time()))
+    interface.export(IN_TIME, "0v_i", clock.send)
     return interface.create()
 
 

@@ -19,7 +19,7 @@ def test_text_needs_no_names_and_no_version(saved, tmp_path):
     (path := tmp_path / "net.mlir").write_bytes(saved.encode())
     network = lf.load(path)
     assert [*network.inputs, *network.outputs] == ["input_0", "output_0"]
-    assert "nn.version = 1" in str(network)
+    assert "nn.version = 2" in str(network)
 
 
 @pytest.mark.parametrize(

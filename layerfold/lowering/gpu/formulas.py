@@ -2,20 +2,40 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 from iree.compiler import ir
 
 from layerfold.dialect.types import BOOL, INT32, INT64
 from layerfold.lowering.builder import create, inside
-from layerfold.lowering.expressions import INDEX, Expr, constant, element_type, emit
+from layerfold.lowering.expressions import (
+    INDEX,
+    Expr,
+    Index,
+    as_index,
+    constant,
+    element_type,
+    emit,
+    lesser,
+    where,
+)
 from layerfold.lowering.gpu.subscripts import Subscript, applied, flattened, unflattened
-from layerfold.lowering.loops import loop
+from layerfold.lowering.loops import summing
 from layerfold.signature import DType, Shape
 
 Place = Sequence[Subscript]
 Reader = Callable[[ir.Value, Place], Expr]
 """Emits the element of a tensor."""
+
+
+# What may combine a reduction's terms in any order, and the number that changes no total. None
+# stands for the reduction's own start, where to take that twice is to take it once.
+_ASSOCIATIVE = {
+    **dict.fromkeys(("addf", "addi", "xori"), 0),
+    **dict.fromkeys(("mulf", "muli"), 1),
+    **dict.fromkeys(("maximumf", "maxsi", "maxui", "minimumf", "minsi", "minui", "andi", "ori")),
+}
 
 
 def shape_of(tensor: ir.Value) -> Shape:
@@ -27,7 +47,8 @@ def size_of(tensor: ir.Value) -> int:
 
 
 def dtype_of(tensor: ir.Value) -> DType:
-    name = str(tensor.type.element_type)
+    """A GPU may have no float64. A sum in that is taken in blocks of float32 instead."""
+    name = str(tensor.type.element_type).replace("f64", "f32")
     return BOOL if name == "i1" else np.dtype(name.replace("i", "int").replace("f", "float"))
 
 
@@ -60,6 +81,8 @@ class _Uniform(Formula):
             number = self.operation.operands[0].owner.attributes["value"]
         else:
             number = self.operation.attributes["value"].get_splat_value()
+        if _is_double(number.type):
+            return constant(number.value, self.dtype)
         return emit("arith.constant", [], self.dtype, None, value=number)
 
 
@@ -127,7 +150,7 @@ class _Insertion(Formula):
         return _joined(list(map(Expr, choice.results, dtypes)))
 
 
-class _Generic(Formula):
+class Generic(Formula):
     """A `linalg.generic` whose first loops are its result's axes, and whose others reduce."""
 
     def __init__(self, operation: ir.Operation) -> None:
@@ -156,18 +179,60 @@ class _Generic(Formula):
         is_short = not self.reduced and len(self.body) < 8 and len(sources) == 1
         return is_short and dtype_of(sources[0]).itemsize < self.dtype.itemsize
 
+    @cached_property
+    def combiner(self) -> str | None:
+        """The operation that adds each term to the total, if terms may be grouped in any way."""
+        uses, last = list(self.accesses[-1][2].uses), self.body[-1].operands[0]
+        if len(uses) != 1 or list(uses[0].owner.results) != [last] or len(list(last.uses)) > 1:
+            return None
+        name = str(uses[0].owner.operation.name)
+        return name if name.removeprefix("arith.") in _ASSOCIATIVE else None
+
     def element(self, place: Place, read: Reader) -> Expr:
+        return self._fold(self._start(place, read), place, read)
+
+    def part(self, place: Place, first: Expr, size: int, read: Reader) -> Expr:
+        """The total of `size` steps from `first` on. `combiner` makes an element of such parts."""
+        assert self.combiner
+        total = self._start(place, read)
+        if (neutral := _ASSOCIATIVE[self.combiner.removeprefix("arith.")]) is not None:
+            total = where(first.equals(0), total, neutral)
+
+        def step(total: Expr, index: Expr) -> Expr:
+            inner = unflattened(Subscript.variable(index, self.steps), tuple(self.reduced))
+            return self._step(total, [*place, *inner], read)
+
+        return self.folded(total, step, first, lesser(first + size, self.steps), size)
+
+    def folded(
+        self,
+        total: Expr,
+        step: Callable[[Expr, Expr], Expr],
+        start: Index,
+        stop: Index,
+        turns: int,
+        terms: int = 1,
+    ) -> Expr:
+        """A loop of at most `turns`, in each of which `step` adds `terms` terms to the total."""
+        carried, added = _words(total), terms * (self.combiner == "arith.addf")
+        with summing(start, stop, carried, added, turns=turns) as index:
+            carried[:] = _words(step(_joined(carried), as_index(index)))
+        return _joined(carried)
+
+    def _start(self, place: Place, read: Reader) -> Expr:
         initial, _, argument = self.accesses[-1]
         is_read = next(argument.uses, None) is not None
-        return self._fold(read(initial, place) if is_read else constant(0, self.dtype), place, read)
+        return read(initial, place) if is_read else constant(0, self.dtype)
 
     def _fold(self, total: Expr, loops: Place, read: Reader) -> Expr:
         if (depth := len(loops) - len(self.shape)) == len(self.reduced):
             return self._step(total, loops, read)
-        with loop(0, self.reduced[depth], carrying=(carried := _words(total))) as index:
-            inner = [*loops, Subscript.variable(index, self.reduced[depth])]
-            carried[:] = _words(self._fold(_joined(carried), inner, read))
-        return _joined(carried)
+        size, *inner = self.reduced[depth:]
+
+        def step(total: Expr, index: Expr) -> Expr:
+            return self._fold(total, [*loops, Subscript.variable(index, size)], read)
+
+        return self.folded(total, step, 0, size, size, math.prod(inner))
 
     def _step(self, total: Expr, loops: Place, read: Reader) -> Expr:
         known = {self.block.arguments[len(self.accesses) - 1]: total.mlir}
@@ -181,13 +246,25 @@ class _Generic(Formula):
                 tensor, *indices = each.operands
                 numbers = (Expr(known[index], INDEX) for index in indices)
                 made = [read(tensor, list(map(Subscript.variable, numbers, shape_of(tensor)))).mlir]
+            elif each.name in ("arith.extf", "arith.truncf") and _keeps_float32(each):
+                made = [known[each.operands[0]]]
             else:
                 copy = each.clone().operation
                 for index, operand in enumerate(each.operands):
                     copy.operands[index] = known[operand]
                 made = list(copy.results)
+                for wide in (y for y in made if _is_double(y.type)):
+                    wide.set_type(ir.F32Type.get())
             known.update(zip(each.results, made, strict=True))
         return Expr(known[self.body[-1].operands[0]], self.dtype)
+
+
+def _is_double(type: ir.Type) -> bool:
+    return isinstance(type, ir.F64Type)
+
+
+def _keeps_float32(conversion: ir.Operation) -> bool:
+    return {str(x.type) for x in (*conversion.operands, *conversion.results)} == {"f32", "f64"}
 
 
 def _words(x: Expr) -> list[Expr]:
@@ -239,7 +316,7 @@ def formula_of(operation: ir.Operation) -> Formula | None:
         case "tensor.insert_slice" if len(operands) == 2 and operands[0].type.rank == rank:
             return _Insertion(operation) if set(_box(operation, "strides")) <= {1} else None
         case "linalg.generic" if _is_plain(operation):
-            return _Generic(operation)
+            return Generic(operation)
     return None
 
 

@@ -5,16 +5,21 @@ a reduction, passes the limit on workgroups, and fails on vectors of 64-bit inte
 These shaders share nothing between invocations, and IREE only translates them.
 """
 
+import math
 from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from iree.compiler import ir
 
+from layerfold.dialect.op import location_name
 from layerfold.lowering.dispatch import Dispatch
-from layerfold.lowering.expressions import INDEX, Expr, emit
+from layerfold.lowering.expressions import INDEX, Expr, emit, lesser
 from layerfold.lowering.gpu.formulas import (
     Formula,
+    Generic,
     Place,
+    Reader,
     View,
     dtype_of,
     formula_of,
@@ -23,8 +28,10 @@ from layerfold.lowering.gpu.formulas import (
     size_of,
 )
 from layerfold.lowering.gpu.subscripts import Subscript, flattened
+from layerfold.lowering.gpu.support import Declined
 from layerfold.lowering.loops import when
 from layerfold.lowering.tensors import Tensor
+from layerfold.signature import DType, Shape
 
 # Along each axis of the grid, on every device.
 MOST_WORKGROUPS = 65535
@@ -32,6 +39,11 @@ MOST_WORKGROUPS = 65535
 _INVOCATIONS = 64
 # The formulas that one shader takes in, and so about the buffers that it binds.
 _MOST_FUSED = 14
+# Lavapipe ends a shader's loops after 65,535 turns in all. Short nested ones take up to three turns
+# for each step of a reduction.
+_MOST_STEPS = 16384
+# A longer reduction is cut into parts of at least so many steps, to keep so many invocations busy.
+_LEAST_STEPS, _ENOUGH_INVOCATIONS = 256, 4096
 
 
 def as_shaders(module: ir.Module) -> None:
@@ -53,7 +65,7 @@ def _rewrite(block: ir.Block) -> None:
     for value, formula in formulas.items():
         if value in stored and not isinstance(formula, View):
             with ir.InsertionPoint(formula.operation), formula.operation.location:
-                made[value] = _dispatch(formula, fused)
+                made[value] = (_in_parts if formula.steps > _MOST_STEPS else _whole)(formula, fused)
     for value, tensor in made.items():
         value.replace_all_uses_with(tensor.mlir)
     for value, formula in reversed(formulas.items()):
@@ -83,13 +95,16 @@ def _stored(operations: list[ir.Operation], formulas: dict[ir.Value, Formula]) -
         if len(operation.results) != 1 or operation.result not in formulas:
             operation.walk(keep_operands)
     demands: dict[ir.Value, _Demand] = defaultdict(_Demand)
-    sizes: Counter[ir.Value] = Counter()
+    sizes, steps = Counter[ir.Value](), Counter[ir.Value]()
     for value, formula in reversed(formulas.items()):
         demand, weight = demands[value], max(len(formula.reads) - 1, 1)
         repeats = demand.paths > 1 or demand.elements > size_of(value) * 1.01
         is_serial = formula.steps > 1 and demand.is_in_a_loop
         is_full = any(sizes[shader] + weight > _MOST_FUSED for shader in demand.shaders)
-        if not formula.is_cheap and (repeats or is_serial or is_full):
+        is_long = formula.steps > 1 and any(
+            steps[shader] + formula.steps > _MOST_STEPS for shader in demand.shaders
+        )
+        if not formula.is_cheap and (repeats or is_serial or is_full or is_long):
             stored.add(value)
         if value in stored and isinstance(formula, View):
             stored.add(formula.source)
@@ -97,6 +112,7 @@ def _stored(operations: list[ir.Operation], formulas: dict[ir.Value, Formula]) -
         if value in stored:
             demand = _Demand(size_of(value), 1, False, {value})
         sizes.update(dict.fromkeys(demand.shaders, weight * (not formula.is_cheap)))
+        steps.update(dict.fromkeys(demand.shaders, formula.steps * (formula.steps > 1)))
         for source, times in formula.reads:
             below = demands[source]
             below.elements += demand.elements * times
@@ -106,16 +122,62 @@ def _stored(operations: list[ir.Operation], formulas: dict[ir.Value, Formula]) -
     return stored
 
 
-def _dispatch(root: Formula, fused: dict[ir.Value, Formula]) -> Tensor:
+def _whole(root: Formula, fused: dict[ir.Value, Formula]) -> Tensor:
+    def element(index: Subscript, read: Reader) -> Expr:
+        return root.element(in_rank([index], root.shape), read)
+
+    return _dispatch(root.shape, root.dtype, [x for x, _ in root.reads], fused, element)
+
+
+def _in_parts(root: Formula, fused: dict[ir.Value, Formula]) -> Tensor:
+    """A long reduction: a dispatch for the totals of its parts, and others that combine those."""
+    if not isinstance(root, Generic) or not (combiner := root.combiner):
+        reason = f"it takes over {_MOST_STEPS:,} steps, which must be in turn"
+        raise Declined({location_name(root.operation.location): reason})
+    elements = size_of(root.result)
+
+    def level(count: int, totals: Tensor | None) -> Tensor:
+        size = min(max(count * elements // _ENOUGH_INVOCATIONS, _LEAST_STEPS), _MOST_STEPS)
+        parts = -(-count // size)
+
+        def element(index: Subscript, read: Reader) -> Expr:
+            own, part = divmod(index, parts)
+            first = part.emit() * size
+            if totals is None:
+                return root.part(in_rank([own], root.shape), first, size, read)
+
+            def earlier(at: Expr) -> Expr:
+                return read(totals.mlir, [own * count + Subscript.variable(at, count)])
+
+            def step(total: Expr, at: Expr) -> Expr:
+                return total.apply(combiner, earlier(at))
+
+            return root.folded(earlier(first), step, first + 1, lesser(first + size, count), size)
+
+        reads = [x for x, _ in root.reads] if totals is None else [totals.mlir]
+        shape = root.shape if parts == 1 else (elements * parts,)
+        made = _dispatch(shape, root.dtype, reads, fused, element)
+        return made if parts == 1 else level(parts, made)
+
+    return level(root.steps, None)
+
+
+def _dispatch(
+    shape: Shape,
+    dtype: DType,
+    reads: Sequence[ir.Value],
+    fused: dict[ir.Value, Formula],
+    element: Callable[[Subscript, Reader], Expr],
+) -> Tensor:
+    """A tensor whose `element` at each flat index is computed from `reads`."""
     leaves: dict[ir.Value, Tensor] = {}
-    waiting = [root]
+    waiting = list(reads)
     while waiting:
-        for source, _ in waiting.pop().reads:
-            if source in fused:
-                waiting.append(fused[source])
-            else:
-                leaves[source] = Tensor(source, shape_of(source), dtype_of(source))
-    size, shader = size_of(root.result), Dispatch("shader")
+        if (source := waiting.pop()) in fused:
+            waiting += (x for x, _ in fused[source].reads)
+        else:
+            leaves[source] = Tensor(source, shape_of(source), dtype_of(source))
+    size, shader = math.prod(shape), Dispatch("shader")
     groups = -(-size // _INVOCATIONS)
     rows = -(-groups // MOST_WORKGROUPS)
     width = -(-groups // rows)
@@ -135,8 +197,7 @@ def _dispatch(root: Formula, fused: dict[ir.Value, Formula]) -> Tensor:
         x = ir.Attribute.parse("#gpu.dim<x>")
         local = emit("gpu.thread_id", [], INDEX, None, dimension=x)
         index = (shader.workgroup(1) * width + shader.workgroup(0)) * _INVOCATIONS + local
-        result = shader.result(root.shape, root.dtype)
+        result = shader.result(shape, dtype)
         with when(index < size):
-            place = in_rank([Subscript.variable(index, size)], root.shape)
-            result[index] = root.element(place, read)
+            result[index] = element(Subscript.variable(index, size), read)
     return shader.call()[0]

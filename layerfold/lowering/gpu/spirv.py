@@ -11,7 +11,7 @@ from layerfold.gpus import Gpu
 from layerfold.lowering.builder import new_context
 from layerfold.lowering.failures import blamed, named_in
 from layerfold.lowering.gpu.shaders import MOST_WORKGROUPS
-from layerfold.lowering.gpu.support import too_large
+from layerfold.lowering.gpu.support import Declined, too_large
 
 Compiler = Callable[..., bytes]
 """From a module and flags to what `iree-compile` prints."""
@@ -28,14 +28,6 @@ _FEATURES = {
 }
 # Every device allows an allocation of this many bytes.
 _LARGEST_ALLOCATION = 1 << 30
-
-
-class Declined(CompileError):
-    """A module cannot be compiled for a GPU. `reasons` has why, by the name of the layer."""
-
-    def __init__(self, reasons: dict[str, str]) -> None:
-        super().__init__(next(iter(reasons.values())))
-        self.reasons = reasons
 
 
 def compile_for_gpu(

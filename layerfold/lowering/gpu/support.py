@@ -10,6 +10,7 @@ from layerfold.dialect import (
     TopK,
     WhileLoop,
 )
+from layerfold.errors import CompileError
 from layerfold.gpus import Gpu
 
 _SEQUENTIAL = {
@@ -32,6 +33,14 @@ _NEEDS = {
     "bfloat16": _SHORTS,
     "float16": ("shaderFloat16", *_SHORTS),
 }
+
+
+class Declined(CompileError):
+    """A module cannot be compiled for a GPU. `reasons` has why, by the name of the layer."""
+
+    def __init__(self, reasons: dict[str, str]) -> None:
+        super().__init__(next(iter(reasons.values())))
+        self.reasons = reasons
 
 
 def refusal(gpu: Gpu, op: Op) -> str | None:

@@ -10,11 +10,11 @@ from layerfold.dialect import BatchMatMul, MultiplyAccumulate, TensorType
 from layerfold.dialect.types import FLOAT32
 from layerfold.lowering.dispatch import Buffer
 from layerfold.lowering.expressions import Expr, Index, intrinsic
-from layerfold.lowering.kernels.factors import bias_of, padded
+from layerfold.lowering.kernels.factors import adds_bias_last, bias_of, padded
 from layerfold.lowering.kernels.fusion import Bounds
 from layerfold.lowering.kernels.kernel import Kernel
 from layerfold.lowering.kernels.tail import Tail
-from layerfold.lowering.numerics import centered, clamp, weighted_sum
+from layerfold.lowering.numerics import centered, clamp, real_sum, weighted_sum
 from layerfold.reference.elementwise import sum_multipliers
 from layerfold.reference.numerics import accumulator_scales
 
@@ -37,17 +37,27 @@ class _Vector(NamedTuple):
 
 
 class Epilogue:
-    """Writes a product's result, `width` channels of some pixels at a time."""
+    """Writes a product's result, `width` channels of one of `groups` at a time."""
 
     def __init__(
-        self, op: MultiplyAccumulate | BatchMatMul, tail: Tail, kernel: Kernel, width: int
+        self,
+        op: MultiplyAccumulate | BatchMatMul,
+        tail: Tail,
+        kernel: Kernel,
+        width: int,
+        groups: int = 1,
     ) -> None:
         self._isa, self._tail, self._fusion = kernel.isa, tail, tail.fusion
-        self._accumulated, self._channels = op.result.type, op.result.shape[-1]
+        self._accumulated, self._channels = op.result.type, op.result.shape[-1] // groups
+        self.reach = width = op.result.shape[-1] + max(width - self._channels, 0)
+        """How many channels the vectors cover, with the spare lanes of the last."""
         if self._accumulated.quantization:
             scales = np.broadcast_to(accumulator_scales(op), self._channels)
             self._scales = kernel.constant(padded(scales, width))
-            self._may_overflow = scales.max() > 0.5
+            self._bias = None
+            if isinstance(op, MultiplyAccumulate) and adds_bias_last(op):
+                self._bias = kernel.constant(padded(bias_of(op), width))
+            self._may_overflow = scales.max() > (0.25 if self._bias else 0.5)
         # Float inputs meet the codes of 8-bit weights, whose scale therefore precedes the bias.
         self._affine: list[Buffer] = []
         if isinstance(op, MultiplyAccumulate) and op.is_dynamic_range:
@@ -55,7 +65,7 @@ class Epilogue:
                 self._affine.append(kernel.constant(padded(each.astype(FLOAT32), width)))
 
     def store(self, channel: Index, tile: Sequence[Sums]) -> None:
-        """Lanes past the last channel are dropped; they occur only if `channel` is 0."""
+        """Lanes past the last channel are dropped; only a tile that has a whole group has any."""
         lanes, vectors = self._isa.lanes, []
         for row, (pixel, each) in enumerate(tile):
             for column, sums in enumerate(each):
@@ -91,7 +101,11 @@ class Epilogue:
     def _steps(self, vector: _Vector) -> Expr:
         """Steps of the result's type from its zero point, not yet clamped."""
         isa, fusion = self._isa, self._fusion
-        scaled = vector.sums.to(FLOAT32) * (self._scales + vector.channel).load(isa.lanes)
+        if self._bias:
+            total = real_sum(vector.sums, (self._bias + vector.channel).load(isa.lanes))
+        else:
+            total = vector.sums.to(FLOAT32)
+        scaled = total * (self._scales + vector.channel).load(isa.lanes)
         low, high = _within(fusion.bounds, self._accumulated)
         if fusion.add or self._may_overflow:
             zero = self._accumulated.zero_point

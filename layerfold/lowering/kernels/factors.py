@@ -7,7 +7,7 @@ from layerfold.dialect.types import INT16
 from layerfold.lowering.expressions import Expr
 from layerfold.lowering.kernels.instruction_set import InstructionSet
 from layerfold.lowering.loops import block_start
-from layerfold.reference.numerics import centered
+from layerfold.reference.numerics import centered, fits_accumulator
 from layerfold.signature import Array, DType
 
 
@@ -32,7 +32,7 @@ class Factors:
         """The activation that means zero."""
         self.weights = np.moveaxis(centered(weights, op.weights.type), op.channel_axis, 0)
         """Less their zero point, with the output channels first."""
-        bias = np.zeros(len(self.weights)) if op.is_dynamic_range else bias_of(op)
+        bias = np.zeros(len(self.weights), int) if adds_bias_last(op) else bias_of(op)
         if source.quantization:
             bias = bias - self.zero * self.weights.reshape(len(self.weights), -1).sum(axis=1)
         self.bias = np.asarray(bias).astype(self.product.sum)
@@ -45,7 +45,16 @@ class Factors:
 def can_pack(op: MultiplyAccumulate) -> bool:
     """Kernels pack their weights and fold their bias at compile time, so both must be known."""
     is_known = all(constant_value(operand) is not None for operand in op.operands[1:])
-    return is_known and INT16 not in (op.input.type.dtype, op.result.type.dtype)
+    if not is_known or INT16 in (op.input.type.dtype, op.result.type.dtype):
+        return False
+    return not op.result.type.quantization or fits_accumulator(op, with_bias=False)
+
+
+def adds_bias_last(op: MultiplyAccumulate) -> bool:
+    """Whether the epilogue adds the bias, which is in other units or would overflow the sums."""
+    if op.result.type.quantization:
+        return not fits_accumulator(op, with_bias=True)
+    return op.is_dynamic_range
 
 
 def bias_of(op: MultiplyAccumulate) -> Array:

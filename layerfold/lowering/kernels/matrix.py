@@ -49,7 +49,9 @@ class Matrix(Stage[Convolution2d | FullyConnected]):
         op, kernel, factors = self.op, self.kernel, Factors(self.op, self.isa)
         self.product, self.channels = factors.product, op.result.shape[-1]
         self.groups = getattr(op, "groups", 1)
-        self.span = self._groups_in_a_block()
+        # Floats keep their groups apart, since a zero weight would make a NaN of an infinity.
+        self.apart = self.groups if self.product.sum.kind == "f" else 1
+        self.span = self._groups_in_a_block() if self.apart == 1 else 1
         depth, weights = self.span * factors.weights.shape[-1], factors.weights
         is_lean = self.product.weight.itemsize == 2 and op.places < _FEW_PIXELS
         widens = (is_lean or op.is_dynamic_range) and fits(weights, INT8)
@@ -65,15 +67,17 @@ class Matrix(Stage[Convolution2d | FullyConnected]):
         if self.groups == 1 and extra > _OFFSETS_COST * self.product.depth:
             parts = [weights - (offsets := channel_offsets(weights))[:, None]]
         self.lines.repeats = len(parts)
-        packed = self.products.pack(np.hstack(parts)).astype(
-            INT8 if widens else self.product.weight
+        packed = np.concatenate(
+            list(map(self.products.pack, np.split(np.hstack(parts), self.apart))),
+            dtype=INT8 if widens else self.product.weight,
+            casting="unsafe",
         )
         self.blocks, self.block_size = len(packed), packed[0].size
         self.band = 1 if self.by_rows else self._lines_in_band(packed.nbytes)
 
-        self.epilogue = Epilogue(op, self.tail, kernel, self.width)
+        self.epilogue = Epilogue(op, self.tail, kernel, self.width, self.apart)
         self.weights = kernel.constant(packed)
-        self.bias = kernel.constant(padded(factors.bias, self.width))
+        self.bias = kernel.constant(padded(factors.bias, self.epilogue.reach))
         self.offsets = None
         if offsets is not None:
             self.offsets = Offsets(kernel, padded(offsets, self.width), self.lines, self.band)
@@ -110,7 +114,8 @@ class Matrix(Stage[Convolution2d | FullyConnected]):
         group = self.isa.lanes if group % self.isa.lanes else group
 
         def tile(width: int, overlap: bool) -> Tile:
-            return choose_tile(self.isa, self.product, width, self.channels, overlap, widens, group)
+            channels, shared = self.channels // self.apart, group * (self.apart == 1)
+            return choose_tile(self.isa, self.product, width, channels, overlap, widens, shared)
 
         if isinstance(op, Convolution2d) and (
             self.by_rows or not all(a.is_trivial for a in op.window)
@@ -155,7 +160,12 @@ class Matrix(Stage[Convolution2d | FullyConnected]):
 
     def _line(self, origin: Buffer, pixel: Index, slot: Index, block: Index) -> None:
         """One block of channels, for each pixel of a line."""
-        channel, columns = block_start(block, self.channels, self.width), self.tile.columns
+        size, columns = self.channels // self.apart, self.tile.columns
+        if self.apart == 1:
+            channel = block_start(block, size, self.width)
+        else:
+            each = self.blocks // self.apart
+            channel = block // each * size + block_start(block % each, size, self.width)
         weights = self.weights + block * self.block_size
         if self.span < self.groups:
             origin += self._first_group(channel) * (self.lines.run // self.span)

@@ -40,8 +40,9 @@ class _ByPixel(Stage[Layer]):
         """In one lane. Two vectors at a time hide some of the latency."""
         lanes = self.isa.lanes * (2 if self.channels >= 4 * self.isa.lanes else 1)
         total = [constant(start, FLOAT32, lanes)]
+        added = -(-self.channels // lanes) * (combine is Expr.__add__)
         for run in chunks(self.channels, lanes):
-            with run.loop(carrying=total) as first:
+            with run.summing(total, added) as first:
                 total[0] = combine(total[0], terms(first, run.size).padded(lanes, start))
         return total[0].folded(combine)
 
@@ -84,7 +85,10 @@ class LayerNorm(_ByPixel[LayerNormalization]):
         return is_last and _fits(op, isa)
 
     def normalized(self, real: Callable[[Index, int], Expr]) -> Callable[[Index], Expr]:
-        mean, lanes = self.total(real, Expr.__add__, 0) / self.channels, self.isa.lanes
+        rough, lanes = self.total(real, Expr.__add__, 0) / self.channels, self.isa.lanes
+        # In a constant row, the mean's rounding error would be all that is normalized.
+        rest = self.total(lambda first, n: real(first, n) - rough.widened(n), Expr.__add__, 0)
+        mean = rough + rest / self.channels
 
         def square(first: Index, count: int) -> Expr:
             deviation = real(first, count) - mean.widened(count)

@@ -36,7 +36,7 @@ class Offsets:
         size = isa.lanes * isa.integers.depth
         with loop(0, lines.width) as pixel:
             sums = [constant(0, INT32, isa.lanes)]
-            with lines.each(origin + pixel * lines.pixel_step, carrying=sums) as (run, _):
+            with lines.each(origin + pixel * lines.pixel_step, sums) as (run, _):
                 for piece in chunks(lines.run, size):
                     ones = padded(np.ones(piece.size, isa.integers.weight), size)
                     mask = self._kernel.constant(ones).load(size)

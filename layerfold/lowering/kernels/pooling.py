@@ -11,7 +11,7 @@ from layerfold.lowering.expressions import Expr, Index, as_index, constant
 from layerfold.lowering.kernels.formulas import BYTES
 from layerfold.lowering.kernels.instruction_set import InstructionSet
 from layerfold.lowering.kernels.stage import Stage
-from layerfold.lowering.loops import blocks, loop
+from layerfold.lowering.loops import blocks, loop, summing
 from layerfold.lowering.numerics import centered, saturate, weighted_sum
 from layerfold.reference.numerics import linear
 from layerfold.reference.pooling import average_multipliers, cell_counts, divisors
@@ -66,13 +66,17 @@ class Pool(Stage[Pooling2d]):
     def _fold(
         self, step: Callable[[Expr, Index, Index], Expr], start: Expr, corner: Sequence[Expr]
     ) -> Expr:
-        """Over the cells of the window that are not padding."""
+        """Over the cells of the window that are not padding. A maximum needs no blocks."""
         rows, columns = (
             (first.maximum(0), (first + axis.size).minimum(axis.extent))
             for first, axis in zip(corner, self.op.window, strict=True)
         )
         total = [start]
-        with loop(*rows, carrying=total) as row, loop(*columns, carrying=total) as column:
+        height, width = (1, 1) if self.is_max else self.op.size
+        with (
+            summing(*rows, total, width, turns=height) as row,
+            summing(*columns, total, turns=width) as column,
+        ):
             total[0] = step(total[0], row, column)
         return total[0]
 

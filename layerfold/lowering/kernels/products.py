@@ -8,7 +8,7 @@ from layerfold.lowering.dispatch import Buffer
 from layerfold.lowering.expressions import Expr, Index
 from layerfold.lowering.kernels.factors import in_blocks, padded
 from layerfold.lowering.kernels.instruction_set import InstructionSet, Product
-from layerfold.lowering.loops import chunks, loop
+from layerfold.lowering.loops import chunks, summing
 from layerfold.signature import Array
 
 # Steps in a loop's body. With more, LLVM keeps loads alive from one to the next, and spills.
@@ -26,13 +26,13 @@ class Runs:
         self.run, self.pixel_step = run, pixel_step
 
     @contextmanager
-    def each(self, pixel: Buffer, carrying: list[Expr]) -> Iterator[tuple[Buffer, Index]]:
-        """Loop over a pixel's runs: where each starts, and its number."""
+    def each(self, pixel: Buffer, sums: list[Expr]) -> Iterator[tuple[Buffer, Index]]:
+        """Sum over a pixel's runs: where each starts, and its number."""
         down, across = self.taps
         with (
-            loop(0, self.repeats, carrying=carrying) as turn,
-            loop(0, down, carrying=carrying) as i,
-            loop(0, across, carrying=carrying) as j,
+            summing(0, self.repeats, sums, down * across * self.run) as turn,
+            summing(0, down, sums, across * self.run) as i,
+            summing(0, across, sums, self.run) as j,
         ):
             start = pixel + i * self.tap_steps[0] + j * self.tap_steps[1]
             yield start, (turn * down + i) * across + j
@@ -74,9 +74,9 @@ class Products:
     ) -> None:
         """Over the steps of each run, as many at a time as one load of activations serves."""
         depth = self.product.depth
-        with self.runs.each(pixels, carrying=sums) as (run, index):
+        with self.runs.each(pixels, sums) as (run, index):
             for steps in chunks(self.steps, max(_UNROLL, self.isa.steps_per_load)):
-                with steps.loop(carrying=sums) as step:
+                with steps.summing(sums, self.steps) as step:
                     packed = weights + (index * self.steps + step) * (self.width * depth)
                     for load in range(0, steps.size, self.isa.steps_per_load):
                         count = min(self.isa.steps_per_load, steps.size - load)

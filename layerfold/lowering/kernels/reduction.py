@@ -8,7 +8,7 @@ from layerfold.lowering.expressions import Expr, constant
 from layerfold.lowering.kernels.formulas import BYTES
 from layerfold.lowering.kernels.instruction_set import InstructionSet
 from layerfold.lowering.kernels.stage import Stage
-from layerfold.lowering.loops import block_start, chunks, loop
+from layerfold.lowering.loops import block_start, chunks, loop, summing
 from layerfold.lowering.portable.reduction import folding
 
 # Independent totals, which hide the latency of combining.
@@ -30,7 +30,7 @@ class Reduce(Stage[Reduction]):
         return last >= isa.lanes if axes[-1] == op.input.rank - 1 else 2 * last >= isa.lanes
 
     def prepare(self) -> None:
-        self.folding = folding(self.op)
+        self.folding, self.adds = folding(self.op), int(self.op.kind in ("mean", "sum"))
         self.combine = self.isa.maximum if self.op.kind == "max" else self.folding.combine
 
     def whole(self) -> None:
@@ -52,7 +52,7 @@ class Reduce(Stage[Reduction]):
                 pixel // inner * (self.op.count * inner) + pixel % inner,
                 self._start(lanes),
             )
-            with loop(0, self.op.count, carrying=total) as step:
+            with summing(0, self.op.count, total, self.adds) as step:
                 loaded = (self.x.at(first + step * inner) + channel).load(used).widened(lanes)
                 total[0] = self.combine(total[0], self.folding.term(loaded))
             self.tail.store(self.folding.finish(total[0]), pixel, channel, used)
@@ -62,11 +62,12 @@ class Reduce(Stage[Reduction]):
         lanes *= _IN_FLIGHT if channels >= lanes * _IN_FLIGHT else 1
         with loop(*self.kernel.share(self.op.result.type.size)) as index:
             total = self._start(lanes)
-            with loop(0, pixels, carrying=total) as pixel:
+            terms = -(-channels // lanes) * self.adds
+            with summing(0, pixels, total, terms) as pixel:
                 for run in chunks(channels, lanes):
-                    with run.loop(carrying=total) as first:
+                    with run.summing(total, terms) as first:
                         loaded = (self.x.at(index * pixels + pixel) + first).load(run.size)
-                        terms = self.folding.term(loaded).padded(lanes, self.folding.start)
-                        total[0] = self.combine(total[0], terms)
+                        term = self.folding.term(loaded).padded(lanes, self.folding.start)
+                        total[0] = self.combine(total[0], term)
             result = self.folding.finish(total[0].folded(self.combine))
             self.tail.store(result, index // width, index % width)

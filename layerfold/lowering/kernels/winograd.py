@@ -5,11 +5,14 @@
         for each place in a tile:  a matrix product over the channels
         transform each tile of sums back, and store it
 
-A tile of 4x4 outputs takes 36 products for each pair of channels, where the definition takes 144.
+A tile of 2x2 outputs takes 16 products for each pair of channels, where the definition takes 36,
+and each output is made of its own window alone. One of 4x4 takes 36 for 144, but there the inputs
+of other windows cancel only to rounding, so it is for `fast_math`.
 """
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from typing import ClassVar
 
 import numpy as np
 
@@ -66,11 +69,11 @@ def _tiling(op: Convolution2d, size: int) -> tuple[int, int]:
     return tiles, -(-tiles // -(-tiles // max(fitting, 12)))
 
 
-def _best_size(op: Convolution2d, isa: InstructionSet) -> int:
+def _best_size(op: Convolution2d, isa: InstructionSet, sizes: Sequence[int]) -> int:
     """0 if no size of tile wins clearly."""
     inputs, outputs = op.input.shape[3], op.result.shape[3]
     costs = {0: multiply_adds(op) / isa.lanes * 0.8}
-    for size in _WEIGHTS:
+    for size in sizes:
         (tiles, batch), places = _tiling(op, size), (size + 2) ** 2
         if (stored := places * inputs * outputs * 4) <= _MOST_WEIGHT_BYTES:
             work = (inputs * outputs + _TRANSFORM_COST * (inputs + outputs)) * places / isa.lanes
@@ -83,6 +86,7 @@ def _best_size(op: Convolution2d, isa: InstructionSet) -> int:
 
 class Winograd(Stage[Convolution2d]):
     name, has_rows = "winograd", False
+    sizes: ClassVar[tuple[int, ...]] = (2,)
 
     @classmethod
     def takes(cls, op: Op, isa: InstructionSet) -> bool:
@@ -94,12 +98,12 @@ class Winograd(Stage[Convolution2d]):
             return False
         is_plain = (op.taps, op.stride, op.dilation, op.groups) == ((3, 3), (1, 1), (1, 1), 1)
         is_deep = op.input.shape[3] >= _LEAST_CHANNELS <= 2 * op.result.shape[3]
-        return is_plain and is_deep and _best_size(op, isa) > 0
+        return is_plain and is_deep and _best_size(op, isa, cls.sizes) > 0
 
     def prepare(self) -> None:
         op, isa, kernel = self.op, self.isa, self.kernel
         self.size, self.inputs, self.outputs = (
-            _best_size(op, isa),
+            _best_size(op, isa, self.sizes),
             op.input.shape[3],
             op.result.shape[3],
         )

@@ -1,14 +1,16 @@
 """`linalg.generic`, with Python functions for bodies and loop variables for subscripts."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from iree.compiler import ir
 
-from layerfold.dialect.types import BOOL, UINT8
+from layerfold.dialect.types import BOOL, FLOAT32, UINT8
 from layerfold.lowering.builder import create, inside, segments
-from layerfold.lowering.expressions import INDEX, Expr, Index, as_index, element_type, emit
+from layerfold.lowering.expressions import FLOAT64, INDEX, Expr, Index, as_index, element_type, emit
+from layerfold.lowering.loops import SHORT_SUM
 from layerfold.lowering.tensors import Tensor, tensor_type
 from layerfold.signature import DType, Shape
 
@@ -51,6 +53,14 @@ class Loops:
         initial = Tensor.full(self.shape, dtype, start)
         return self._emit(lambda *elements: body(*elements[:-1]), (*reads, extents), initial)
 
+    def sum(self, term: Callable[..., Expr], *reads: Access, dtype: DType) -> Tensor:
+        """Each element is the sum of `term(*read)` over the inner steps, however many they are."""
+        wide = FLOAT64 if dtype == FLOAT32 and math.prod(self.reduced) > SHORT_SUM else dtype
+        sums = self.fold(
+            lambda total, *read: total + term(*read).to(wide), *reads, dtype=wide, start=0
+        )
+        return sums if wide == dtype else elementwise(lambda x: x.to(dtype), sums, dtype=dtype)
+
     def _emit(self, body: Callable[..., Expr], reads: Sequence[Access], initial: Tensor) -> Tensor:
         accesses = [*reads, Access(initial, self.outer)]
         kinds = ["parallel"] * len(self.outer) + ["reduction"] * len(self.inner)
@@ -82,12 +92,22 @@ def fold_axes(
     body: Callable[[Expr, Expr], Expr], x: Tensor, axes: Sequence[int], dtype: DType, start: float
 ) -> Tensor:
     """Reduce the sorted `axes` of `x`, which stay with size 1."""
+    loops, read, shape = _along(x, axes)
+    return loops.fold(body, read, dtype=dtype, start=start).reshape(shape)
+
+
+def sum_axes(term: Callable[[Expr], Expr], x: Tensor, axes: Sequence[int], dtype: DType) -> Tensor:
+    """The sum of `term` of each element, over axes as for `fold_axes`."""
+    loops, read, shape = _along(x, axes)
+    return loops.sum(term, read, dtype=dtype).reshape(shape)
+
+
+def _along(x: Tensor, axes: Sequence[int]) -> tuple[Loops, Access, list[int]]:
     kept = [axis for axis in range(len(x.shape)) if axis not in axes]
     loops = Loops(tuple(x.shape[axis] for axis in kept), tuple(x.shape[axis] for axis in axes))
     variables = dict(zip([*kept, *axes], loops.outer + loops.inner, strict=True))
     read = Access(x, [variables[axis] for axis in range(len(x.shape))])
-    folded = loops.fold(body, read, dtype=dtype, start=start)
-    return folded.reshape([size if axis in kept else 1 for axis, size in enumerate(x.shape)])
+    return loops, read, [size if axis in kept else 1 for axis, size in enumerate(x.shape)]
 
 
 def position(axis: int) -> Expr:

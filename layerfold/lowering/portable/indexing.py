@@ -1,32 +1,43 @@
 import math
-from collections.abc import Sequence
 
-from layerfold.dialect import Gather, GatherNd, ScatterNd, TensorType
+from layerfold.dialect import Gather, GatherNd, Indexing, ScatterNd, TensorType, constant_value
 from layerfold.dialect.types import BOOL, INT32
 from layerfold.lowering.dispatch import Dispatch
 from layerfold.lowering.expressions import INDEX, Expr, constant, where
 from layerfold.lowering.loops import chunks, loop, when
 from layerfold.lowering.portable.elementwise import BINARY
-from layerfold.lowering.portable.generic import Access, Loops, element, position
+from layerfold.lowering.portable.generic import Access, Loops, element, fold_axes, position
 from layerfold.lowering.portable.registry import lower_op
 from layerfold.lowering.tensors import Tensor
 
 _LANES = 16
 
 
-def _places(indices: Tensor, extents: Sequence[int]) -> Tensor:
-    """For each row of subscripts, its flat place within `extents`, or -1 if it is outside."""
+def _places(op: Indexing, indices: Tensor) -> Tensor:
+    """For each row of subscripts, its flat place within the extents, or -1 if it is outside."""
+    extents = op.extents
 
     def place() -> Expr:
         flat, inside = constant(0, INT32), constant(1, BOOL)
         for axis, extent in enumerate(extents):
             index = element(rows, position(0), axis)
-            inside &= (index >= -extent) & (index < extent)
+            inside &= (index >= -extent * (op.bounds != "strict")) & (index < extent)
             flat = flat * extent + where(index < 0, index + extent, index).to(INT32)
         return where(inside, flat, -1)
 
     rows = indices.reshape((indices.size // len(extents), len(extents)))
     return Loops(rows.shape[:1]).map(place, dtype=INT32).isolated()
+
+
+def may_fail(op: Indexing) -> bool:
+    known = constant_value(op.indices)
+    is_safe = op.bounds == "lenient" or (known is not None and op.inside(known).all())
+    return not is_safe and op.indices.type.size > 0
+
+
+def lowest_place(op: Indexing, indices: Tensor) -> Tensor:
+    """One element, which is negative if any index is out of range."""
+    return fold_axes(Expr.minimum, _places(op, indices), [0], INT32, 0)
 
 
 def _gathered(x: Tensor, places: Tensor, result: TensorType) -> Tensor:
@@ -52,20 +63,19 @@ def gather(op: Gather, x: Tensor, indices: Tensor) -> Tensor:
         shape[axis + 1 :],
     )
     grouped = x.reshape([math.prod(part) for part in parts])
-    return _gathered(grouped, _places(indices, parts[2]), op.result.type)
+    return _gathered(grouped, _places(op, indices), op.result.type)
 
 
 @lower_op.register
 def gather_nd(op: GatherNd, x: Tensor, indices: Tensor) -> Tensor:
-    extents = x.shape[: indices.shape[-1]]
-    grouped = x.reshape((1, 1, math.prod(extents), x.size // math.prod(extents)))
-    return _gathered(grouped, _places(indices, extents), op.result.type)
+    grouped = x.reshape((1, 1, math.prod(op.extents), x.size // math.prod(op.extents)))
+    return _gathered(grouped, _places(op, indices), op.result.type)
 
 
 @lower_op.register
 def scatter_nd(op: ScatterNd, indices: Tensor, updates: Tensor, x: Tensor) -> Tensor:
     """One update at a time, since several may meet in one place."""
-    places = _places(indices, x.shape[: indices.shape[-1]])
+    places = _places(op, indices)
     size, dispatch = updates.size // places.size, Dispatch(op.mnemonic)
     with dispatch.body([places, updates, x]) as (place, new, old):
         result = dispatch.result(x.shape, x.dtype)

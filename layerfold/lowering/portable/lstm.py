@@ -125,7 +125,7 @@ class _Lstm(ABC):
             with rows.loop() as top:
                 sums = [constant(0, self.sum, _LANES)] * rows.size
                 for run in chunks(depth, lanes):
-                    with run.loop(carrying=sums) as k:
+                    with run.summing(sums, -(-depth // lanes)) as k:
                         factors = (x + k).load(run.size).padded(lanes)
                         for row in range(rows.size):
                             row_start = self.buffers[weights] + (top + row) * depth
@@ -141,7 +141,7 @@ class _Lstm(ABC):
         """The sum of `body` over the units."""
         sums = [constant(0, self.wide)]
         for run in chunks(self.units, _LANES):
-            with run.loop(carrying=sums) as first:
+            with run.summing(sums, -(-self.units // _LANES)) as first:
                 sums[0] += body((source + first).load(run.size).to(self.wide)).sum()
         return sums[0]
 
@@ -211,6 +211,7 @@ class _Floats(_Lstm):
         def offset(x: Expr) -> Expr:
             return x - mean.splat(len(x))
 
+        mean += self.total(offset, sums) / self.units  # Exact, if the sums are all equal.
         variance = self.total(lambda x: offset(x) * offset(x), sums) / self.units
         scale = (variance + NORM_EPSILON).apply("math.rsqrt")
         return lambda x, weight, bias: offset(x) * scale.splat(len(x)) * weight + bias

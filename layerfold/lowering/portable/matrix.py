@@ -1,16 +1,14 @@
-import math
-
 import numpy as np
 
 from layerfold.dialect import BatchMatMul, FullyConnected, MultiplyAccumulate, TensorType
 from layerfold.dialect.axes import Order, inverse
 from layerfold.dialect.types import FLOAT16, FLOAT32, INT16, INT32, INT64
 from layerfold.lowering.expressions import Expr
-from layerfold.lowering.numerics import round_steps, saturate
+from layerfold.lowering.numerics import real_sum, round_steps, saturate
 from layerfold.lowering.portable.generic import Access, Loops, elementwise
 from layerfold.lowering.portable.registry import lower_op
 from layerfold.lowering.tensors import Tensor
-from layerfold.reference.numerics import accumulator_scales
+from layerfold.reference.numerics import accumulator_scales, fits_accumulator
 from layerfold.signature import DType
 
 Product = MultiplyAccumulate | BatchMatMul
@@ -34,22 +32,19 @@ def factors(op: Product, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     return center(x, op.operands[0].type), center(weights, op.operands[1].type)
 
 
-def _sum_dtype(op: Product, count: int) -> DType:
-    x, weights = (operand.type for operand in op.operands[:2])
+def _sum_dtype(op: Product) -> DType:
+    x = op.operands[0].type
     if not x.quantization:
         return FLOAT32 if x.is_float else x.dtype
-    narrow = x.dtype.itemsize == weights.dtype.itemsize == 1
-    return INT32 if narrow or _reach(x) * _reach(weights) * count < 2**31 else INT64
+    return INT32 if op.result.type.is_integer or fits_accumulator(op, with_bias=False) else INT64
 
 
 def products(loops: Loops, x: Access, weights: Access, dtype: DType) -> Tensor:
-    return loops.fold(
-        lambda total, a, b: total + a.to(dtype) * b.to(dtype), x, weights, dtype=dtype, start=0
-    )
+    return loops.sum(lambda a, b: a.to(dtype) * b.to(dtype), x, weights, dtype=dtype)
 
 
 def contract(op: Product, loops: Loops, x: Access, weights: Access) -> Tensor:
-    return products(loops, x, weights, _sum_dtype(op, math.prod(loops.reduced)))
+    return products(loops, x, weights, _sum_dtype(op))
 
 
 def finish(op: Product, sums: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -59,8 +54,12 @@ def finish(op: Product, sums: Tensor, bias: Tensor | None = None) -> Tensor:
     if isinstance(op, MultiplyAccumulate) and op.is_dynamic_range:
         scales = Tensor.constant(op.weights.type.scales.ravel())
         sums = elementwise(Expr.__mul__, sums, scales, dtype=FLOAT32)
-    if bias is not None:
-        dtype = INT64 if op.operands[0].type.dtype == INT16 else sums.dtype
+    if bias is not None and result.quantization and sums.dtype == bias.dtype == INT32:
+        fits = fits_accumulator(op, with_bias=True)
+        add, dtype = (Expr.__add__, INT32) if fits else (real_sum, FLOAT32)
+        sums = elementwise(add, sums, bias, dtype=dtype)
+    elif bias is not None:
+        dtype = INT64 if bias.dtype == INT64 else sums.dtype
         sums = elementwise(lambda total, b: total.to(dtype) + b.to(dtype), sums, bias, dtype=dtype)
     if result.dtype == FLOAT16:
         return elementwise(lambda total: total.to(FLOAT16), sums, dtype=FLOAT16)

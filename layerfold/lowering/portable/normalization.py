@@ -4,7 +4,7 @@ from layerfold.dialect import Softmax
 from layerfold.dialect.types import FLOAT32
 from layerfold.lowering.expressions import Expr
 from layerfold.lowering.numerics import from_real, to_real
-from layerfold.lowering.portable.generic import elementwise, fold_axes
+from layerfold.lowering.portable.generic import elementwise, fold_axes, sum_axes
 from layerfold.lowering.portable.registry import lower_op
 from layerfold.lowering.tensors import Tensor
 
@@ -18,7 +18,7 @@ def softmax(op: Softmax, x: Tensor) -> Tensor:
     powers = elementwise(
         lambda each, peak: ((each - peak) * op.beta).apply("math.exp"), real, peaks, dtype=FLOAT32
     )
-    sums = fold_axes(Expr.__add__, powers, axes, FLOAT32, 0)
+    sums = sum_axes(lambda power: power, powers, axes, FLOAT32)
     return elementwise(
         lambda power, total: from_real(power / total, result), powers, sums, dtype=result.dtype
     )

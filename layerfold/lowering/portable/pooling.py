@@ -1,5 +1,4 @@
 import math
-from collections.abc import Callable
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from layerfold.lowering.portable.window import cells, covered
 from layerfold.lowering.tensors import Tensor
 from layerfold.reference.numerics import linear
 from layerfold.reference.pooling import average_multipliers, cell_counts, divisors
-from layerfold.signature import Array, DType
+from layerfold.signature import Array
 
 
 @lower_op.register
@@ -22,13 +21,10 @@ def pooling(op: Pooling, x: Tensor) -> Tensor:
     return {"max": _maximum, "average": _average, "l2": _l2}[op.function](op, x)
 
 
-def _fold(
-    op: Pooling, body: Callable[..., Expr], x: Tensor, fill: float, dtype: DType, start: float
-) -> Tensor:
+def _windows(op: Pooling, x: Tensor, fill: float) -> tuple[Loops, Access]:
     loops = Loops(op.result.shape, op.size)
     n, *pixel, c = loops.outer
-    seen = Access(covered(x, op.window, fill), (n, *cells(op.window, pixel, loops.inner), c))
-    return loops.fold(body, seen, dtype=dtype, start=start)
+    return loops, Access(covered(x, op.window, fill), (n, *cells(op.window, pixel, loops.inner), c))
 
 
 def _by_window(table: Array) -> Tensor:
@@ -39,7 +35,8 @@ def _by_window(table: Array) -> Tensor:
 def _maximum(op: Pooling, x: Tensor) -> Tensor:
     source, result = op.input.type, op.result.type
     lowest = source.limits[0] if source.quantization else -math.inf
-    peaks = _fold(op, Expr.maximum, x, lowest, x.dtype, lowest)
+    loops, seen = _windows(op, x, lowest)
+    peaks = loops.fold(Expr.maximum, seen, dtype=x.dtype, start=lowest)
 
     def finish(peak: Expr, count: Expr) -> Expr:
         peak = where(count > 0, centered(peak, source), 0)
@@ -54,9 +51,8 @@ def _maximum(op: Pooling, x: Tensor) -> Tensor:
 def _average(op: Pooling, x: Tensor) -> Tensor:
     source, result = op.input.type, op.result.type
     dtype = sum_dtype(source, math.prod(op.size))
-    sums = _fold(
-        op, lambda total, q: total + centered(q, source).to(dtype), x, source.zero_point, dtype, 0
-    )
+    loops, seen = _windows(op, x, source.zero_point)
+    sums = loops.sum(lambda code: centered(code, source), seen, dtype=dtype)
     if not result.quantization:
         counts = _by_window(divisors(op).astype(np.float32))
         return elementwise(lambda total, count: total / count, sums, counts, dtype=FLOAT32)
@@ -72,13 +68,14 @@ def _average(op: Pooling, x: Tensor) -> Tensor:
 def _l2(op: Pooling, x: Tensor) -> Tensor:
     source, result = op.input.type, op.result.type
 
-    def add_square(total: Expr, element: Expr) -> Expr:
+    def square(element: Expr) -> Expr:
         real = to_real(element, source)
-        return total + real * real
+        return real * real
 
     def finish(total: Expr, count: Expr) -> Expr:
         return from_real((total / count).apply("math.sqrt"), result)
 
-    sums = _fold(op, add_square, x, source.zero_point, FLOAT32, 0)
+    loops, seen = _windows(op, x, source.zero_point)
+    sums = loops.sum(square, seen, dtype=FLOAT32)
     counts = _by_window(divisors(op).astype(np.float32))
     return elementwise(finish, sums, counts, dtype=result.dtype)

@@ -29,7 +29,7 @@ def quantized_lstm(op: QuantizedLstm, *operands: Tensor) -> Sequence[Tensor]:
 
     def gate(name: str) -> Tensor:
         def activated(first: Expr, second: Expr, bias: Expr) -> Expr:
-            sums = gate_multiplier(op)((first + second + bias).to(INT64))
+            sums = gate_multiplier(op)(first.to(INT64) + second.to(INT64) + bias.to(INT64))
             return _looked_up(tanh if name == "cell" else sigmoid, sums)
 
         weights = op.gate(name)
@@ -54,7 +54,7 @@ def svdf(
     op: Svdf, x: Tensor, state: Tensor, features: Tensor, time: Tensor, *bias: Tensor
 ) -> Sequence[Tensor]:
     result, batch, (filters, memory) = op.results[0].type, x.shape[0], time.shape
-    dtype = INT32 if result.quantization else FLOAT32
+    dtype, wide = (INT32, INT64) if result.quantization else (FLOAT32, FLOAT32)
 
     def remembered(total: Expr) -> Expr:
         if not result.quantization:
@@ -64,7 +64,8 @@ def svdf(
     def output(total: Expr, *offsets: Expr) -> Expr:
         if not result.quantization:
             return sum(offsets, total * op.time_weights.type.scale)
-        return saturate(svdf_multipliers(op)[1](sum(offsets, total).to(INT64)), result)
+        whole = sum((each.to(INT64) for each in offsets), total.to(INT64))
+        return saturate(svdf_multipliers(op)[1](clamp(whole, -(2**32), 2**32 - 1)), result)
 
     sums = products(*by_transpose(center(x, op.input.type), features), dtype)
     newest = elementwise(remembered, sums, dtype=state.dtype).reshape((batch, filters, 1))
@@ -78,5 +79,5 @@ def svdf(
     loops = Loops(result.shape, (depth,))
     subscripts = (*loops.outer, *loops.inner)
     seen = Access(history.reshape((batch, units, depth)), subscripts)
-    sums = products(loops, seen, Access(time.reshape((units, depth)), subscripts[1:]), dtype)
+    sums = products(loops, seen, Access(time.reshape((units, depth)), subscripts[1:]), wide)
     return elementwise(output, sums, *bias, dtype=result.dtype), history.reshape(state.shape)

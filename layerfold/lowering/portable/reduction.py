@@ -8,7 +8,7 @@ from layerfold.dialect import Reduction, TensorType
 from layerfold.dialect.types import FLOAT32, INT32, INT64
 from layerfold.lowering.expressions import Expr
 from layerfold.lowering.numerics import centered, from_real, saturate, to_real, weighted_sum
-from layerfold.lowering.portable.generic import elementwise, fold_axes
+from layerfold.lowering.portable.generic import elementwise, fold_axes, sum_axes
 from layerfold.lowering.portable.registry import Formula, lower_op
 from layerfold.lowering.tensors import Tensor, stored
 from layerfold.reference.reduction import rescaling
@@ -67,5 +67,8 @@ def folding(op: Reduction) -> Folding:
 @lower_op.register
 def reduction(op: Reduction, x: Tensor) -> Tensor:
     dtype, start, term, combine, finish = folding(op)
-    folded = fold_axes(lambda total, each: combine(total, term(each)), x, op.reduced, dtype, start)
+    if op.kind in ("mean", "sum"):
+        folded = sum_axes(term, x, op.reduced, dtype)
+    else:
+        folded = fold_axes(lambda kept, x: combine(kept, term(x)), x, op.reduced, dtype, start)
     return elementwise(finish, folded.reshape(op.result.shape), dtype=op.result.type.dtype)

@@ -24,7 +24,12 @@ def detection_as_suppression(op: DetectionPostProcess) -> list[Value]:
     total = network.reduce(
         network.cast(network.comparison(detections, picks.like(count), "less"), dtype=FLOAT32), [0]
     )
-    return list(map(as_output, [network.gather(corners, picks), *columns, total], op.results))
+    return list(map(as_output, [_picked(corners, picks), *columns, total], op.results))
+
+
+def _picked(x: Value, indices: Value, axis: int = 0) -> Value:
+    """An unused place has an index past the end, and reads zero."""
+    return x.network.gather(x, indices, axis, axis, "lenient")
 
 
 def _decoded(op: DetectionPostProcess) -> Value:
@@ -63,7 +68,7 @@ def _fast(op: DetectionPostProcess, corners: Value, scores: Value) -> list[Value
     kept = _suppressed(op, corners, network.reshape(to_real(best), (1, best.type.size)), rows)
     kept = network.reshape(kept, [rows])
     chosen, classes = network.build(
-        TopK, to_real(network.gather(scores, kept)), min(each, op.classes)
+        TopK, to_real(_picked(scores, kept)), min(each, op.classes)
     ).results
     picks = network.broadcast_to(network.reshape(kept, (rows, 1)), classes.shape)
     return [*_padded(op, picks, classes, chosen, size=each), kept]
@@ -74,14 +79,14 @@ def _regular(op: DetectionPostProcess, corners: Value, scores: Value) -> list[Va
     network, limit = op.network, min(op.detections_per_class, op.max_detections)
     by_class = to_real(network.transpose(scores, (1, 0)))
     kept = _suppressed(op, corners, by_class, limit)
-    found = network.reshape(network.gather(by_class, kept, 1, 1), [kept.type.size])
+    found = network.reshape(_picked(by_class, kept, 1), [kept.type.size])
     kept = network.reshape(kept, found.shape)
     # An unused place ranks below every score, even one of minus infinity.
     finite = network.activation(found, "clamp", min=float(np.finfo(FLOAT32).min))
     used = network.comparison(kept, kept.like(corners.shape[0]), "less")
     ranks = network.select(used, finite, found.like(-np.inf))
     order = network.build(TopK, ranks, min(op.max_detections, kept.type.size)).results[1]
-    rows = network.gather(kept, order), order / limit, network.gather(found, order)
+    rows = _picked(kept, order), order / limit, _picked(found, order)
     return [*_padded(op, *rows, size=op.results[1].type.size), rows[0]]
 
 

@@ -103,10 +103,11 @@ def scatter_into_numbers(op: ScatterNd) -> Value | None:
         return None if op.updates.type.size else op.input
     x = op.input or network.fill(op.shape, result=type)
     if not computes:
-        return network.scatter_nd(op.indices, op.updates, x, op.function)
-    return from_real(
-        network.scatter_nd(op.indices, to_real(op.updates), to_real(x), op.function), type
+        return network.scatter_nd(op.indices, op.updates, x, op.function, bounds=op.bounds)
+    real = network.scatter_nd(
+        op.indices, to_real(op.updates), to_real(x), op.function, bounds=op.bounds
     )
+    return from_real(real, type)
 
 
 EVERY_LOWERING = (nothing_as_constant, halves_through_float32, image_channels_last)

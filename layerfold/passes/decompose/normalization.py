@@ -1,5 +1,7 @@
 """Normalizations, as arithmetic in floats."""
 
+from collections.abc import Sequence
+
 from layerfold.dialect import (
     BatchNormalization,
     InstanceNormalization,
@@ -15,6 +17,12 @@ from layerfold.passes.decompose.forms import from_real, to_real
 
 def _rsqrt(x: Value) -> Value:
     return x.network.elementwise_unary(x, "rsqrt")
+
+
+def _deviation(x: Value, axes: Sequence[int]) -> Value:
+    """x - mean(x). The mean is corrected by that of what it leaves, so equal numbers give 0."""
+    rough = x.network.mean(x, axes, True)
+    return x - (rough + x.network.mean(x - rough, axes, True))
 
 
 @rule
@@ -43,7 +51,7 @@ def batch_normalization_as_arithmetic(op: BatchNormalization) -> Value:
 def instance_normalization_as_arithmetic(op: InstanceNormalization) -> Value:
     """d * (gamma * rsqrt(mean(d * d) + epsilon)) + beta, where d = x - mean(x)."""
     network, x = op.network, to_real(op.input)
-    d = x - network.mean(x, (1, 2), True)
+    d = _deviation(x, (1, 2))
     scale = _rsqrt(network.mean(d * d, (1, 2), True) + op.epsilon) * op.gamma
     return from_real(d * scale + op.beta, op.result.type)
 
@@ -52,7 +60,7 @@ def instance_normalization_as_arithmetic(op: InstanceNormalization) -> Value:
 def layer_normalization_as_arithmetic(op: LayerNormalization) -> Value:
     """d * rsqrt(mean(d * d) + epsilon), where d = x - mean(x)."""
     network, x = op.network, to_real(op.input)
-    d = x - network.mean(x, op.axes, True)
+    d = _deviation(x, op.axes)
     return from_real(d * _rsqrt(network.mean(d * d, op.axes, True) + op.epsilon), op.result.type)
 
 

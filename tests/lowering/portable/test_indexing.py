@@ -21,9 +21,9 @@ def test_gathers(any_cases):
         batch = cases.integer(0, axis)
         shape = (*x.shape[:batch], *cases.shape(cases.integer(0, 2), 9))
         picks = indices(cases, shape, x.shape[axis])
-        cases.output(network.gather(x, picks, cases.pick(axis, axis - x.rank), batch))
+        cases.output(network.gather(x, picks, cases.pick(axis, axis - x.rank), batch, "lenient"))
         shape = (*cases.shape(cases.integer(0, 2), 9), axis + 1)
-        cases.output(network.gather_nd(x, indices(cases, shape, x.shape[: axis + 1])))
+        cases.output(network.gather_nd(x, indices(cases, shape, x.shape[: axis + 1]), "lenient"))
     cases.check()
 
 
@@ -34,6 +34,6 @@ def test_scatter(any_cases):
         depth, count = cases.integer(1, x.rank), cases.pick((), (0,), (7,), (2, 5), (9,))
         places = indices(cases, (*count, depth), x.shape[:depth])
         updates = cases.input((*count, *x.shape[depth:]), x.type.quantization)
-        cases.output(network.scatter_nd(places, updates, x, function))
-        cases.output(network.scatter_nd(places, updates, None, function, x.shape))
+        cases.output(network.scatter_nd(places, updates, x, function, bounds="lenient"))
+        cases.output(network.scatter_nd(places, updates, None, function, x.shape, "lenient"))
     cases.check()
