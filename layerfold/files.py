@@ -3,13 +3,13 @@
 import os
 import secrets
 import shutil
-import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
-from layerfold.errors import FileError, InputError, blaming
+from layerfold.errors import FileError, InputError, blaming, quoted
 from layerfold.limits import check_bytes
 
 PathLike = str | os.PathLike[str]
@@ -68,23 +68,61 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
         raise FileError(f"{path}: cannot write it: {error.strerror or error}") from None
 
 
-def replace_folder(path: PathLike, files: Mapping[str, bytes], marker: str) -> None:
-    """Make a folder of these files. It takes the place only of one like it, which has `marker`."""
-    destination = as_path(path).resolve()
+def replace_folder(
+    path: PathLike, files: Mapping[str, bytes], index: str, listed: Callable[[bytes], Iterable[str]]
+) -> None:
+    """Put `files` in a folder, all or none, in place of those that its earlier `index` lists.
+
+    `listed` reads the names from an index, and raises ValueError if it is not one of ours.
+    Nothing else in the folder is removed or overwritten.
+    """
+    folder = as_path(path).resolve()
     try:
-        found = list(destination.iterdir()) if destination.exists() else []
-        earlier = {each.suffix for each in found} <= {Path(name).suffix for name in files}
-        if found and not (earlier and destination / marker in found):
-            raise FileError(f"{path}: the folder holds other files; name a new one")
-        with tempfile.TemporaryDirectory(dir=destination.parent, prefix=DRAFT) as scratch:
-            (draft := Path(scratch) / "new").mkdir()
-            for name, content in files.items():
-                (draft / name).write_bytes(content)
-            if found:
-                destination.rename(Path(scratch) / "old")
-            draft.replace(destination)
+        with blaming(path), ExitStack() as undo:
+            if not folder.exists():
+                folder.mkdir()
+                undo.callback(folder.rmdir)
+            earlier = _replaceable(folder, files, index, listed)
+            with TemporaryDirectory(prefix=DRAFT, dir=folder) as scratch, ExitStack() as move_back:
+                for name, content in files.items():
+                    with Path(scratch, name).open("xb") as file:
+                        file.write(content)
+                        file.flush()
+                        os.fsync(file.fileno())
+                # The index leaves first and arrives last, so it never lists a mixture of the two.
+                leaving = sorted(earlier, key=lambda name: name != index)
+                arriving = sorted(files, key=lambda name: name == index)
+                moves = [(folder / name, Path(scratch, DRAFT + name)) for name in leaving]
+                moves += [(Path(scratch, name), folder / name) for name in arriving]
+                for source, destination in moves:
+                    source.rename(destination)
+                    move_back.callback(destination.rename, source)
+                move_back.pop_all()
+                undo.pop_all()
     except OSError as error:
         raise FileError(f"{path}: cannot write it: {error.strerror or error}") from None
+
+
+def _replaceable(
+    folder: Path, wanted: Iterable[str], index: str, listed: Callable[[bytes], Iterable[str]]
+) -> set[str]:
+    """The files that an earlier `index` accounts for. It is an error if any other is in the way."""
+    found = [each for each in folder.iterdir() if not each.name.startswith(DRAFT)]
+    plain = {each.name for each in found if each.is_file() and not each.is_symlink()}
+    if not found:
+        return set()
+    if index not in plain:
+        raise FileError("the folder holds other files; name a new one")
+    try:
+        earlier = plain & {index, *listed((folder / index).read_bytes())}
+    except ValueError:
+        raise FileError(
+            f"its {index} is not layerfold's, or is damaged; name a new folder"
+        ) from None
+    for name in wanted:
+        if name not in earlier and os.path.lexists(folder / name):
+            raise FileError(f"{quoted(name)} in it is not from an earlier export; move that away")
+    return earlier
 
 
 def text_of(content: bytes) -> str:

@@ -13,6 +13,7 @@ from layerfold.errors import InputError, blaming, unknown
 from layerfold.files import PathLike, as_path, replace_folder, replacing
 from layerfold.importers.options import Options
 from layerfold.runtime.model import IREE_VERSION, Executable, Model, Placed
+from layerfold.runtime.plan import listed_files
 from layerfold.signature import Arrays, Shapes
 from layerfold.sources import File, opened
 from layerfold.targets import AnyTarget, Target, Targets, check_threads, preferences
@@ -177,13 +178,14 @@ def export(
     """Write bare modules, whose `main` runs under IREE's own tools with nothing of ours.
 
     `path` is a `.vmfb` file, for a model of one part, or a folder for the parts and their plan.
+    In a folder, only the files that an earlier plan lists are replaced.
     """
     settings = _Settings.of(target, threads, kernels, float16, True, winograd)
     source = opened(network, Options(shapes or {}, signature))
     job = _build(source, settings, plugins, passes, iree_flags, dump)
     if as_path(path).suffix.lower() != ".vmfb":
         plan = job.plan()
-        replace_folder(path, Executable(*job.program[:2], plan).files(_PLAN), marker=_PLAN)
+        replace_folder(path, Executable(*job.program[:2], plan).files(_PLAN), _PLAN, listed_files)
     elif (count := len(job.settled().parts)) > 1:
         raise InputError(f"the model has {count} parts, a module each; name a folder, not a .vmfb")
     else:

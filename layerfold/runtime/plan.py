@@ -1,5 +1,7 @@
 """The parts of a model, the tensors that pass between them, and their JSON."""
 
+import json
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
@@ -10,6 +12,8 @@ from layerfold.vulkan import Limits
 
 Indices = tuple[int, ...]
 Json = dict[str, Any]
+
+_STORED_NAME = re.compile(r"(part|import)\d+\.vmfb|state\d+\.bin")
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +123,20 @@ class Plan:
             known.update(part.outputs)
         if not self.parts or not known >= {*self.sinks, *(each.update for each in self.carried)}:
             raise ValueError("no part gives an output")
+
+
+def listed_files(content: bytes) -> list[str]:
+    """The files that an exported plan names. Anything but such a plan is a ValueError."""
+    try:
+        stored = json.loads(content)
+        names = [name for part in stored["parts"] for name in (part["file"], *part["imports"])]
+        names += [each["initial"] for each in stored["carried"]]
+        has_keys = stored.keys() >= {"format", "iree", "tensors", "sources", "sinks"}
+        if has_keys and names and all(map(_STORED_NAME.fullmatch, names)):
+            return names
+    except (LookupError, RecursionError, TypeError) as error:
+        raise ValueError("it is not a plan") from error
+    raise ValueError("it is not a plan")
 
 
 def target_to_json(target: AnyTarget) -> Json:
