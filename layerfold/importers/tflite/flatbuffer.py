@@ -3,22 +3,41 @@
 import inspect
 import math
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
+import flatbuffers
 import numpy as np
 import tflite
 
-from layerfold.errors import FileError, quoted
+from layerfold.errors import FileError, UnsupportedError, quoted
 from layerfold.importers.tflite.packing import Level, densified, nibbles
 from layerfold.limits import check_bytes, check_layers
 from layerfold.signature import Array, Shape
 
+_VERSION = 3
+_MOST_NAMED = 4
+# What the schema has gained since the `tflite` package was generated from it.
+_LATER_MEMBERS = {
+    "BuiltinOperator": {209: "STABLEHLO_CASE"},
+    "TensorType": {19: "INT2", 20: "UINT4", 21: "FLOAT8_E4M3FN", 22: "FLOAT8_E5M2"},
+}
+# By table and index: what the field means, and whether it is a vector rather than a uint32.
+_LATER_FIELDS = {
+    ("FullyConnectedOptions", 5): ("a quant_spec", True),
+    ("Tensor", 10): ("weights in an external buffer", False),
+}
+_QUANTIZATION_DETAILS = {1: "custom", 2: "blockwise", 3: "multi-axis"}
+
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """`signature` is `shape` with None for each open dimension. Only constants have `data`."""
+    """`signature` is `shape` with None for each open dimension. Only constants have `data`.
+
+    `unsupported` names what the file says of it that layerfold does not follow.
+    """
 
     name: str
     type: str
@@ -29,11 +48,15 @@ class Tensor:
     axis: int
     data: Array | None
     is_variable: bool
+    unsupported: list[str]
 
 
 @dataclass(frozen=True)
 class Operator:
-    """`options` have their readers' names, such as `StrideW`. Omitted inputs are None."""
+    """`options` have their readers' names, such as `StrideW`. Omitted inputs are None.
+
+    `unsupported` names what the file says of it that layerfold does not follow.
+    """
 
     name: str
     inputs: list[Tensor | None]
@@ -41,6 +64,7 @@ class Operator:
     options: dict[str, Any]
     custom_options: bytes
     intermediates: list[Tensor]
+    unsupported: list[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +91,11 @@ class Model:
     signatures: dict[str, Entry]
 
 
+class _Buffer(NamedTuple):
+    data: Array | None
+    unsupported: list[str]
+
+
 def custom(name: str) -> str:
     """The `name` of an operator that is not a builtin."""
     return f"custom operator {quoted(name)}"
@@ -77,12 +106,17 @@ def read(content: bytes) -> Model:
         raise FileError("not a TFLite model: it lacks the TFL3 identifier")
     try:
         model = tflite.Model.GetRootAs(content)
+        if (version := model.Version()) > _VERSION:
+            message = f"it has version {version} of TFLite's schema, and layerfold reads {_VERSION}"
+            raise UnsupportedError(message, [f"schema version {version}"])
         graphs = _tables(model, "Subgraphs")
         check_layers(sum(graph.OperatorsLength() for graph in graphs))
         codes = [_code(code) for code in _tables(model, "OperatorCodes")]
-        buffers = [_buffer(buffer, content) for buffer in _tables(model, "Buffers")]
+        buffers = [
+            _Buffer(_data(buffer, content), _unread(buffer)) for buffer in _tables(model, "Buffers")
+        ]
         tensors = [_tensors(graph, buffers) for graph in graphs]
-        subgraphs = [_subgraph(*each, codes) for each in zip(graphs, tensors, strict=True)]
+        subgraphs = [_subgraph(*each, codes, content) for each in zip(graphs, tensors, strict=True)]
         signatures = {
             _text(each.SignatureKey()): _entry(each, subgraphs, tensors)
             for each in _tables(model, "SignatureDefs")
@@ -98,7 +132,36 @@ def read(content: bytes) -> Model:
 def enumeration(name: str) -> dict[int, str]:
     """The members of one of the schema's enums, by value."""
     members = vars(getattr(tflite, name)).items()
-    return {value: member for member, value in members if not member.startswith("_")}
+    known = {value: member for member, value in members if not member.startswith("_")}
+    return known | _LATER_MEMBERS.get(name, {})
+
+
+def _unread(table: Any) -> list[str]:
+    """The fields that a table has beyond those of its reader. Any might change a result."""
+    if table is None:
+        return []
+    kind, content, start = type(table).__name__, table._tab.Bytes, table._tab.Pos
+    vtable = start - struct.unpack_from("<i", content, start)[0]
+    count = struct.unpack_from("<H", content, vtable)[0] // 2 - 2
+    if count <= (known := _field_count(kind)):
+        return []
+    offsets, found = np.frombuffer(content, "<u2", count, vtable + 4), []
+    for index in (known + np.flatnonzero(offsets[known:])[:_MOST_NAMED]).tolist():
+        if (kind, index) not in _LATER_FIELDS:
+            found.append(f"an unknown field {index} in its {kind}")
+            continue
+        name, is_vector = _LATER_FIELDS[kind, index]
+        place = start + int(offsets[index])
+        # A writer may store the 0, or the empty vector, that means none.
+        if struct.unpack_from("<I", content, table._tab.Indirect(place) if is_vector else place)[0]:
+            found.append(name)
+    return found
+
+
+@cache
+def _field_count(kind: str) -> int:
+    getattr(tflite, f"{kind}Start")(builder := flatbuffers.Builder(0))
+    return len(builder.current_vtable)
 
 
 def _tables(parent: Any, field: str) -> list[Any]:
@@ -120,13 +183,13 @@ def _code(code: Any) -> str:
     return custom(_text(code.CustomCode())) if name == "CUSTOM" else name
 
 
-def _buffer(buffer: Any, content: bytes) -> Array | None:
+def _data(buffer: Any, content: bytes) -> Array | None:
     if buffer.Offset() > 1:  # Newer converters append the data after the flatbuffer.
         return np.frombuffer(content, np.uint8, buffer.Size(), buffer.Offset())
     return np.asarray(buffer.DataAsNumpy()) if buffer.DataLength() else None
 
 
-def _tensors(graph: Any, buffers: list[Array | None]) -> dict[int, Tensor]:
+def _tensors(graph: Any, buffers: list[_Buffer]) -> dict[int, Tensor]:
     tables = enumerate(_tables(graph, "Tensors"))
     return {index: _tensor(table, index, buffers) for index, table in tables}
 
@@ -140,22 +203,36 @@ def _entry(table: Any, subgraphs: list[Subgraph], tensors: list[dict[int, Tensor
     return Entry(subgraphs[index], inputs, outputs)
 
 
-def _subgraph(graph: Any, tensors: dict[int, Tensor], codes: list[str]) -> Subgraph:
+def _subgraph(graph: Any, tensors: dict[int, Tensor], codes: list[str], content: bytes) -> Subgraph:
     def listed(parent: Any, field: str) -> list[Tensor]:
         return [tensors[index] for index in _numbers(parent, field)]
 
-    operators = [
-        Operator(
-            codes[table.OpcodeIndex()],
-            [None if index == -1 else tensors[index] for index in _numbers(table, "Inputs")],
-            listed(table, "Outputs"),
-            _options(table, "BuiltinOptions") | _options(table, "BuiltinOptions2"),
-            bytes(_numbers(table, "CustomOptions")),
-            listed(table, "Intermediates"),
+    def operator(table: Any) -> Operator:
+        options, unsupported = dict[str, Any](), _unread(table)
+        for field in "BuiltinOptions", "BuiltinOptions2":
+            if (kind := getattr(table, f"{field}Type")()) not in enumeration(field):
+                unsupported.append(f"options of an unknown kind ({field} {kind})")
+            elif (member := _member(table, field, field)) is not None:
+                options |= _options(member)
+                unsupported += _unread(member)
+        return Operator(
+            name=codes[table.OpcodeIndex()],
+            inputs=[None if i == -1 else tensors[i] for i in _numbers(table, "Inputs")],
+            outputs=listed(table, "Outputs"),
+            options=options,
+            custom_options=_custom_options(table, content),
+            intermediates=listed(table, "Intermediates"),
+            unsupported=unsupported,
         )
-        for table in _tables(graph, "Operators")
-    ]
+
+    operators = list(map(operator, _tables(graph, "Operators")))
     return Subgraph(listed(graph, "Inputs"), listed(graph, "Outputs"), operators)
+
+
+def _custom_options(operator: Any, content: bytes) -> bytes:
+    if (offset := operator.LargeCustomOptionsOffset()) > 1:  # They are appended, as data may be.
+        return np.frombuffer(content, np.uint8, operator.LargeCustomOptionsSize(), offset).tobytes()
+    return bytes(_numbers(operator, "CustomOptions"))
 
 
 # Types that numpy has under the same name. The data of any other is left unread.
@@ -174,14 +251,15 @@ _NUMERIC = {
 }
 
 
-def _tensor(table: Any, index: int, buffers: list[Array | None]) -> Tensor:
+def _tensor(table: Any, index: int, buffers: list[_Buffer]) -> Tensor:
     type = enumeration("TensorType").get(table.Type(), f"type {table.Type()}").lower()
     shape = tuple(_numbers(table, "Shape"))
     signature = _numbers(table, "ShapeSignature") or shape
-    data, raw = None, buffers[table.Buffer()] if table.Buffer() else None
+    buffer = buffers[table.Buffer()] if table.Buffer() else _Buffer(None, [])
+    data, raw, unsupported = None, buffer.data, list(_unsupported(table, buffer))
     if type == "int4" and raw is not None:
         type, raw = "int8", nibbles(raw, math.prod(shape))
-    if type in _NUMERIC:
+    if type in _NUMERIC and not unsupported:
         if (sparsity := table.Sparsity()) is not None:
             data = _densified(np.frombuffer(b"" if raw is None else raw, type), shape, sparsity)
         elif raw is not None:
@@ -199,7 +277,26 @@ def _tensor(table: Any, index: int, buffers: list[Array | None]) -> Tensor:
         axis=quantization.QuantizedDimension() if quantization else 0,
         data=data,
         is_variable=table.IsVariable(),
+        unsupported=unsupported,
     )
+
+
+def _unsupported(tensor: Any, buffer: _Buffer) -> Iterator[str]:
+    quantization, sparsity = tensor.Quantization(), tensor.Sparsity()
+    if quantization and (kind := quantization.DetailsType()):
+        yield f"{_QUANTIZATION_DETAILS.get(kind, f'an unknown kind ({kind}) of')} quantization"
+    if tensor.IsVariable() and buffer.data is not None and buffer.data.any():
+        yield "initial data in a variable tensor"
+    levels = _tables(sparsity, "DimMetadata") if sparsity else []
+    for level in (each for each in levels if each.Format()):
+        kinds = {level.ArraySegmentsType(), level.ArrayIndicesType()}
+        if level.Format() not in enumeration("DimensionType"):
+            yield f"an unknown sparse format ({level.Format()})"
+        elif not kinds <= enumeration("SparseIndexVector").keys():
+            yield "sparse indices of an unknown type"
+    for table in tensor, quantization, sparsity, *levels:
+        yield from _unread(table)
+    yield from buffer.unsupported
 
 
 def _densified(values: Array, shape: Shape, sparsity: Any) -> Array:
@@ -226,9 +323,7 @@ def _member(parent: Any, field: str, union: str) -> Any:
     return member
 
 
-def _options(operator: Any, field: str) -> dict[str, Any]:
-    if (options := _member(operator, field, field)) is None:
-        return {}
+def _options(options: Any) -> dict[str, Any]:
     scalars, vectors = _option_names(type(options).__name__)
     found = {name: getattr(options, name)() for name in scalars}
     return found | {name: _numbers(options, name) for name in vectors}

@@ -13,7 +13,13 @@ from layerfold.errors import NetworkError, UnsupportedError, quoted
 from layerfold.importers.options import Options
 from layerfold.importers.refusals import converting, supports
 from layerfold.importers.tflite.flatbuffer import Operator, Subgraph, Tensor
-from layerfold.importers.tflite.node import CONVERTERS, Node, relabelled, tensor_type
+from layerfold.importers.tflite.node import (
+    CONVERTERS,
+    Node,
+    refuse_unsupported,
+    relabelled,
+    tensor_type,
+)
 from layerfold.importers.tflite.variables import Handles, Variable, find_handles
 
 # A complex tensor has one more axis in the dialect, and only these converters know that.
@@ -135,6 +141,7 @@ class GraphImporter:
 def _converted(node: Node) -> Value | Sequence[Value]:
     operator: Operator = node.operator
     supports(operator.name in CONVERTERS, "")
+    refuse_unsupported(operator, *operator.inputs, *operator.outputs, *operator.intermediates)
     types = {each.type for each in (*operator.inputs, *operator.outputs) if each}
     supports("complex64" not in types or operator.name in _ON_COMPLEX, "with complex64 tensors")
     return CONVERTERS[operator.name](node)

@@ -11,6 +11,7 @@ from layerfold.dialect import (
     require,
 )
 from layerfold.dialect.types import BOOL, FLOAT32, INT16, INT32
+from layerfold.importers.refusals import supports
 from layerfold.importers.tflite.node import Node, converts
 
 
@@ -38,6 +39,8 @@ def embedding_lookup(node: Node) -> Value:
     indices, table = _indices(node, 0), node.input(1)
     if not table.type.quantization or not node.result_type.is_float:
         return node.move(Gather, table, indices)
+    supports(table.type.dtype.itemsize == 1, f"with a table of {table.type.dtype}")
+    supports(not table.type.zero_points.any(), "with a zero point in its table")
     signed = node.move(Cast, table, dtype="int8")
     rows = node.move(Cast, node.move(Gather, signed, indices), dtype=FLOAT32)
     scales = node.literal(table.type.scales, FLOAT32)

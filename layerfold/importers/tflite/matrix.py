@@ -7,6 +7,8 @@ from layerfold.importers.tflite.node import Node, converts
 def factors(node: Node, *places: int) -> tuple[Value, Value, Value | None]:
     """A multiply-accumulate's input, weights and bias: inputs 0 to 2, or those at `places`."""
     first, second, third = places or range(3)
+    sums = node.member("QuantizedBiasType", "TensorType").lower()  # It is float32 if it is unset.
+    supports(sums in ("float32", "int32", "int64"), f"with a quantized_bias_type of {sums}")
     x = node.number(first)
     weights, bias = node.weights(second, x), node.optional(third)
     supports(node.result_type.quantization or not x.type.quantization, "with an unquantized result")

@@ -37,6 +37,10 @@ def import_tflite(content: bytes, options: Options) -> Network:
     )
     states = _declare_states(importer)
     importer.convert()
+    if not shared.missing:  # No operator has looked at an output that is a constant.
+        for name, tensor in entry.outputs.items():
+            with shared.noting("a model", name):
+                importer.value_of(tensor)
     if shared.missing:
         raise report(shared.missing)
     network.add_outputs({name: importer.value_of(y) for name, y in entry.outputs.items()})

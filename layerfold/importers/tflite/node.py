@@ -46,9 +46,16 @@ def converts(*names: str) -> Callable[[Converter], Converter]:
     return register
 
 
+def refuse_unsupported(*parts: Operator | Tensor | None) -> None:
+    """Name all that the file says of these which layerfold does not follow."""
+    found = dict.fromkeys(what for part in parts if part for what in part.unsupported)
+    supports(not found, f"with {' and '.join(found)}")
+
+
 def tensor_type(tensor: Tensor, shape: Shape | None = None, wide: bool = False) -> TensorType:
     """Only if it is `wide` is int32 quantized: a bias has scales too, but they are implied."""
     shape = tensor.shape if shape is None else shape
+    refuse_unsupported(tensor)
     supports(tensor.type in _KNOWN, f"with {tensor.type} tensors")
     with blaming(f"tensor {quoted(tensor.name)}"):
         if tensor.type == "complex64":
@@ -117,6 +124,7 @@ class Node:
         """Weights for `x`. Beside floats, old converters called their signed bytes uint8."""
         weights = self.number(index)
         if x.type.is_float and weights.type.dtype == "uint8" and weights.type.axis is None:
+            supports(not weights.type.zero_point, "with a zero point in uint8 weights for floats")
             quantization = Quantization(weights.type.scale)
             return self.move(Cast, weights, dtype="int8", quantization=quantization)
         return weights
@@ -166,7 +174,9 @@ class Node:
 
     def member(self, name: str, enum: str) -> str:
         """An option that is a member of one of the schema's enums."""
-        return enumeration(enum).get(self.option(name), str(self.option(name)))
+        members, value = enumeration(enum), self.option(name)
+        supports(value in members, f"with an unknown {enum} ({value})")
+        return members[value]
 
     def build(self, kind: type[Op], *fields: Any, **named: Any) -> tuple[Value, ...]:
         """The results of a new layer or, if they can be known now, constants."""

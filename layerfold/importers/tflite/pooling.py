@@ -22,6 +22,9 @@ def pooling3d(node: Node) -> Value:
     x = node.number(0)
     options = node.custom_options(ksize=list, strides=list, padding=str, data_format="NDHWC")
     supports(options["data_format"] == "NDHWC", "with its channels first")
+    supports(options["padding"] in ("SAME", "VALID"), f"with {options['padding']} padding")
+    ends = [n for key in ("ksize", "strides") for n in (*options[key][:1], *options[key][-1:])]
+    supports(all(n == 1 for n in ends), "with a window across batches or channels")
     size, stride = options["ksize"][1:-1], options["strides"][1:-1]
     require(all(isinstance(each, int) for each in (*size, *stride)), "its window must be integers")
     fields = explicit(x.shape, size, stride, (1, 1, 1), options["padding"] == "SAME")
