@@ -5,9 +5,11 @@ import re
 import shlex
 import subprocess
 import sys
+import tomllib
 import zipfile
 
 import pytest
+from packaging.requirements import Requirement
 
 import layerfold as lf
 from tests.support.machine import ROOT, corpus
@@ -82,3 +84,41 @@ def test_a_board_without_the_compiler(wheel, shell, tmp_path):
     assert "part 0, on host" in shell("layerfold inspect m.lfm")
     for line in f"run {MODEL}", "check m.lfm", "demo":
         assert "error: that needs" in shell(f"layerfold {line}", code=1)
+
+
+# Between them, these use every dependency. Linters are left out, having higher floors of their own.
+AT_THE_FLOORS = (
+    "tests/importers/onnx",
+    "tests/importers/tflite/test_custom.py",
+    "tests/importers/tflite/test_graph.py",
+    "tests/importers/tflite/test_schema.py",
+    "tests/importers/tflite/test_weights.py",
+    "tests/dialect/test_drawing.py",
+    "tests/dialect/test_types.py",
+    "tests/reference",
+    "tests/runtime/test_model.py",
+    "tests/test_cache.py",
+    "tests/test_compatibility.py",
+    "tests/tools/test_commands.py",
+    "tests/tools/test_run.py",
+)
+LINTERS = "import-linter", "mypy", "ruff"
+
+
+def lowest(requirement):
+    floors = [each.version for each in requirement.specifier if each.operator in (">=", "==", "~=")]
+    assert len(floors) == 1, f"{requirement} needs a floor"
+    return f"{requirement.name}=={floors[0].removesuffix('.*')}"
+
+
+def test_the_lowest_versions_that_are_allowed(wheel, tmp_path):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    floors = [lowest(Requirement(each)) for each in project["dependencies"]]
+    tools = [x for x in project["optional-dependencies"]["dev"] if not x.startswith(LINTERS)]
+    python = os.environ.get("LAYERFOLD_PYTHON", sys.executable)
+    subprocess.run([python, "-m", "venv", tmp_path], check=True)
+    for command in (
+        ["pip", "install", "--quiet", "--only-binary=:all:", wheel, *floors, *tools],
+        ["pytest", "-q", "-p", "no:cacheprovider", *AT_THE_FLOORS],
+    ):
+        subprocess.run([tmp_path / "bin/python", "-m", *command], cwd=ROOT, check=True)

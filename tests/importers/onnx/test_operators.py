@@ -5,6 +5,7 @@ from itertools import product
 import numpy as np
 import pytest
 
+import layerfold as lf
 from tests.support.onnx import Graph, layers
 
 FORMS = {
@@ -93,6 +94,32 @@ OLD = {
 def test_an_old_opset(opset):
     graph = Graph(opset)
     graph.check(OLD[opset](graph))
+
+
+ROW = np.float32([[[[0, 4, 8, 2]]]])
+CONVERTED = {
+    "Upsample 7": (
+        lambda g: g.Upsample(g.input(data=ROW), mode="linear", scales=[1.0, 1.0, 1.0, 2.0]),
+        [0, 2, 4, 6, 8, 5, 2, 2],
+    ),
+    "Upsample 9": (
+        lambda g: g.Upsample(g.input(data=ROW), [1.0, 1.0, 1.0, 2.0], mode="linear"),
+        [0, 2, 4, 6, 8, 5, 2, 2],
+    ),
+    "Resize 10": (
+        lambda g: g.Resize(g.input(data=ROW), [1.0, 1.0, 1.0, 2.0], mode="linear"),
+        [0, 2, 4, 6, 8, 5, 2, 2],
+    ),
+    "Hardmax 11": (lambda g: g.Hardmax(g.input(data=ROW.reshape(1, 2, 2))), [0, 0, 1, 0]),
+    "Hardmax 12": (lambda g: g.Hardmax(g.input(data=ROW.reshape(2, 2)), axis=0), [0, 0, 1, 0]),
+}
+
+
+@pytest.mark.parametrize("name", CONVERTED)
+def test_what_older_releases_of_onnx_convert_wrongly(name):
+    graph, (build, expected) = Graph(int(name.split()[1])), CONVERTED[name]
+    (result,) = lf.evaluate(graph.check(build(graph)), graph.feed)
+    assert result.ravel().tolist() == expected
 
 
 def test_the_operators_that_the_standard_dropped():
