@@ -45,13 +45,22 @@ class Gpu:
                 return f"{device} allows {allowed:,} {name.replace('_', ' ')}, not {needed:,}"
         return None
 
+    def objection_to(self, device: Device) -> str | None:
+        """Why anything else is preferred to that device, even though it could run this code."""
+        if device.is_software and not (
+            self.name.startswith("vulkan:") and self.device == device.index
+        ):
+            return f"{device} is a software rasterizer, so it is used only if it is named"
+        return None
+
     def require_runnable(self, choice: int | str | None = None) -> Device:
         """The best device that runs this code, or the chosen one."""
         try:
             found = vulkan.devices() if choice is None else [vulkan.device(choice)]
         except TargetError as error:
             raise TargetError(f"cannot run a model compiled for {self.name}: {error}") from None
-        for device in sorted(found, key=lambda device: device.index != self.device):
+        ranked = sorted(found, key=lambda d: (bool(self.objection_to(d)), d.index != self.device))
+        for device in ranked:
             if not self.fault_on(device):
                 return device
         faults = "; ".join(str(self.fault_on(device)) for device in found)

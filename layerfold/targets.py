@@ -138,20 +138,28 @@ def _is_this_machines_gpu(target: object) -> bool:
 
 
 def preferences(targets: Targets) -> tuple[AnyTarget, ...]:
-    """The targets for a name, or for several in order. With others, `vulkan` may be missing."""
+    """The targets for a name, or for several in order.
+
+    Beside others, `vulkan` is left out if it is missing; beside a CPU, also if it is software.
+    """
     names = targets.split(",") if isinstance(targets, str) else targets
     names = list(names) if isinstance(names, list | tuple) else [cast(AnyTarget, names)]
     if not names:
         raise TargetError("the list of targets is empty")
-    found = []
-    for name in names:
+    names = [name.strip() if isinstance(name, str) else name for name in names]
+    found = {name: resolve(name) for name in names if name != "vulkan"}
+    if "vulkan" in names:
         try:
-            found.append(resolve(name.strip() if isinstance(name, str) else name))
+            gpu = Gpu.of(best := vulkan.devices()[0], "vulkan")
+            has_cpu = any(isinstance(each, Target) for each in found.values())
+            if has_cpu and (objection := gpu.objection_to(best)):
+                raise TargetError(objection)
+            found["vulkan"] = gpu
         except TargetError as error:
-            if name != "vulkan" or set(names) == {name}:
+            if not found:
                 raise
             warnings.warn(f"{error}; compiling without vulkan", FallbackWarning, stacklevel=3)
-    return tuple(dict.fromkeys(found))
+    return tuple(dict.fromkeys(found[name] for name in names if name in found))
 
 
 def check_threads(threads: int) -> int:

@@ -47,6 +47,11 @@ class Device:
     features: tuple[str, ...]
     limits: Limits
 
+    @property
+    def is_software(self) -> bool:
+        """Whether it runs shaders on the CPU, far more slowly than that runs our kernels."""
+        return self.kind == "cpu"
+
     def __str__(self) -> str:
         return f"vulkan:{self.index} ({printable(self.name)})"
 

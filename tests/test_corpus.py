@@ -135,9 +135,8 @@ def test_every_other_model_on_cortex_a76_under_qemu(name, tmp_path):
 @pytest.mark.conformance
 @pytest.mark.parametrize("name", EVERY_MODEL)
 def test_mali_takes_whatever_this_gpu_does(name):
-    needs_vulkan()
     path = corpus(f"tflite/{name}.tflite")
-    here, mali = (lf.place(path, [gpu, "host"]) for gpu in ("vulkan", "mali-g610"))
+    here, mali = (lf.place(path, [gpu, "host"]) for gpu in (needs_vulkan(), "mali-g610"))
     assert [row.target == "host" for row in mali] == [row.target == "host" for row in here]
 
 

@@ -38,6 +38,7 @@ class Session:
 
     `device` chooses a Vulkan device, by its number or a part of its name. Without it, a model that
     no device here can run uses its CPU variant, if it has one, and gives a `FallbackWarning`.
+    So does one that only a software rasterizer can run, unless its target is that `vulkan:N`.
 
     Debug layers call `debug(name, array)`. If `debug` is a folder, they write `<name>.npy` there;
     by default, they print a line of JSON on stderr.
@@ -130,14 +131,30 @@ def _runnable(
     def gpus(plan: Plan) -> list[vulkan.Device | None]:
         return [_device_for(part.target, device) for part in plan.parts]
 
-    try:
+    if model.fallback is None or device is not None:
         return model.plan, gpus(model.plan)
+    try:
+        found = gpus(model.plan)
     except TargetError as error:
-        if model.fallback is None or device is not None:
-            raise
-        found, instead = gpus(model.fallback), ", ".join(model.fallback.targets)
-        warnings.warn(f"running on {instead} alone: {error}", FallbackWarning, stacklevel=4)
-        return model.fallback, found
+        reason, cpus = str(error), gpus(model.fallback)
+    else:
+        if not (reason := _objection(model.plan, found)):
+            return model.plan, found
+        try:
+            cpus = gpus(model.fallback)
+        except TargetError:  # The variant is for another CPU, so a slow device is all there is.
+            return model.plan, found
+    instead = ", ".join(model.fallback.targets)
+    warnings.warn(f"running on {instead} alone: {reason}", FallbackWarning, stacklevel=4)
+    return model.fallback, cpus
+
+
+def _objection(plan: Plan, gpus: Sequence[vulkan.Device | None]) -> str:
+    """Why the CPU is preferred to these devices for the parts, if it is."""
+    for part, gpu in zip(plan.parts, gpus, strict=True):
+        if gpu and isinstance(part.target, Gpu) and (objection := part.target.objection_to(gpu)):
+            return objection
+    return ""
 
 
 def _device_for(target: AnyTarget, choice: int | str | None) -> vulkan.Device | None:

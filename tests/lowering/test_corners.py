@@ -44,7 +44,7 @@ def corners():
     return cases, [answer for _, answer in answers]
 
 
-@pytest.mark.parametrize("engine", ["reference", "host", "vulkan,host", "cortex-a53", "cortex-a76"])
+@pytest.mark.parametrize("engine", ["reference", "host", "gpu", "cortex-a53", "cortex-a76"])
 def test_every_engine_gives_these_answers(engine, tmp_path):
     cases, answers = corners()
     if engine.startswith("cortex"):
@@ -52,9 +52,7 @@ def test_every_engine_gives_these_answers(engine, tmp_path):
     elif engine == "reference":
         results = lf.evaluate(cases.network, cases.inputs)
     else:
-        if engine != "host":
-            needs_vulkan()
-        results = cases.compiled(engine)
+        results = cases.compiled([needs_vulkan(), "host"] if engine == "gpu" else engine)
     for value, result, answer in zip(cases.network.outputs.values(), results, answers, strict=True):
         np.testing.assert_array_equal(
             result, np.array(answer, value.type.dtype), str(value), strict=True

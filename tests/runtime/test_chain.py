@@ -44,8 +44,7 @@ def stateful():
 
 @pytest.fixture(scope="module")
 def model():
-    needs_vulkan()
-    return lf.compile(stateful(), "vulkan,host")
+    return lf.compile(stateful(), [needs_vulkan(), "host"])
 
 
 FEED = [X, np.zeros((0, 2), np.float32)]
@@ -57,7 +56,7 @@ def test_state_is_kept_in_a_part_or_between_parts_until_a_reset(model, tmp_path)
     assert (len(model.plan.parts), len(model.plan.carried), session.targets) == (
         3,
         1,
-        ["vulkan", "host"],
+        [needs_vulkan(), "host"],
     )
     for _ in range(2):
         state = {}
@@ -125,18 +124,18 @@ def chained(folder, inputs, scratch):
 
 def test_an_exported_folder_replaces_only_an_earlier_one(tmp_path):
     for _ in range(2):
-        lf.export(stateful(), tmp_path / "out", "vulkan,host")
+        lf.export(stateful(), tmp_path / "out", [needs_vulkan(), "host"])
     assert chained(tmp_path / "out", FEED, tmp_path)[0].tolist() == [41, 82]
     with pytest.raises(lf.FileError, match="holds other files"):
-        lf.export(stateful(), tmp_path, "vulkan,host")
+        lf.export(stateful(), tmp_path, [needs_vulkan(), "host"])
     with pytest.raises(lf.InputError, match="3 parts"):
-        lf.export(stateful(), tmp_path / "one.vmfb", "vulkan,host")
+        lf.export(stateful(), tmp_path / "one.vmfb", [needs_vulkan(), "host"])
 
 
 @pytest.mark.conformance
 def test_a_detector_is_exported_in_parts_and_chained(tmp_path):
     path = corpus("tflite/ssd_mobilenet_v1_coco_uint8.tflite")
-    lf.export(path, tmp_path / "ssd", "vulkan,host")
+    lf.export(path, tmp_path / "ssd", [needs_vulkan(), "host"])
     assert len(list((tmp_path / "ssd").glob("*.vmfb"))) > 1
     image = np.uint8(picture("inputs/grace_hopper.bmp", (1, 300, 300, 3)))
     results = chained(tmp_path / "ssd", [image], tmp_path)
@@ -168,7 +167,9 @@ def test_state_on_a_gpu_alone_and_a_part_that_only_shows_a_value():
     network.debug(total)
     network.hint("sum", "gpu")
     network.output("y", total)
-    session = lf.Session(lf.compile(network, "vulkan,host"), debug=lambda _, y: seen.append(y[0]))
+    session = lf.Session(
+        lf.compile(network, [needs_vulkan(), "host"]), debug=lambda _, y: seen.append(y[0])
+    )
     assert [session.run([np.int8([2, 0, 0])])[0][0] for _ in range(2)] == seen == [2, 4]
     session.reset()
     assert session.run([np.int8([1, 0, 0])])[0][0] == 1

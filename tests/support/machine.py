@@ -39,8 +39,9 @@ def needs_cpu(target):
 
 
 def needs_vulkan():
+    """The best device, as `vulkan:N`: beside a CPU, plain `vulkan` would skip lavapipe."""
     try:
-        vulkan.devices()
+        return f"vulkan:{vulkan.devices()[0].index}"
     except lf.TargetError as error:
         needs(False, f"a Vulkan device, such as Debian's mesa-vulkan-drivers: {error}")
 

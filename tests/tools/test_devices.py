@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 import layerfold as lf
-from layerfold import vulkan
+from layerfold import nnapi, vulkan
+from layerfold.targets import preferences
 from tests.support.machine import lavapipe, needs_vulkan, run_command, without_vulkan
 from tests.support.networks import small_classifier
 
@@ -79,6 +80,66 @@ def test_a_list_goes_on_without_a_driver_and_says_so(cases):
     done = run_command(without_vulkan(), "run", "net.mlir", "--target", "vulkan,host", "--json")
     assert json.loads(done.stdout)["targets"] == ["host"]
     assert "compiling without vulkan" in done.stderr
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    """Gives this machine devices of these kinds, numbered in order. Only the first opens."""
+    needs_vulkan()
+    real = min(vulkan.devices(), key=lambda device: device.index)
+
+    def have(*kinds):
+        found = [dataclasses.replace(real, index=i, kind=kind) for i, kind in enumerate(kinds)]
+        found.sort(key=lambda device: device.kind == "cpu")
+        monkeypatch.setattr(vulkan, "devices", lambda: tuple(found))
+
+    return have
+
+
+def names(targets):
+    return [target.name for target in preferences(targets)]
+
+
+@pytest.mark.filterwarnings("error::layerfold.FallbackWarning")
+def test_beside_a_cpu_a_software_rasterizer_must_be_named(machine):
+    machine("cpu")
+    for listed in "vulkan,host", "host, vulkan", "vulkan,mali-g610,cortex-a76":
+        with pytest.warns(lf.FallbackWarning, match="vulkan:0 .* software rasterizer"):
+            assert names(listed) == [x for x in listed.split(",") if "vulkan" not in x]
+    for listed in "vulkan", "vulkan:0,host", "vulkan,mali-g610":
+        assert names(listed) == listed.split(",")
+    with pytest.warns(lf.FallbackWarning, match="software rasterizer"):
+        assert nnapi.Driver(["vulkan", "host"]).device_type == "CPU"
+    machine("cpu", "integrated")
+    assert preferences("vulkan,host")[0].device == 1
+
+
+@pytest.mark.filterwarnings("error::layerfold.FallbackWarning")
+def test_a_session_prefers_its_cpu_variant_to_a_software_rasterizer(cases, machine):
+    machine("discrete")
+    model, named = (lf.compile(cases.network, [gpu, "host"]) for gpu in ("vulkan", "vulkan:0"))
+    model.save("both.lfm")
+    assert lf.Session("both.lfm").targets == ["vulkan"]
+    machine("cpu")
+    with pytest.warns(lf.FallbackWarning, match="on host alone: .* software rasterizer"):
+        session = lf.Session("both.lfm")
+    assert session.targets == ["host"]
+    cases.check(session.run(cases.inputs))
+    assert lf.Session("both.lfm", device=0).targets == ["vulkan"]
+    assert lf.Session(named).targets == ["vulkan:0"]
+    (part,) = model.fallback.parts
+    part = dataclasses.replace(part, target=dataclasses.replace(part.target, architecture="other"))
+    foreign = dataclasses.replace(model.fallback, parts=(part,))
+    assert lf.Session(dataclasses.replace(model, fallback=foreign)).targets == ["vulkan"]
+    machine("cpu", "integrated")
+    assert (model.target.require_runnable().index, named.target.require_runnable().index) == (1, 0)
+
+
+def test_the_command_runs_on_the_cpu_rather_than_on_lavapipe(cases):
+    command = "run", "net.mlir", "--target", "vulkan,host", "--json"
+    done = run_command(lavapipe(4), *command)
+    assert json.loads(done.stdout)["targets"] == ["host"]
+    assert "software rasterizer" in done.stderr
 
 
 def test_one_of_several_devices_is_chosen(cases, tmp_path):

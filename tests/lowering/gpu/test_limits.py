@@ -30,9 +30,8 @@ def test_large_grids_are_folded(shape):
     "shape", [FULL_HD, *(pytest.param(s, marks=pytest.mark.conformance) for s in (ULTRA_HD, BATCH))]
 )
 def test_and_give_the_same_answers(shape):
-    needs_vulkan()
-    cases = image_model(shape)
-    cases.check(cases.compiled("vulkan,host"))
+    gpu, cases = needs_vulkan(), image_model(shape)
+    cases.check(cases.compiled([gpu, "host"]))
 
 
 def test_a_tensor_past_the_limit_is_declined():

@@ -42,9 +42,9 @@ def test_every_layer_runs_on_the_gpu_unless_it_is_sequential():
     cases = Cases(0)
     for name in sorted({*NAMES, *OURS} - {"stand_in", "debug"}):
         add_layer(cases, name)
-    model = lf.compile(cases.network, "vulkan,host", cache=False)
+    model = lf.compile(cases.network, [gpu := needs_vulkan(), "host"], cache=False)
     cases.check(lf.Session(model).run(cases.inputs))
-    reasons = {row.declined.get("vulkan", "copies") for row in model.placement}
+    reasons = {row.declined.get(gpu, "copies") for row in model.placement}
     assert all(re.search("sequential|depends? on data|copies", reason) for reason in reasons)
 
 
