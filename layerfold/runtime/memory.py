@@ -21,6 +21,15 @@ def aligned(shape: Shape, dtype: DType) -> Array:
     return np.ndarray(shape, dtype, raw, -address(raw) % ALIGNMENT)
 
 
+def realigned(array: Array) -> Array:
+    """`array` itself if it is aligned, and else a copy that is."""
+    if address(array) % ALIGNMENT == 0:
+        return array
+    copy = aligned(array.shape, array.dtype)
+    copy[...] = array
+    return copy
+
+
 def is_shareable(array: Array) -> bool:
     """Whether IREE can work on this very memory. It imports only what it could write to."""
     flags = array.flags

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
+from layerfold.runtime.memory import realigned
 from layerfold.signature import Array, TensorSpec, with_tuples
 from layerfold.targets import AnyTarget, Gpu, Target
 from layerfold.vulkan import Limits
@@ -29,6 +30,11 @@ class Part:
     outputs: Indices
     imports: tuple[Array, ...] = field(default=(), repr=False)
     is_small: bool = False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """`pickle` and `deepcopy` put an array's bytes at any address."""
+        module, *imports = map(realigned, (state["module"], *state["imports"]))
+        vars(self).update(state, module=module, imports=tuple(imports))
 
 
 class Carried(NamedTuple):

@@ -1,13 +1,21 @@
 """The .lfm file."""
 
+import copy
 import dataclasses
 import json
+import multiprocessing
+import pickle
 import zipfile
+from concurrent.futures import ProcessPoolExecutor
 
+import numpy as np
 import pytest
 
 import layerfold as lf
 from layerfold import targets
+from layerfold.runtime.memory import ALIGNMENT, address
+from layerfold.runtime.model import Executable
+from tests.support.machine import ROOT
 from tests.support.networks import small_classifier
 
 
@@ -92,3 +100,36 @@ def test_the_cpu_is_checked_before_any_code_is_loaded(path):
             lf.Session(dataclasses.replace(model, plan=plan))
     with pytest.raises(lf.FileError, match="IREE cannot load"):
         lf.Session(model)
+
+
+COPIERS = copy.deepcopy, *(lambda x, n=n: pickle.loads(pickle.dumps(x, n)) for n in (2, 4, 5))
+
+
+@pytest.mark.parametrize("copier", COPIERS)
+def test_a_copy_keeps_its_alignment_and_runs(path, copier):
+    cases = small_classifier()
+    for model in lf.Model.load(path), Executable.load(path):
+        (part,) = model.plan.parts
+        parts = [copier(dataclasses.replace(part, imports=(part.module,))) for _ in range(8)]
+        assert {address(x) % ALIGNMENT for p in parts for x in (p.module, *p.imports)} == {0}
+        for each in [copier(model) for _ in range(8)]:
+            cases.check(lf.Session(each).run(cases.inputs))
+        assert copy.copy(part).module is part.module
+
+
+@pytest.mark.parametrize("copier", COPIERS)
+def test_a_copy_keeps_its_fallback_and_its_carried_state(copier):
+    model = lf.Model.load(ROOT / "tests/fixtures/version1_parts.lfm")
+    for each in [copier(model) for _ in range(8)]:
+        parts = *each.plan.parts, *each.fallback.parts
+        assert {address(part.module) % ALIGNMENT for part in parts} == {0}
+        np.testing.assert_array_equal(each.plan.carried[0].initial, [10, 20])
+
+
+def test_a_model_runs_in_a_spawned_process(path):
+    cases, model = small_classifier(), lf.Model.load(path)
+    script = "[__import__('layerfold').Session(each).run(inputs) for each in models]"
+    given = {"models": [copy.deepcopy(model) for _ in range(8)], "inputs": cases.inputs}
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        for results in pool.submit(eval, script, given).result():
+            cases.check(results)
