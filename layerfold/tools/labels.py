@@ -13,6 +13,7 @@ import numpy as np
 from layerfold.errors import FileError, InputError, quoted
 from layerfold.files import reading, text_of
 from layerfold.signature import Array, Shape, TensorSpec
+from layerfold.tools.label_files import class_names
 
 _LARGEST_PACKED = 16 << 20
 
@@ -24,9 +25,9 @@ class Prediction(NamedTuple):
 
 
 def read_labels(path: Path, outputs: Sequence[TensorSpec]) -> tuple[list[str], int]:
-    """A label for each class, one a line, and the index of the output that they fit."""
+    """A label for each class, and the index of the output that they fit."""
     with reading(path) as file:
-        labels = _lines(file.read())
+        labels = _names(file.read(), outputs)
         if (index := _fitting(labels, outputs)) is not None:
             return labels, index
         # One label too many or too few is usually "background", and would shift every answer.
@@ -36,23 +37,28 @@ def read_labels(path: Path, outputs: Sequence[TensorSpec]) -> tuple[list[str], i
 
 def packed_labels(model: Path, outputs: Sequence[TensorSpec]) -> tuple[list[str], int] | None:
     """Those of the first text that fits an output, in a `.lfm` or in a TFLite model's own zip."""
-    damage = EOFError, FileError, OSError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error
+    damage = EOFError, OSError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error
     with suppress(*damage), zipfile.ZipFile(model) as archive:
         for member in archive.infolist():
             if member.filename.endswith(".txt") and member.file_size <= _LARGEST_PACKED:
-                labels = _lines(archive.read(member))
-                if len(labels) > 1 and (index := _fitting(labels, outputs)) is not None:
-                    return labels, index
+                with suppress(FileError, InputError):  # It may be any other text.
+                    labels = _names(archive.read(member), outputs)
+                    if len(labels) > 1 and (index := _fitting(labels, outputs)) is not None:
+                        return labels, index
     return None
 
 
-def _lines(content: bytes) -> list[str]:
-    return [line.strip() for line in text_of(content).rstrip().splitlines()]
+def _names(content: bytes, outputs: Sequence[TensorSpec]) -> list[str]:
+    return class_names(text_of(content), {count for spec in outputs for count in _counts(spec)})
+
+
+def _counts(spec: TensorSpec) -> Shape:
+    """How many classes an output may be scoring."""
+    return (spec.size, *spec.shape[-1:]) if spec.size else ()
 
 
 def _fitting(labels: Sequence[str], outputs: Sequence[TensorSpec]) -> int | None:
-    sizes = ((spec.size, *spec.shape[-1:]) if spec.size else () for spec in outputs)
-    return next((index for index, each in enumerate(sizes) if len(labels) in each), None)
+    return next((index for index, spec in enumerate(outputs) if len(labels) in _counts(spec)), None)
 
 
 def is_map(shape: Shape, labels: Sequence[str]) -> bool:
