@@ -10,6 +10,7 @@ from layerfold.lowering import compile_module, profiling
 from layerfold.lowering.gpu import Declined
 from layerfold.lowering.kernels import best_instruction_set
 from layerfold.plugins import declaring_files
+from layerfold.runtime.metadata import InputMetadata
 from layerfold.runtime.model import Dispatched, Model, Placed, module_bytes
 from layerfold.runtime.plan import Carried, Part, Plan
 from layerfold.runtime.profiling import PROBE_PRODUCTS
@@ -38,6 +39,12 @@ class Build:
     def stored_source(self) -> bytes:
         """What a `.lfm` keeps, to be rebuilt from."""
         return self._lowered.content if self._lowered else self.network.bytecode()
+
+    @cached_property
+    def metadata(self) -> dict[str, InputMetadata]:
+        if not isinstance(self.source, File):
+            return {}
+        return self.source.metadata(() if self._lowered else self.network.inputs)
 
     @cached_property
     def program(self) -> Program:
@@ -126,4 +133,5 @@ class Build:
             placement=program.placement,
             plugin_ops={} if self._lowered else declaring_files(self.network),
             recipe=self.compilation.recipe,
+            metadata=self.metadata,
         )

@@ -4,7 +4,7 @@ The compiler's parts are imported where they are used, so a model found in the c
 """
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -21,6 +21,7 @@ from layerfold.errors import (
 )
 from layerfold.files import PathLike, reading
 from layerfold.importers.options import Options
+from layerfold.runtime.metadata import InputMetadata
 from layerfold.runtime.model import Model
 from layerfold.runtime.recipe import Recipe
 from layerfold.signature import check_shapes
@@ -40,6 +41,7 @@ class File:
     options: Options
     plugin_ops: Mapping[str, str] = field(default_factory=dict)
     recipe: Recipe = field(default_factory=Recipe)
+    kept_metadata: Mapping[str, InputMetadata] = field(default_factory=dict)
 
     @classmethod
     def read(cls, path: PathLike, options: Options) -> "File":
@@ -53,7 +55,7 @@ class File:
             if suffix != ".lfm":
                 return cls(path, file.read(), options)
             model = Model.read(file)
-        return cls(path, model.source, options, model.plugin_ops, model.recipe)
+        return cls(path, model.source, options, model.plugin_ops, model.recipe, model.metadata)
 
     @property
     def format(self) -> str:
@@ -70,6 +72,21 @@ class File:
         """Whether it is what `--emit lowered` printed. Quotes in a layer's name are escaped."""
         marked = b'iree.reflection = {layerfold.signature = "' in self.content
         return marked and self.format == "mlir" and not self.content.startswith(b"ML\xefR")
+
+    def metadata(self, inputs: Collection[str]) -> dict[str, InputMetadata]:
+        """What it declares about its `inputs`, which are named in order.
+
+        Damage is only noted, since it does no harm to a caller who gives arrays.
+        """
+        if self.format != "tflite":
+            return dict(self.kept_metadata)
+        from layerfold.importers.tflite.metadata import read_metadata
+
+        try:
+            found = read_metadata(self.content, self.options.signature)
+            return {name: InputMetadata(**x) for name, x in zip(inputs, found, strict=False) if x}
+        except ValueError:
+            return dict.fromkeys(inputs, InputMetadata(is_damaged=True))
 
     def network(self) -> "Network":
         return self.importer()()

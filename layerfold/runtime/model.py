@@ -16,6 +16,7 @@ from layerfold.errors import FileError
 from layerfold.files import PathLike, reading, replacing
 from layerfold.limits import check_bytes
 from layerfold.runtime.memory import aligned
+from layerfold.runtime.metadata import InputMetadata
 from layerfold.runtime.plan import Plan
 from layerfold.runtime.recipe import Recipe
 from layerfold.signature import Array, TensorSpec, with_tuples
@@ -26,7 +27,7 @@ IREE_VERSION: str = version.VERSION
 
 _MANIFEST, _PLACEMENT, _SOURCE = "manifest.json", "placement.json", "network.mlirbc"
 _DISPATCHES, _PROBE, _PLUGINS = "dispatches.json", "probe.vmfb", "plugins.json"
-_RECIPE, _LABELS = "recipe.json", "labels.txt"
+_RECIPE, _LABELS, _METADATA = "recipe.json", "labels.txt", "metadata.json"
 # Reading a module in pieces of this size keeps a second copy of the weights out of memory.
 _PIECE = 1 << 16
 
@@ -119,6 +120,8 @@ class Model(Executable):
     recipe: Recipe = field(default_factory=Recipe, repr=False)
     labels: bytes = field(default=b"", repr=False)
     """The text that names its classes, if its source had one packed in it."""
+    metadata: dict[str, InputMetadata] = field(default_factory=dict, repr=False)
+    """What its source declared about its inputs, by their names."""
 
     @classmethod
     def load(cls, path: PathLike) -> "Model":
@@ -129,9 +132,9 @@ class Model(Executable):
     def read(cls, file: BinaryIO) -> "Model":
         with _opened(file) as archive:
             present = archive.namelist()
-            placed, dispatched, plugin_ops, recipe = (
+            placed, dispatched, plugin_ops, recipe, metadata = (
                 json.loads(archive.read(name) if name in present else "{}")
-                for name in (_PLACEMENT, _DISPATCHES, _PLUGINS, _RECIPE)
+                for name in (_PLACEMENT, _DISPATCHES, _PLUGINS, _RECIPE, _METADATA)
             )
             probe, labels = (archive.read(n) if n in present else b"" for n in (_PROBE, _LABELS))
             return cls(
@@ -143,6 +146,7 @@ class Model(Executable):
                 plugin_ops=dict(plugin_ops),
                 recipe=Recipe.from_json(recipe),
                 labels=labels,
+                metadata={name: InputMetadata.from_json(each) for name, each in metadata.items()},
             )
 
     def save(self, path: PathLike) -> None:
@@ -156,6 +160,8 @@ class Model(Executable):
         members[_RECIPE] = json.dumps(vars(self.recipe)).encode()
         if self.labels:
             members[_LABELS] = self.labels
+        if self.metadata:
+            members[_METADATA] = json.dumps(self.metadata, default=vars).encode()
         if self.plugin_ops:
             members[_PLUGINS] = json.dumps(self.plugin_ops).encode()
         if self.probe:

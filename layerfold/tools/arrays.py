@@ -2,8 +2,8 @@
 
 import zipfile
 import zlib
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from tokenize import TokenError
 from typing import BinaryIO
@@ -13,8 +13,9 @@ import numpy as np
 from layerfold.debugging import storable
 from layerfold.errors import FileError, InputError, printable, quoted, unknown
 from layerfold.files import reading, replacing
-from layerfold.signature import BFLOAT16, Array, TensorSpec, is_float, match
-from layerfold.tools.images import Normalization, read_image
+from layerfold.runtime.metadata import InputMetadata
+from layerfold.signature import Array, TensorSpec, is_float, match
+from layerfold.tools.images import Colour, Normalization, read_image
 from layerfold.tools.numbers import read_numbers
 from layerfold.tools.sounds import read_sound
 from layerfold.tools.terminal import note
@@ -22,18 +23,28 @@ from layerfold.tools.terminal import note
 _DAMAGE = (EOFError, MemoryError, TokenError, ValueError, zipfile.BadZipFile, zlib.error)
 
 
+@dataclass(frozen=True)
+class Preparation:
+    """What the user asks to be done to inputs. With `quantize`, numbers are real ones."""
+
+    normalization: Normalization
+    background: Colour | None
+    rate: int | None
+    quantize: bool
+
+
 def read_inputs(
     paths: Sequence[Path],
     specs: Sequence[TensorSpec],
-    normalization: Normalization,
-    quantize: bool = False,
+    metadata: Mapping[str, InputMetadata],
+    asked: Preparation,
 ) -> list[list[Array]]:
     """Each file fills the next input, or the one that it names. Then another set begins.
 
-    A `.npz` fills several: by name, or else in its order. With `quantize`, numbers are real ones.
+    A `.npz` fills several: by name, or else in its order.
     """
     sets: list[dict[str, Array]] = [{}]
-    is_unused = normalization != Normalization()
+    has_image = has_sound = False
     for given in paths:
         sets += [{}] * (len(sets[-1]) == len(specs) > 0)
         path, waiting = _addressed(
@@ -43,18 +54,28 @@ def read_inputs(
             if not waiting:
                 raise InputError(f"the model has only {len(specs)} input(s)")
             if (suffix := path.suffix.lower()) in (".npy", ".npz"):
-                sets[-1] |= _assign(read_numpy(file), waiting, quantize)
-            elif suffix in (".txt", ".csv", ".tsv"):
-                sets[-1][waiting[0].name] = _as_stored(
-                    waiting[0], read_numbers(file, waiting[0], quantize), quantize
-                )
+                sets[-1] |= _assign(read_numpy(file), waiting, asked.quantize)
+                continue
+            spec = waiting[0]
+            declared = metadata.get(spec.name, InputMetadata())
+            if suffix in (".txt", ".csv", ".tsv"):
+                array, how = read_numbers(file, spec, asked.quantize)
+                array = _as_stored(spec, array, asked.quantize)
+            elif suffix == ".wav":
+                array, how = read_sound(file, spec, declared, asked.rate)
+                has_sound = True
             else:
-                read = read_sound if suffix == ".wav" else partial(read_image, given=normalization)
-                sets[-1][waiting[0].name], how = read(file, waiting[0])
-                note(f"{path}: {how}")
-                is_unused &= suffix == ".wav"
-    if is_unused:
+                array, how = read_image(file, spec, declared, asked.normalization, asked.background)
+                has_image = True
+        sets[-1][spec.name] = array
+        if how:
+            note(f"{path}: {how}")
+    if asked.normalization != Normalization() and not has_image:
         raise InputError("--mean and --scale apply to images, and no input is one")
+    if asked.background and not has_image:
+        raise InputError("--background applies to images, and no input is one")
+    if asked.rate and not has_sound:
+        raise InputError("--rate applies to sounds, and no input is one")
     return [match(specs, each) for each in sets]
 
 
@@ -100,15 +121,27 @@ def _assign(found: dict[str, Array], waiting: list[TensorSpec], quantize: bool) 
 
 
 def _as_stored(spec: TensorSpec, array: Array, quantize: bool) -> Array:
-    """numpy's files have no bfloat16, so float32 stands for it."""
-    if (
-        quantize
-        and spec.scale is not None
-        and array.dtype.kind == "f"
-        and array.shape == spec.shape
-    ):
+    """Any float stands for another, and numpy's default integer for any that can hold it."""
+    if array.shape != spec.shape or array.dtype == spec.dtype:
+        return array
+    if array.dtype.kind == "f" and spec.scale is not None:
+        if not quantize:
+            raise InputError(
+                f"input {quoted(spec.name)} is {spec}, not {array.dtype.name}; "
+                "for real numbers, give --quantize"
+            )
         return spec.quantize(array)
-    return array.astype(BFLOAT16) if spec.dtype == BFLOAT16 and array.dtype == "f" else array
+    if array.dtype.kind == "f" and is_float(spec.dtype):
+        with np.errstate(over="ignore"):
+            stored = array.astype(spec.dtype)
+        lost = np.isinf(stored) & np.isfinite(array)
+    elif array.dtype.name == "int64" and spec.dtype.kind in "iu":
+        lost = (stored := array.astype(spec.dtype)) != array
+    else:
+        return array
+    if lost.any():
+        raise InputError(f"input {quoted(spec.name)} is {spec}, which cannot hold {array[lost][0]}")
+    return stored
 
 
 def random_inputs(specs: Sequence[TensorSpec]) -> list[Array]:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from layerfold.runtime import Session, profiling
+from layerfold.runtime import profiling
 from layerfold.tools import options
 from layerfold.tools.arrays import random_inputs
 from layerfold.tools.feeding import Feeding
@@ -58,16 +58,14 @@ def bench(
 
     Example: layerfold bench mobilenet.tflite --threads 2 --profile
     """
-    compiled = how.model(model, device, profile=True) if profile or trace else None
-    session = (
-        Session(compiled, how.threads, device=device) if compiled else how.session(model, device)
-    )
-    arrays, *_ = feed.sets(session.inputs) or [random_inputs(session.inputs)]
+    compiled = how.model(model, device, profile=profile or bool(trace))
+    session = how.opened(compiled, model, device)
+    arrays, *_ = feed.sets(compiled) or [random_inputs(session.inputs)]
     timing = time_calls(lambda: session.run(arrays), seconds)
     targets = ",".join(session.targets)
     facts = {"target": targets, "threads": how.threads} | asdict(timing)
     text = f"{timing}, on {targets} with {how.threads} thread(s)"
-    if compiled:
+    if profile or trace:
         steps = profiling.profile(compiled, arrays, how.threads)
         listing, facts["profile"] = described(steps)
         text = f"{listing}\n\n{text}"

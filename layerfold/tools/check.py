@@ -41,8 +41,9 @@ def check(
 
     Example: layerfold check mobilenet.tflite -i photo.jpg --target vulkan --against host
     """
-    session = how.session(model, device)
-    if not (sets := feed.sets(session.inputs)):
+    compiled = how.model(model, device)
+    session = how.opened(compiled, model, device)
+    if not (sets := feed.sets(compiled)):
         sets = [random_inputs(session.inputs)]
         note("no input was given with -i, so the inputs are seeded noise")
     is_saved = model.suffix.lower() == ".lfm" and not how.target

@@ -50,6 +50,7 @@ def compile(
     with working("compiling"):
         if suffix == ".lfm":  # A board has no compiler to make what a profile needs.
             compiled = pipeline.compile(source, profile=True, **keywords)
+            compiled = how.described(compiled, source, model)
             labels, _ = packed_labels(model, compiled.outputs) or ([], 0)
             replace(compiled, labels="\n".join(labels).encode()).save(output)
         else:

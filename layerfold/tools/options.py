@@ -15,7 +15,9 @@ import typer
 import layerfold as lf
 from layerfold.debugging import Debugging
 from layerfold.errors import blaming, quoted
+from layerfold.importers.options import Options
 from layerfold.signature import Shape, check_shapes
+from layerfold.sources import File
 from layerfold.targets import MOST_THREADS, Gpu
 from layerfold.tools.terminal import note, prints_aside, working
 
@@ -189,12 +191,28 @@ class Compiling(Loading):
                 f"vulkan:{device}" if name == "vulkan" else name for name in names
             ]
         with working("compiling"):
-            return lf.compile(source, profile=profile, **keywords)
+            return how.described(lf.compile(source, profile=profile, **keywords), source, model)
 
-    def session(
-        self, model: "Path | lf.Network", device: str | None, debug: Debugging = None
+    def described(
+        self, compiled: "lf.Model", source: "Path | lf.Network", model: "Path | lf.Network"
+    ) -> "lf.Model":
+        """A Network has no metadata, so what is compiled from one gets that of its file."""
+        if isinstance(source, Path) or not isinstance(model, Path):
+            return compiled
+        file = File.read(model, Options(signature=self.signature))
+        return replace(compiled, metadata=file.metadata(source.inputs))
+
+    def session(self, model: "Path | lf.Network", device: str | None) -> "lf.Session":
+        return self.opened(self.model(model, device), model, device)
+
+    def opened(
+        self,
+        compiled: "lf.Model",
+        model: "Path | lf.Network",
+        device: str | None,
+        debug: Debugging = None,
     ) -> "lf.Session":
-        compiled = self.model(model, device)
+        """A Session on what was `compiled` from `model`."""
         if device is not None and not any(isinstance(p.target, Gpu) for p in compiled.plan.parts):
             note("no layer is compiled for a GPU, so --device is not used; see --target")
         is_saved = isinstance(model, Path) and self.is_as_compiled(model)

@@ -52,14 +52,15 @@ def run(
     if layer:
         how = how.resumed(model)
         expose(source := how.network(model), layer)
-    session = how.session(source, device, debug and make_folder(debug))
+    compiled = how.described(how.model(source, device), source, model)
+    session = how.opened(compiled, source, device, debug and make_folder(debug))
     specs = session.outputs
     classes = read_labels(labels, specs) if labels else packed_labels(model, specs)
     if classes and not labels:
         note(f"the labels are those packed in {model}")
     if classes and is_map(specs[classes[1]].shape, classes[0]):
         note("it labels many places, so a class's score is the share of them that it wins")
-    if not (sets := feed.sets(session.inputs)):
+    if not (sets := feed.sets(compiled)):
         note("no input was given with -i, so every input is filled with 0")
         sets = [[np.zeros(spec.shape, spec.dtype) for spec in session.inputs]]
     results = list(map(session.run, sets))

@@ -9,19 +9,7 @@ from PIL import Image
 import layerfold as lf
 from tests.support.machine import corpus
 from tests.support.tflite import Graph
-
-
-def identity(*types):
-    """A model whose outputs show exactly what it was fed."""
-    network = lf.Network()
-    for name, type in zip("ab", types, strict=False):
-        network.output(f"out/{name}", network.input(name, type))
-    network.save("model.mlir")
-
-
-def fed(layerfold, *arguments):
-    outputs = json.loads(layerfold("run", "model.mlir", "--json", *arguments).out)["outputs"]
-    return [output["values"] for output in outputs]
+from tests.tools.echo import fed, identity
 
 
 def test_the_main_job(layerfold):
@@ -76,7 +64,7 @@ def test_a_sixteen_bit_pgm_is_scaled_and_pixels_of_no_known_range_are_refused(la
 def test_every_usual_kind_of_wav(layerfold, kind):
     identity(lf.TensorType((1, 3)))
     format, subtype = kind.split()
-    soundfile.write("a.wav", [[0.5, 0.0], [-0.5, -0.5]], 8000, subtype, format=format)
+    soundfile.write("a.wav", [[0.5, 0.0], [-0.5, -0.5]], 16000, subtype, format=format)
     assert fed(layerfold, "-i", "a.wav") == [[[0.25, -0.5, 0]]]
     Path("a.wav").write_bytes(Path("a.wav").read_bytes()[:20])
     assert "a.wav: not a WAV file" in layerfold("run", "model.mlir", "-i", "a.wav", code=1).err
@@ -124,13 +112,15 @@ def test_labels_rank_the_dequantized_scores(layerfold, text):
     [
         ("-i missing.npy", "missing.npy: cannot read it"),
         ("-i wide.npy", 'wide.npy: input "a" must be an array of float32[1x2x2x3], not float32[5]'),
-        ("-i double.npy", "not float64[1x2x2x3]"),
+        ("-i double.npy", "float32[1x2x2x3], which cannot hold 1e+39"),
         ("-i cut.npy", "cut.npy: not a numpy file"),
         ("-i pickled.npy", "pickled.npy: not a numpy file"),
         ("-i other.npz", 'other.npz: it holds "p", "q"'),
         ("-i labels.txt", 'labels.txt: line 1: "cat" is not a number'),
         ("-i cut.png", "cut.png: cannot read the image"),
         ("-i fitting.npy --mean 1", "--mean and --scale apply to images"),
+        ("-i fitting.npy --rate 8000", "--rate applies to sounds"),
+        ("-i fitting.npy --background 0", "--background applies to images"),
         ("--labels labels.txt", "labels.txt: it has 2 labels"),
         ("--labels utf16.txt", "utf16.txt: byte 0 is not UTF-8"),
         ("--target cortex-m0", 'unknown target "cortex-m0"'),
@@ -141,7 +131,7 @@ def test_a_fault_is_one_line_and_exit_code_1(layerfold, flags, message):
     identity(lf.TensorType((1, 2, 2, 3)))
     np.save("wide.npy", np.zeros(5, "f"))
     np.save("fitting.npy", np.zeros((1, 2, 2, 3), "f"))
-    np.save("double.npy", np.zeros((1, 2, 2, 3)))
+    np.save("double.npy", np.full((1, 2, 2, 3), 1e39))
     np.save("pickled.npy", np.array([{}]))
     np.savez("other.npz", p=0, q=0)
     Image.effect_noise((64, 64), 50).save("photo.png")
@@ -156,7 +146,7 @@ def test_a_fault_is_one_line_and_exit_code_1(layerfold, flags, message):
 
 
 @pytest.mark.parametrize(
-    "flags", ["--threads 0", "--shape 1x2", "--scale 0", "--mean x", "-o y.txt"]
+    "flags", ["--threads 0", "--shape 1x2", "--scale 0", "--mean x", "-o y.txt", "--rate 0"]
 )
 def test_misuse_is_exit_code_2(layerfold, flags):
     assert "Usage" in layerfold("run", "model.mlir", *flags.split(), code=2).err

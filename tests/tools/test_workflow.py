@@ -60,7 +60,7 @@ def test_named_inputs_in_sets_as_text_and_as_sound(layerfold):
     with wave.open("b.wav", "wb") as sound:
         sound.setparams((2, 2, 8000, 0, "NONE", ""))
         sound.writeframes(np.int16([16384, 0, -32768, -32768]).tobytes())
-    files = "-i", "b=b.txt", "-i", "a=a.csv", "-i", "a.csv", "-i", "b.wav"
+    files = "-i", "b=b.txt", "-i", "a=a.csv", "-i", "a.csv", "-i", "b.wav", "--rate", 8000
     assert "8000 Hz" in layerfold("run", "pair.mlir", *files, "--quantize", "-o", "y.npz").err
     assert np.load("y.npz")["c"].tolist() == [[3, -3]] * 2
     assert np.load("y.npz")["d"].tolist() == [[[2, 5, 20]], [[0.5, -2, 0]]]
