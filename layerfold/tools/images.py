@@ -19,7 +19,7 @@ _WHITE = 255, 255, 255
 # What is within so many levels of the background cannot be seen on it.
 _FAINTEST = 2
 # Pillow scales a PNG's samples to 8 bits, but not the one colour that it names as transparent.
-_KEY_SCALES = {"L;2": 85, "L;4": 17, "RGB;16B": 1 / 256}
+_KEY_SCALES = {"1": 255, "L;2": 85, "L;4": 17, "RGB;16B": 1 / 256}
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def _decoded(file: BinaryIO) -> Image.Image:
         elif image.mode in ("F", "I"):
             raise FileError("its pixels are 32-bit or signed, so white is unknown; give a .npy")
         elif key is not None and packing in _KEY_SCALES:
-            key = np.multiply(key, _KEY_SCALES[packing]).astype(int).tolist()
+            key = np.multiply(key, _KEY_SCALES[packing]).clip(0, 255).astype(int).tolist()
             image.info["transparency"] = tuple(key) if image.mode == "RGB" else key
         return image.convert("RGBA")
     except UnidentifiedImageError:

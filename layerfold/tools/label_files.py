@@ -5,22 +5,23 @@ from collections.abc import Collection
 
 from layerfold.errors import InputError, quoted
 
-_INDEX = r"""["']?(?P<index>\d{1,9})["']?"""
+_INDEX = r"""["']?(?P<index>\d{1,9})(?:\.0(?! ))?["']?"""
 _LEADING = re.compile(rf"[{{\s]*{_INDEX}(?:(?:\s*[:,;=)|]|\.\s|\s+-\s|\s)(?P<name>.*))?")
 _TRAILING = re.compile(rf"[{{\s]*(?P<name>.*[^\s:,;=])[\s:,;=]+{_INDEX}[,}}]*")
+_EMPTY = re.compile(r"[{}\s,;]*|```.*")
 _UNNAMED = "?"
 
 
 def class_names(text: str, counts: Collection[int]) -> list[str]:
     """A name for each class. The `counts` that the model allows settle some doubts."""
     lines = [line.strip() for line in text.rstrip().splitlines()]
-    filled = {n: line for n, line in enumerate(lines, 1) if line.strip("{}") and line[:3] != "```"}
+    filled = {n: line for n, line in enumerate(lines, 1) if not _EMPTY.fullmatch(line)}
     plain = lines if len(lines) in counts or len(filled) not in counts else [*filled.values()]
     for pattern in _LEADING, _TRAILING:
         found = {n: match for n, line in filled.items() if (match := pattern.fullmatch(line))}
         names = [_unquoted(match["name"] or "") for match in found.values()]
         # Numbers are part of the names if nothing else tells those apart, as in "30 mph".
-        if len(set(names)) < 2 or 2 * len(found) <= len(filled):
+        if len(set(names)) < 2 or (2 * len(found) <= len(filled) and len(found) not in counts):
             continue
         indices = [int(match["index"]) for match in found.values()]
         strays = [n for n in filled if n > min(found) and n not in found]

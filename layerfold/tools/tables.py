@@ -105,8 +105,9 @@ def _cells(line: Cell, separator: str) -> Row:
 
 def _is_heading(row: Row, last: Row) -> bool:
     """A row as wide as the data, with numbers among its words, is data with a fault in it."""
-    kinds, width = ([_has_words(c.text) for c in each if c.text] for each in (row, last))
-    return any(kinds) and (all(kinds) or len(kinds) != len(width))
+    texts, data = ([cell.text for cell in each if cell.text] for each in (row, last))
+    has_numbers = any(re.search(r"\d", text) and not _has_words(text) for text in texts)
+    return any(map(_has_words, texts)) and (not has_numbers or len(texts) != len(data))
 
 
 def _has_row_names(rows: Sequence[Row], columns: list[str] | None) -> bool:

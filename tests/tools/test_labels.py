@@ -18,6 +18,7 @@ PETS = ["cat", "big dog", "eel"]
         ('index,name\n2,eel\n0,cat\n1,"big dog"', PETS),
         ("{2: 'eel',\n 0: 'cat',\n 1: 'big dog'}", PETS),
         ('{\n "2": "eel",\n "0": "cat",\n "1": "big dog"\n}', PETS),
+        ("Pets\nby me\n\nid,name\n2.0,eel\n0.0,cat\n1.0,big dog\n,\n,", PETS),
         ("2. eel\n0. cat\n1. big dog", PETS),
         ("eel,2\ncat,0\nbig dog,1", PETS),
         ("cat\n\nbig dog\neel", PETS),

@@ -13,7 +13,7 @@ from tests.tools.echo import fed, identity
     "text",
     [
         "x,y,z\n0.5,1250.25,-2\n3,4,5",
-        "Run 7; of 2024\n\nRows,2\nx,y,z\nm,m/s,1/s\n0.5,1250.25,-2\n3,4,5\n,,\n",
+        "Run 7; of 2024\n\nRows,2\nx,y,z\nm,-,1/s\n0.5,1250.25,-2\n3,4,5\n,,\n",
         "2024 results\nx y z\n0.5 1250.25 -2\n3 4 5",
         "\ufeffsep=;\r\nx;y;z\r\n0,5;1250,25;-2\r\n3;4;5\r\n",
         "sep=|\n0.5|1250.25|-2\n3|4|5",
