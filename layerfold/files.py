@@ -39,8 +39,13 @@ def reading(path: PathLike) -> Iterator[BinaryIO]:
         try:
             with as_path(path).open("rb") as file:
                 check_bytes(os.fstat(file.fileno()).st_size)
-                if not file.peek(1):
+                if not (start := file.peek(1)):
                     raise FileError("the file is empty")
+                if start.removeprefix(b"\xef\xbb\xbf").startswith(b"version https://git-lfs."):
+                    raise FileError(
+                        "it is a Git LFS pointer, and not the file itself; "
+                        "run `git lfs pull`, or download the file that it stands for"
+                    )
                 yield file
         except OSError as error:
             raise FileError(f"cannot read it: {error.strerror or error}") from None

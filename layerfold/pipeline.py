@@ -142,7 +142,8 @@ def compile(
     if not (plugins or (isinstance(source, File) and source.recipe.plugins)) and passes is None:
         given = sorted((name, repr(shape)) for name, shape in (shapes or {}).items())
         if isinstance(source, File):
-            return cached([source.content], (source.format, given, signature, key), build)
+            read = source.format, given, signature, source.kept_metadata
+            return cached([source.content], (read, key), build)
         return cached([source.bytecode()], key, build)
     # A plugin may read anything, so only what it produces can tell whether it has changed.
     from layerfold.dialect.storage import bytecode
@@ -156,7 +157,7 @@ def compile(
     ]
     keys += [each for part in parts for each in part.imports]
     wiring = job.program[:2], job.program.split.sinks, [part[2:4] for part in parts]
-    return cached(keys, (wiring, key, job.compilation.recipe), lambda: finish(job))
+    return cached(keys, (wiring, key, job.compilation.recipe, job.metadata), lambda: finish(job))
 
 
 def export(

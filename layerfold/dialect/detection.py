@@ -11,7 +11,8 @@ class NonMaxSuppression(Op, name="non_max_suppression"):
 
     Boxes are `(ymin, xmin, ymax, xmax)`. The best score of at least `score_threshold` is taken,
     the first in a tie, and never NaN. Boxes whose intersection over union with it exceeds
-    `iou_threshold` drop out, and so on. Unused places hold `N`, for which `gather` gives zeros.
+    `iou_threshold` drop out, and so on. Unused places hold `N`, for which a lenient `gather` gives
+    zeros.
     """
 
     boxes: Operand

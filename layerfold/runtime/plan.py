@@ -14,6 +14,7 @@ from layerfold.vulkan import Limits
 Indices = tuple[int, ...]
 Json = dict[str, Any]
 
+PLAN = "plan.json"
 _STORED_NAME = re.compile(r"(part|import)\d+\.vmfb|state\d+\.bin")
 
 

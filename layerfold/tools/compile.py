@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from layerfold import pipeline
+from layerfold.runtime.plan import PLAN, listed_files
 from layerfold.tools import options
 from layerfold.tools.labels import packed_labels
 from layerfold.tools.terminal import deliver, elides, report, working
@@ -55,7 +56,8 @@ def compile(
             replace(compiled, labels="\n".join(labels).encode()).save(output)
         else:
             pipeline.export(source, output, **keywords)
-    size = sum(each.stat().st_size for each in ([output] if suffix else output.iterdir()))
+    names = [""] if suffix else [PLAN, *listed_files((output / PLAN).read_bytes())]
+    size = sum((output / name).stat().st_size for name in names)
     target = ",".join(keywords["target"])
     facts = {"output": str(output), "target": target, "bytes": size}
     report(f"wrote {output} for {target} ({size:,} bytes)", facts, json)

@@ -2,6 +2,7 @@
 
 import subprocess
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -90,3 +91,11 @@ def test_a_bare_module_fails_with_a_status(tmp_path):
 
 def test_checking_a_pass_on_noise_survives_wild_indices():
     assert len(lf.optimize(lookups(), check=True).ops) == len(lookups().ops)
+
+
+def test_a_stored_detector_still_reads_zeros_for_its_unused_places():
+    """Its fixture was decomposed when every index was allowed."""
+    network = lf.load(Path(__file__).parents[1] / "fixtures" / "version1_detector.mlir")
+    boxes, scores = np.zeros((1, 2, 4), np.float32), np.float32([[[0.9], [0.1]]])
+    found, *_, count = lf.Session(lf.compile(network)).run([boxes, scores])
+    assert (found.tolist(), count.tolist()) == ([[[0, 0, 1, 1], [0] * 4]], [1])

@@ -183,3 +183,11 @@ def test_yamnet_hears_speech_at_48_khz(layerfold):
     soundfile.write("a.wav", np.repeat(samples, 3), 3 * rate)
     model = corpus("tflite/yamnet_waveform.tflite")
     assert layerfold("run", model, "-i", "a.wav").out.startswith("Speech")
+
+
+def test_models_that_differ_only_in_metadata_do_not_share_a_cache_entry():
+    for deviation in 2, 4:
+        declaring(normalized([0], [deviation]), PIXEL)
+        lf.compile("model.tflite").save("a.lfm")
+        for model in lf.compile("a.lfm"), lf.compile("model.tflite", passes=["cse"]):
+            assert model.metadata["t0"].deviation == (deviation,)

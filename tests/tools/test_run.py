@@ -182,3 +182,13 @@ def test_a_signature_is_chosen_by_its_key(layerfold):
         (y,) = json.loads(layerfold("run", path, "--signature", key, "--json").out)["outputs"]
         assert (y["name"], y["values"]) == ("y", [expected])
     assert '"sin"' in layerfold("opt", path, "--signature", "SIN").out
+
+
+@pytest.mark.parametrize(
+    "line", ["p.tflite", "p.onnx", "p.lfm", "model.mlir -i p.png", "model.mlir --labels p.txt"]
+)
+def test_a_git_lfs_pointer_is_named_as_one(layerfold, line):
+    identity(lf.TensorType((1, 3)))
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 9\n"
+    Path(line.split()[-1]).write_text(pointer)
+    assert "git lfs pull" in layerfold("run", *line.split(), code=1).err

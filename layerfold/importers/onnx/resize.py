@@ -44,6 +44,9 @@ def resize(node: Node) -> Value:
         return layer if taps and layer else x
     network, y = node.network, x if is_exact else cast(x, FLOAT32)
     for axis, (indices, weights, _) in taps.items():
+        # A tap of no weight reads the heaviest one's cell, so that no infinity comes in through it.
+        heaviest = np.take_along_axis(indices, np.abs(weights).argmax(1, keepdims=True), 1)
+        indices = np.where(weights == 0, heaviest, indices)
         columns = [network.gather(y, node.literal(each, INT32), axis) for each in indices.T]
         if mode != "nearest":
             factors = (by_channel(y.like(each), y.rank, axis) for each in weights.T)

@@ -23,14 +23,13 @@ def _indices(node: Node, index: int) -> Value:
 @converts("GATHER")
 def gather(node: Node) -> Value:
     indices, batch = _indices(node, 1), node.option("BatchDims")
-    return node.move(
-        Gather, node.input(0), indices, node.option("Axis"), batch + indices.rank * (batch < 0)
-    )
+    batch += indices.rank * (batch < 0)
+    return node.move(Gather, node.input(0), indices, node.option("Axis"), batch, "strict")
 
 
 @converts("GATHER_ND")
 def gather_nd(node: Node) -> Value:
-    return node.move(GatherNd, node.input(0), _indices(node, 1))
+    return node.move(GatherNd, node.input(0), _indices(node, 1), "strict")
 
 
 @converts("EMBEDDING_LOOKUP")
@@ -38,13 +37,14 @@ def embedding_lookup(node: Node) -> Value:
     """A quantized table stays so, and only the rows that are read become floats."""
     indices, table = _indices(node, 0), node.input(1)
     if not table.type.quantization or not node.result_type.is_float:
-        return node.move(Gather, table, indices)
+        return node.move(Gather, table, indices, bounds="strict")
     supports(table.type.dtype.itemsize == 1, f"with a table of {table.type.dtype}")
     supports(not table.type.zero_points.any(), "with a zero point in its table")
     signed = node.move(Cast, table, dtype="int8")
-    rows = node.move(Cast, node.move(Gather, signed, indices), dtype=FLOAT32)
+    rows = node.move(Cast, node.move(Gather, signed, indices, bounds="strict"), dtype=FLOAT32)
     scales = node.literal(table.type.scales, FLOAT32)
-    scales = node.move(Gather, scales, indices) if table.type.axis == 0 else scales
+    if table.type.axis == 0:  # The table's own gather checks these indices.
+        scales = node.move(Gather, scales, indices, bounds="lenient")
     return node.move(ElementwiseBinary, rows, scales, "mul")
 
 
@@ -54,9 +54,8 @@ def scatter_nd(node: Node) -> Value:
     updates = node.input(1)
     updates = node.move(Cast, updates) if updates.type.quantization else updates
     function = "maximum" if updates.type.dtype == BOOL else "add"
-    return node.move(
-        ScatterNd, node.input(0), updates, function=function, shape=node.integers(2, "shape")
-    )
+    fields = {"function": function, "shape": node.integers(2, "shape"), "bounds": "strict"}
+    return node.move(ScatterNd, node.input(0), updates, **fields)
 
 
 @converts("DYNAMIC_UPDATE_SLICE")
@@ -73,4 +72,4 @@ def dynamic_update_slice(node: Node) -> Value:
     offsets = np.moveaxis(np.indices(update.shape[:depth]), 0, -1)
     for operation, numbers in ("maximum", 0), ("minimum", room[:depth]), ("add", offsets):
         start = node.move(ElementwiseBinary, start, node.literal(numbers, dtype), operation)
-    return node.move(ScatterNd, start, update, x)
+    return node.move(ScatterNd, start, update, x, bounds="lenient")

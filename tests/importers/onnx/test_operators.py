@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import layerfold as lf
-from tests.support.onnx import Graph, layers
+from tests.support.onnx import Graph, imported, layers
 
 FORMS = {
     "grouped 1D convolution": lambda g: g.Conv(
@@ -220,3 +220,12 @@ def test_recurrent_layers_in_both_directions(lengths):
         )
     network = g.check(outputs, compiled=lengths)
     assert ("unidirectional_sequence_lstm" in layers(network)) != lengths
+
+
+def test_a_tap_of_no_weight_lets_no_infinity_into_a_resize():
+    graph = Graph()
+    x = graph.input(data=np.float32([[1, 2, np.inf, 4, 5]]))
+    fields = {"mode": "cubic", "coordinate_transformation_mode": "asymmetric"}
+    y = graph.Resize(x, "", np.float32([1, 2]), **fields)
+    (resized,) = lf.evaluate(imported(graph.model([y])), graph.feed)
+    assert resized[0, [0, 2, 6, 8]].tolist() == [1, 2, 4, 5]

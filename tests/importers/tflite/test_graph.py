@@ -3,7 +3,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings, strategies as st
 
 import layerfold as lf
-from tests.support.tflite import Graph
+from tests.support.tflite import Graph, litert
 
 
 def convolution(graph, x, weights):
@@ -127,3 +127,15 @@ def test_declared_shapes_are_checked_on_request(tmp_path):
     assert lf.load(path, allow_expanded_dims=True).outputs["y"].shape == (2, 1, 3)
     with pytest.raises(lf.NetworkError, match=r'layer "y".*2x1x3'):
         lf.load(path, validate_shapes=True)
+
+
+@pytest.mark.parametrize("index", [4, -1])
+def test_an_index_that_litert_refuses_is_an_error(index, tmp_path):
+    graph = Graph()
+    table = graph.constant(np.ones((4, 2), np.float32))
+    graph.operator("GATHER", [table, graph.input((1,), "int32")], graph.tensor((1, 2)), "Gather")
+    path, inputs = graph.save(tmp_path / "model.tflite"), [np.int32([index])]
+    with pytest.raises(RuntimeError):
+        litert(path, inputs)
+    with pytest.raises(lf.BoundsError, match="from 0 to 3"):
+        lf.evaluate(lf.load(path), inputs)
