@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 
 import layerfold as lf
-from layerfold.signature import Array
+from layerfold.support.signature import Array
 from layerfold.tools.arrays import random_inputs
 from layerfold.tools.bench import time_calls
 from layerfold.tools.options import Loading

@@ -21,12 +21,12 @@ from layerfold.errors import (
 )
 
 if TYPE_CHECKING:
+    from layerfold.compiler.api import compile, emit, export, load, optimize, place, precompile
+    from layerfold.compiler.plugins import Plugin, load_plugin
     from layerfold.dialect import Network, Quantization, Tensor, TensorType
-    from layerfold.pipeline import compile, emit, export, load, optimize, place, precompile
-    from layerfold.plugins import Plugin, load_plugin
     from layerfold.reference import evaluate
     from layerfold.runtime import Model, Session
-    from layerfold.signature import TensorSpec
+    from layerfold.support.signature import TensorSpec
 
 __all__ = [
     "BoundsError",
@@ -61,11 +61,11 @@ __all__ = [
 
 _HOMES = {
     "dialect": ("Network", "Quantization", "Tensor", "TensorType"),
-    "plugins": ("Plugin", "load_plugin"),
-    "pipeline": ("compile", "emit", "export", "load", "optimize", "place", "precompile"),
+    "compiler.plugins": ("Plugin", "load_plugin"),
+    "compiler.api": ("compile", "emit", "export", "load", "optimize", "place", "precompile"),
     "reference": ("evaluate",),
     "runtime": ("Model", "Session"),
-    "signature": ("TensorSpec",),
+    "support.signature": ("TensorSpec",),
 }
 
 

@@ -12,13 +12,13 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
-from layerfold import pipeline
+from layerfold.compiler import api
+from layerfold.compiler.specializing import Specializer
 from layerfold.errors import InputError, LayerfoldError, TargetError, quoted
 from layerfold.importers.onnx import Source, import_onnx
-from layerfold.importers.options import Options
+from layerfold.importers.options import ImportOptions
 from layerfold.runtime import Session
-from layerfold.signature import Array, Shapes, TensorSpec, match
-from layerfold.specializing import Specializer
+from layerfold.support.signature import Array, Shapes, TensorSpec, match
 from layerfold.targets import Targets
 
 __all__ = [
@@ -39,8 +39,8 @@ class Prepared(base.BackendRep):
         self._source = source = Source.of(model)
 
         def make(shapes: Shapes, constants: Mapping[str, Array]) -> Session:
-            network = import_onnx(source, Options(shapes), constants)
-            return Session(pipeline.compile(network, target, threads), threads)
+            network = import_onnx(source, ImportOptions(shapes=shapes), constants)
+            return Session(api.compile(network, target, threads), threads)
 
         self._specializer = Specializer(make)
         self._outputs = base.namedtupledict("Outputs", [y.name for y in source.graph.output])

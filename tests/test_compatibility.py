@@ -1,7 +1,6 @@
 """What users wrote or stored with a release keeps working. Fixtures are never regenerated."""
 
 import inspect
-from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
@@ -11,42 +10,52 @@ import layerfold as lf
 from layerfold import nnapi, onnx_backend
 
 FIXTURES = Path(__file__).parent / "fixtures"
+OPTIONS = "shapes kernels signature float16 winograd plugins passes"
 
-# A later release may add parameters after these, and names beside them.
+# What the manual shows of each. A later release may add to both sides of the `*`.
 PUBLIC = {
-    "load": "path shapes signature stand_ins validate_shapes allow_expanded_dims",
-    "optimize": "network passes plugins check after_pass",
-    "compile": "network target threads shapes kernels cache signature plugins passes iree_flags",
-    "export": "network path target threads shapes kernels signature",
-    "emit": "network stage target threads shapes kernels elide signature",
-    "evaluate": "network inputs state debug",
-    "place": "network target threads shapes kernels signature",
-    "Session": "model threads debug device",
-    "precompile": "body inputs target threads name",
-    "Tensor": "data type",
-    "Quantization": "scale zero_point axis",
-    "TensorType": "shape dtype quantization",
-    "TensorSpec": "name shape dtype scale zero_point axis",
+    "load": "path shapes * signature stand_ins validate_shapes allow_expanded_dims",
+    "optimize": "network passes * plugins check after_pass",
+    "compile": f"network target threads * {OPTIONS} cache profile iree_flags dump",
+    "export": f"network path target threads * {OPTIONS} iree_flags dump",
+    "emit": f"network stage target threads * {OPTIONS} elide iree_flags",
+    "evaluate": "network inputs * state debug",
+    "place": f"network target threads * {OPTIONS}",
+    "Session": "model threads * debug device",
+    "precompile": "body inputs target *",
+    "Tensor": "data type *",
+    "Quantization": "scale zero_point axis *",
+    "TensorType": "shape dtype quantization *",
+    "TensorSpec": "name shape dtype scale zero_point axis *",
 }
 
 
 @pytest.mark.parametrize(("name", "parameters"), PUBLIC.items())
 def test_public_signatures(name, parameters):
+    positional, keywords = map(str.split, parameters.split("*"))
+    signature = inspect.signature(getattr(lf, name))
+    bound = signature.bind(*positional, **{each: each for each in keywords})
     assert name in lf.__all__
-    assert " ".join(inspect.signature(getattr(lf, name)).parameters).startswith(parameters)
+    assert all(parameter == given for parameter, given in bound.arguments.items())
 
 
 def test_every_public_name_exists_and_is_no_module():
     assert all(callable(getattr(lf, name)) for name in lf.__all__)
 
 
-@pytest.mark.parametrize("name", ["version1.mlir", "version1.mlirbc", "version1.lfm"])
+@pytest.mark.parametrize(
+    "name", ["version1.mlir", "version1.mlirbc", "version1.lfm", "version2.mlirbc", "version2.lfm"]
+)
 def test_a_stored_file_gives_the_answers_that_it_gave_then(name):
-    stored = np.load(FIXTURES / "version1.npz")
+    stored = np.load((FIXTURES / name).with_suffix(".npz"))
     session = lf.Session(lf.compile(FIXTURES / name))
     results = session.run({spec.name: stored[spec.name] for spec in session.inputs})
     for spec, result in zip(session.outputs, results, strict=True):
         np.testing.assert_allclose(result, stored[spec.name], atol=1e-5)
+
+
+def test_a_stored_model_gives_back_its_source_from_its_packed_weights():
+    assert lf.load(FIXTURES / "version2.lfm").text() == lf.load(FIXTURES / "version2.mlirbc").text()
 
 
 def test_a_stored_model_has_its_manifest_read():
@@ -75,8 +84,8 @@ def test_a_stored_model_of_several_parts_keeps_its_wiring_and_its_hints():
 
 def test_a_stored_model_keeps_how_it_was_compiled_and_its_labels():
     model = lf.Model.load(path := FIXTURES / "version1_recipe.lfm")
-    stored = ("cortex-a53",), 2, True, False, False, ("cse",), ("idle.py",)
-    assert (astuple(model.recipe)[:7], model.labels) == (stored, b"cat\ndog")
+    stored = [["cortex-a53"], 2, True, False, False, ["cse"], ["idle.py"]]
+    assert (list(model.recipe.values()), model.labels) == (stored, b"cat\ndog")
     with pytest.raises(lf.NetworkError, match=r"idle\.py"):
         lf.compile(path)
 

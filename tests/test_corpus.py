@@ -10,7 +10,7 @@ from PIL import Image
 
 import layerfold as lf
 from layerfold.dialect import Softmax
-from layerfold.reference.numerics import from_real, to_real
+from layerfold.numerics.quantization import from_real, to_real
 from tests.support.corpus import Layers, picture, sample
 from tests.support.machine import ARM_CORES, CORPUS, corpus, needs_vulkan, run_as_mali, run_on_arm
 from tests.support.networks import assert_close

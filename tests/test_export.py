@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import layerfold as lf
-from layerfold.building import Build
+from layerfold.compiler.build import Build
 
 
 def contents(folder):

@@ -97,7 +97,7 @@ AT_THE_FLOORS = (
     "tests/dialect/test_types.py",
     "tests/reference",
     "tests/runtime/test_model.py",
-    "tests/test_cache.py",
+    "tests/compiler/test_cache.py",
     "tests/test_compatibility.py",
     "tests/tools/test_commands.py",
     "tests/tools/test_run.py",

@@ -10,7 +10,8 @@ from onnx.backend.test.loader import load_model_tests
 from onnx.parser import parse_model
 
 import layerfold as lf
-from layerfold import onnx_backend, pipeline
+from layerfold import onnx_backend
+from layerfold.compiler import api
 from layerfold.importers.onnx import CONVERTERS
 
 RESHAPE = parse_model("""<ir_version: 9, opset_import: ["": 18]>
@@ -18,8 +19,8 @@ RESHAPE = parse_model("""<ir_version: 9, opset_import: ["": 18]>
 
 
 def test_it_specializes_on_shapes_and_values_once_each(monkeypatch):
-    compiled, original = [], pipeline.compile
-    monkeypatch.setattr(pipeline, "compile", lambda *a: compiled.append(a) or original(*a))
+    compiled, original = [], api.compile
+    monkeypatch.setattr(api, "compile", lambda *a: compiled.append(a) or original(*a))
     prepared = onnx_backend.prepare(RESHAPE)
     for size, shape in [(6, (2, 3)), (6, (3, 2)), (4, (2, 2))] * 2:
         x = np.random.default_rng(size).random(size, np.float32)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import layerfold as lf
-from layerfold import cache
+from layerfold.compiler import cache
 from tests.support.machine import installed, needs_vulkan
 from tests.support.networks import Cases, small_classifier
 
@@ -47,7 +47,8 @@ def test_an_interrupt_leaves_no_compiler_no_file_and_no_traceback(number, saved)
         process.send_signal(number)
         assert b"Traceback" not in process.communicate(timeout=60)[1]
     assert (process.returncode, compiler.exists()) == (128 + number, False)
-    assert list(saved.parent.iterdir()) == [saved]
+    left = [each for each in saved.parent.rglob("*") if each.is_file() and each.suffix != ".code"]
+    assert left == [saved]  # Beside the kernels that were finished, which the cache keeps.
 
 
 def test_a_kill_in_the_middle_of_a_write_loses_nothing(saved):
@@ -59,11 +60,11 @@ def test_a_kill_in_the_middle_of_a_write_loses_nothing(saved):
     """
     for during in "save", "cache":
         assert subprocess.run([sys.executable, "-c", script, saved, old, during]).returncode == -9
-    assert (old.read_bytes(), cache.entries()) == (b"old", [])
-    (draft,) = cache.folder().iterdir()
+    assert (old.read_bytes(), cache.entries(cache.MODELS)) == (b"old", [])
+    (draft,) = cache.folder().glob(".*")
     os.utime(draft, (0, 0))
     lf.compile(saved)
-    assert list(cache.folder().iterdir()) == [cache.entries()[0][0]]
+    assert (draft.exists(), len(cache.entries(cache.MODELS))) == (False, 1)
 
 
 def test_two_processes_compile_one_model_at_once(saved):
@@ -71,7 +72,7 @@ def test_two_processes_compile_one_model_at_once(saved):
     both = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(2)]
     first, second = (each.communicate(timeout=300)[0] for each in both)
     assert ([each.returncode for each in both], first) == ([0, 0], second)
-    (entry,) = cache.folder().iterdir()
+    (entry,) = cache.folder().glob("*.lfm")
     assert lf.Session(entry).outputs
 
 

@@ -1,8 +1,15 @@
 """The `nn` dialect: its types, its ops by family, and the Network that holds them."""
 
 from layerfold.dialect.axes import Elementwise, Transposable
-from layerfold.dialect.blocks import BatchToSpaceNd, DepthToSpace, SpaceToBatchNd, SpaceToDepth
-from layerfold.dialect.control import (
+from layerfold.dialect.editing import Section
+from layerfold.dialect.graph import State
+from layerfold.dialect.guards import Merge, Switch
+from layerfold.dialect.layout import Layout, Spatial
+from layerfold.dialect.lifetimes import Lifetime, Memory
+from layerfold.dialect.network import Network
+from layerfold.dialect.op import OPS, Op, Operand, Value, Verbatim
+from layerfold.dialect.ops.blocks import BatchToSpaceNd, DepthToSpace, SpaceToBatchNd, SpaceToDepth
+from layerfold.dialect.ops.control import (
     Conditional,
     Fused,
     Group,
@@ -12,7 +19,7 @@ from layerfold.dialect.control import (
     add_mul_add,
     walk,
 )
-from layerfold.dialect.convolution import (
+from layerfold.dialect.ops.convolution import (
     Convolution,
     Convolution2d,
     Convolution3d,
@@ -20,9 +27,8 @@ from layerfold.dialect.convolution import (
     Filtering,
     TransposeConvolution2d,
 )
-from layerfold.dialect.detection import DetectionPostProcess, NonMaxSuppression
-from layerfold.dialect.editing import Part
-from layerfold.dialect.elementwise import (
+from layerfold.dialect.ops.detection import DetectionPostProcess, NonMaxSuppression
+from layerfold.dialect.ops.elementwise import (
     Activation,
     ActivationFunction,
     Addition,
@@ -42,9 +48,7 @@ from layerfold.dialect.elementwise import (
     Unary,
     UnaryOperation,
 )
-from layerfold.dialect.graph import State
-from layerfold.dialect.guards import Merge, Switch
-from layerfold.dialect.indexing import (
+from layerfold.dialect.ops.indexing import (
     Bounds,
     Gather,
     GatherNd,
@@ -52,17 +56,15 @@ from layerfold.dialect.indexing import (
     ScatterFunction,
     ScatterNd,
 )
-from layerfold.dialect.layout import Layout, Spatial
-from layerfold.dialect.lifetimes import Lifetime, Memory
-from layerfold.dialect.logic import (
+from layerfold.dialect.ops.logic import (
     Comparison,
     ComparisonOperation,
     LogicalBinary,
     LogicalOperation,
     Select,
 )
-from layerfold.dialect.matrix import BatchMatMul, FullyConnected, MultiplyAccumulate
-from layerfold.dialect.movement import (
+from layerfold.dialect.ops.matrix import BatchMatMul, FullyConnected, MultiplyAccumulate
+from layerfold.dialect.ops.movement import (
     BroadcastTo,
     ChannelShuffle,
     Concat,
@@ -76,8 +78,7 @@ from layerfold.dialect.movement import (
     Tile,
     Transpose,
 )
-from layerfold.dialect.network import Network
-from layerfold.dialect.normalization import (
+from layerfold.dialect.ops.normalization import (
     BatchNormalization,
     Exponentiation,
     InstanceNormalization,
@@ -90,9 +91,8 @@ from layerfold.dialect.normalization import (
     Normalizing,
     Softmax,
 )
-from layerfold.dialect.op import OPS, Op, Operand, Value, Verbatim
-from layerfold.dialect.pooling import Pooling, Pooling2d, Pooling3d, PoolingFunction
-from layerfold.dialect.quantization import (
+from layerfold.dialect.ops.pooling import Pooling, Pooling2d, Pooling3d, PoolingFunction
+from layerfold.dialect.ops.quantization import (
     Cast,
     Conversion,
     ConvertFp16ToFp32,
@@ -102,8 +102,8 @@ from layerfold.dialect.quantization import (
     FloatConversion,
     Quantize,
 )
-from layerfold.dialect.ranking import ArgMinMax, Extreme, TopK
-from layerfold.dialect.recurrent import (
+from layerfold.dialect.ops.ranking import ArgMinMax, Extreme, TopK
+from layerfold.dialect.ops.recurrent import (
     CellActivation,
     Gated,
     Lstm,
@@ -114,13 +114,11 @@ from layerfold.dialect.recurrent import (
     Svdf,
     UnidirectionalSequenceLstm,
 )
-from layerfold.dialect.reduction import Mean, Reduce, ReduceOperation, Reduction
-from layerfold.dialect.registration import irdl
-from layerfold.dialect.resize import Resize, ResizeMethod
-from layerfold.dialect.rewriting import Rule, apply_rules, rule
-from layerfold.dialect.slicing import Selection, Slice, Splitter, StridedSlice
-from layerfold.dialect.spectral import Rfft2d
-from layerfold.dialect.structural import (
+from layerfold.dialect.ops.reduction import Mean, Reduce, ReduceOperation, Reduction
+from layerfold.dialect.ops.resize import Resize, ResizeMethod
+from layerfold.dialect.ops.slicing import Selection, Slice, Splitter, StridedSlice
+from layerfold.dialect.ops.spectral import Rfft2d
+from layerfold.dialect.ops.structural import (
     Constant,
     Debug,
     Fill,
@@ -135,6 +133,8 @@ from layerfold.dialect.structural import (
     Unmap,
     constant_value,
 )
+from layerfold.dialect.registration import irdl
+from layerfold.dialect.rewriting import Rule, apply_rules, rule
 from layerfold.dialect.tensor import Tensor
 from layerfold.dialect.types import Quantization, TensorType, require
 from layerfold.dialect.window import Slide
@@ -224,7 +224,6 @@ __all__ = [
     "Operand",
     "Pad",
     "PaddingMode",
-    "Part",
     "Permutation",
     "Permute",
     "Pooling",
@@ -249,6 +248,7 @@ __all__ = [
     "Rule",
     "ScatterFunction",
     "ScatterNd",
+    "Section",
     "Select",
     "Selection",
     "ShapeOf",

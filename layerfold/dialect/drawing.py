@@ -6,9 +6,9 @@ import graphviz
 import numpy as np
 
 from layerfold.dialect.graph import Graph
-from layerfold.dialect.matrix import multiply_adds
 from layerfold.dialect.op import Op, Value
-from layerfold.dialect.structural import Constant
+from layerfold.dialect.ops.matrix import multiply_adds
+from layerfold.dialect.ops.structural import Constant
 from layerfold.errors import printable
 
 _LONGEST_LINE = 60

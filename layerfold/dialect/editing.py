@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 Values = Value | Sequence[Value]
 
 
-class Part(NamedTuple):
+class Section(NamedTuple):
     """Some layers, the values that they read from outside, and those that they give to it."""
 
     ops: list[Op]
@@ -102,7 +102,7 @@ class Editable(Graph):
         del listed[index], values[index]
         self._set_results(listed, values)
 
-    def part(self, ops: Iterable[Op]) -> Part:
+    def part(self, ops: Iterable[Op]) -> Section:
         """The boundary of these layers. No path may leave them and come back."""
         members = dict.fromkeys(ops)
         require(members, "a part needs a layer")
@@ -115,7 +115,7 @@ class Editable(Graph):
             raise NetworkError(f"a path from {loop[0]} leaves these layers, and comes back")
         made = (y for op in ordered for y in op.results)
         outputs = [y for y in made if y.is_output or any(u not in members for u in y.users)]
-        return Part(ordered, inputs, outputs)
+        return Section(ordered, inputs, outputs)
 
     def extract(self, ops: Iterable[Op]) -> "Network":
         """A new Network of these layers, with the inputs and outputs of their `part`."""

@@ -14,7 +14,7 @@ from iree.compiler import ir
 from layerfold.dialect.contexts import count_weights
 from layerfold.dialect.types import Quantization, TensorType, require
 from layerfold.errors import NetworkError, unknown
-from layerfold.signature import BFLOAT16, Array, DType
+from layerfold.support.signature import BFLOAT16, Array, DType
 
 Pairs = tuple[tuple[int, int], ...]
 

@@ -14,7 +14,7 @@ from layerfold.dialect.op import OPS, Op, Value, location_name
 from layerfold.dialect.ports import Port
 from layerfold.dialect.types import TensorType, require
 from layerfold.errors import NetworkError, blaming, quoted, unknown
-from layerfold.signature import Array
+from layerfold.support.signature import Array
 
 if TYPE_CHECKING:
     from layerfold.dialect.network import Network

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from layerfold.dialect.axes import Order, Transposable
 from layerfold.dialect.op import Operand
 from layerfold.dialect.types import require
-from layerfold.signature import Shape
+from layerfold.support.signature import Shape
 
 
 class Layout(StrEnum):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from layerfold.dialect.graph import Graph
 from layerfold.dialect.op import Op, Value
-from layerfold.dialect.structural import Constant
+from layerfold.dialect.ops.structural import Constant
 
 
 class Lifetime(NamedTuple):

@@ -19,8 +19,8 @@ from layerfold.dialect.ports import Port
 from layerfold.dialect.tensor import Tensor
 from layerfold.dialect.types import Quantization, TensorType, require
 from layerfold.errors import FileError, NetworkError, blaming, quoted, unknown
-from layerfold.files import PathLike, as_path, replacing
-from layerfold.signature import Array, Shapes
+from layerfold.support.files import PathLike, as_path, replacing
+from layerfold.support.signature import Array, Shapes
 
 SomeOp = TypeVar("SomeOp", bound=Op)
 

@@ -20,7 +20,7 @@ from layerfold.dialect.fields import (
 )
 from layerfold.dialect.types import CODES, Quantization, TensorType, require
 from layerfold.errors import NetworkError, quoted, running
-from layerfold.signature import Shape
+from layerfold.support.signature import Shape
 
 if TYPE_CHECKING:
     from layerfold.dialect.network import Network

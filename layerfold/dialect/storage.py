@@ -5,6 +5,7 @@ module attributes {nn.version = 2 : i64} {
 }
 """
 
+import hashlib
 import io
 import re
 import subprocess
@@ -12,21 +13,21 @@ import sys
 from binascii import unhexlify
 from collections.abc import Sequence
 from contextlib import suppress
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 from iree.compiler import ir
 
-from layerfold.children import run_tool
 from layerfold.dialect import migration
 from layerfold.dialect.contexts import count_weights, network_context
 from layerfold.dialect.types import require
 from layerfold.errors import FileError, printable
-from layerfold.limits import check_graphs
+from layerfold.support.children import run_tool
+from layerfold.support.limits import check_graphs
 
 VERSION = 2
 
-_BYTECODE_MAGIC = b"ML\xefR"
+MAGIC = b"ML\xefR"
 _ELIDED_ABOVE = 16
 _UNNAMED = re.compile(r" loc\(unknown\)$", re.MULTILINE)
 _NAMED = re.compile(r' loc\("[^"\n]*"\)')
@@ -97,7 +98,7 @@ def terminator(function: ir.OpView) -> ir.Operation:
 
 
 def parse_module(source: str | bytes, context: ir.Context) -> ir.Module:
-    if isinstance(source, bytes) and source.startswith(_BYTECODE_MAGIC):
+    if isinstance(source, bytes) and source.startswith(MAGIC):
         source = _rewritten(source)
     else:
         source = source if isinstance(source, str) else source.decode("utf-8-sig", errors="replace")
@@ -117,7 +118,7 @@ def _rewritten(content: bytes) -> bytes:
     flags = "--allow-unregistered-dialect", "--emit-bytecode", "--mlir-disable-threading"
     megabytes = len(content) >> 20
     with suppress(subprocess.TimeoutExpired):
-        done = run_tool("iree-opt", flags, content, 20 + megabytes // 10, 512 + 16 * megabytes)
+        (done,) = run_tool("iree-opt", flags, [content], 20 + megabytes // 10, 512 + 16 * megabytes)
         if done.returncode == 0:
             return done.stdout
         if found := re.search(rb"error: (.{1,200})", done.stderr):
@@ -205,6 +206,13 @@ def text(module: ir.Module, elide: bool) -> str:
 def bytecode(module: ir.Module) -> bytes:
     module.operation.write_bytecode(buffer := io.BytesIO())
     return buffer.getvalue()
+
+
+def digest(module: ir.Module) -> bytes:
+    """Of its bytecode, which is never all in memory."""
+    found = hashlib.sha256()
+    module.operation.write_bytecode(SimpleNamespace(write=found.update))
+    return found.digest()
 
 
 def rename(module: ir.Module, symbol: str) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from layerfold.dialect.types import TensorType
 from layerfold.errors import InputError, quoted
-from layerfold.signature import Array, TensorSpec, describe
+from layerfold.support.signature import Array, TensorSpec, describe
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,8 +9,16 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from layerfold.errors import NetworkError
-from layerfold.limits import MOST_AXES, MOST_ELEMENTS
-from layerfold.signature import BFLOAT16, Array, DType, Shape, TensorSpec, describe, is_float
+from layerfold.support.limits import MOST_AXES, MOST_ELEMENTS
+from layerfold.support.signature import (
+    BFLOAT16,
+    Array,
+    DType,
+    Shape,
+    TensorSpec,
+    describe,
+    is_float,
+)
 
 FLOAT32, FLOAT16, BOOL = map(np.dtype, ("float32", "float16", "bool"))
 INT64, INT32, INT16, INT8, UINT8 = map(np.dtype, ("int64", "int32", "int16", "int8", "uint8"))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from layerfold.dialect.encoding import Pairs
 from layerfold.dialect.types import require
+from layerfold.support.integers import ceil_div
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Slide:
         room = self.before + self.extent + self.after - self.span
         if not self.ceil:
             return room // self.stride + 1
-        steps = -(-room // self.stride)
+        steps = ceil_div(room, self.stride)
         return steps + (steps * self.stride < self.before + self.extent)
 
     @property

@@ -1,6 +1,6 @@
 """Refusing what layerfold lacks, and reporting all of it at once."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from layerfold.errors import NetworkError, UnsupportedError, printable, quoted
@@ -31,14 +31,38 @@ def converting(layer: str, operator: str) -> Iterator[None]:
         raise NetworkError(f"layer {quoted(layer)} ({operator}): {error}") from None
 
 
-def report(missing: Mapping[str, Sequence[str]], inputs: Iterable[str] = ()) -> UnsupportedError:
-    """`missing` has the layers that need each thing. Constant `inputs` might supply them."""
-    lines = [
-        f"\n  {printable(what)}: {quoted(names[0])}"
-        + f" and {len(names) - 1} more" * (len(names) > 1)
-        for what, names in sorted(missing.items())
-    ]
-    message = f"layerfold cannot import{''.join(lines)}"
-    if inputs:
-        return NeedsValues(message, sorted(missing), inputs)
-    return UnsupportedError(message, sorted(missing))
+class Shortfall:
+    """Collects all that a model needs and layerfold lacks, with the layers that need each thing."""
+
+    def __init__(self) -> None:
+        self._layers: dict[str, dict[str, None]] = {}
+        self._inputs: set[str] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._layers)
+
+    def note(self, what: str, layer: str) -> None:
+        self._layers.setdefault(what, {})[layer] = None
+
+    @contextmanager
+    def noting(self, operator: str, layer: str) -> Iterator[None]:
+        """Go on past an operator that is refused."""
+        try:
+            yield
+        except UnsupportedError as error:
+            self.note(f"{operator} {error}".strip(), layer)
+            self._inputs |= error.inputs if isinstance(error, NeedsValues) else set()
+
+    def report(self) -> None:
+        if self:
+            raise self.error()
+
+    def error(self) -> UnsupportedError:
+        lines = [
+            f"\n  {printable(what)}: {quoted(first)}" + f" and {len(others)} more" * bool(others)
+            for what, (first, *others) in sorted(self._layers.items())
+        ]
+        message, missing = f"layerfold cannot import{''.join(lines)}", sorted(self._layers)
+        if self._inputs:
+            return NeedsValues(message, missing, self._inputs)
+        return UnsupportedError(message, missing)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from layerfold.errors import InputError, quoted, unknown
-from layerfold.signature import Shape, Shapes
+from layerfold.support.signature import Shape, Shapes
 
 
 def fix_shapes(declared: Mapping[str, Sequence[int | None]], given: Shapes) -> dict[str, Shape]:

@@ -1,10 +1,10 @@
 """From the `nn` dialect to an IREE module. What is public serves a lowering of your own."""
 
-from layerfold.lowering.builder import create
 from layerfold.lowering.custom import Lowering, lowering
-from layerfold.lowering.expressions import Expr, constant, where
-from layerfold.lowering.iree_compile import assembly as assembly, compile_module as compile_module
-from layerfold.lowering.numerics import from_real, to_real
+from layerfold.lowering.emit.builder import create
+from layerfold.lowering.emit.expressions import Expr, constant, where
+from layerfold.lowering.emit.quantization import from_real, to_real
+from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.portable import lower_op as portable_lowering
 from layerfold.lowering.portable.generic import (
     Access,
@@ -15,8 +15,6 @@ from layerfold.lowering.portable.generic import (
     position,
     sum_axes,
 )
-from layerfold.lowering.program import lower as lower
-from layerfold.lowering.tensors import Tensor
 
 __all__ = [
     "Access",

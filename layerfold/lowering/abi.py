@@ -6,9 +6,9 @@ from iree.compiler import ir
 
 from layerfold.dialect import TensorType, Value
 from layerfold.dialect.encoding import encode_type
-from layerfold.lowering.builder import attribute, create
-from layerfold.lowering.expressions import INDEX, element_type
-from layerfold.lowering.tensors import Tensor, tensor_type
+from layerfold.lowering.emit.builder import attribute, create
+from layerfold.lowering.emit.expressions import INDEX, element_type
+from layerfold.lowering.emit.tensors import Tensor, tensor_type
 
 
 def present(values: Iterable[Value]) -> list[Value]:

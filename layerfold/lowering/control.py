@@ -9,12 +9,12 @@ from layerfold.dialect import Conditional, Indexing, Network, Op, PreCompiled, V
 from layerfold.dialect.types import INT32
 from layerfold.errors import BoundsError, run_time_fault
 from layerfold.lowering import abi
-from layerfold.lowering.builder import create, current_module, inside
-from layerfold.lowering.expressions import Expr, constant, element_type, emit
+from layerfold.lowering.emit.builder import create, current_module, inside
+from layerfold.lowering.emit.expressions import Expr, constant, element_type, emit
+from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.portable.generic import element
 from layerfold.lowering.portable.indexing import lowest_place, may_fail
-from layerfold.lowering.tensors import Tensor
-from layerfold.timeouts import HOST_MODULE, IN_TIME
+from layerfold.support.timeouts import HOST_MODULE, IN_TIME
 
 _IN_TIME = f"{HOST_MODULE}.{IN_TIME}"
 
@@ -32,6 +32,10 @@ def declare_clock() -> None:
     """Let loops ask their Session whether there is time left. A bare module has none to ask."""
     type = ir.FunctionType.get([], [element_type(INT32)])
     create("func.func", regions=1, sym_name=_IN_TIME, function_type=type, sym_visibility="private")
+
+
+def asks_the_time(module: ir.Module) -> bool:
+    return _IN_TIME in ir.SymbolTable(module.operation)
 
 
 def check_bounds(network: Network, tensor: Callable[[Value], Tensor]) -> None:

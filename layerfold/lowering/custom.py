@@ -11,8 +11,8 @@ from iree.compiler import ir
 from layerfold.dialect import Op, require
 from layerfold.dialect.rewriting import Kinds, matched_by
 from layerfold.errors import NetworkError, printable, running
-from layerfold.lowering.tensors import Tensor, stored, tensor_type
-from layerfold.signature import describe
+from layerfold.lowering.emit.tensors import Tensor, stored, tensor_type
+from layerfold.support.signature import describe
 
 Emitter = Callable[..., Tensor | Sequence[Tensor]]
 Condition = Callable[[Any], object]

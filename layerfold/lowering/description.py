@@ -8,9 +8,10 @@ from iree.compiler import ir
 from layerfold.dialect import storage
 from layerfold.errors import FileError, TargetError
 from layerfold.lowering import abi
-from layerfold.lowering.builder import attribute, new_context
-from layerfold.lowering.tensors import tensor_type
-from layerfold.signature import TensorSpec
+from layerfold.lowering.emit.builder import attribute, new_context
+from layerfold.lowering.emit.dispatch import KERNEL
+from layerfold.lowering.emit.tensors import tensor_type
+from layerfold.support.signature import TensorSpec
 from layerfold.targets import AnyTarget
 
 _REFLECTION, _KEY = "iree.reflection", "layerfold.signature"
@@ -42,7 +43,12 @@ def read_lowered(text: bytes, target: AnyTarget, bare: bool) -> tuple[ir.Module,
         main = _main(module)
         stored = json.loads(main.attributes[_REFLECTION][_KEY].value)
         specs = (tuple(map(TensorSpec.from_json, stored[key])) for key in ("inputs", "outputs"))
-        found = Description(next(specs), next(specs), stored["target"], tuple(stored["features"]))
+        found = Description(
+            inputs=next(specs),
+            outputs=next(specs),
+            target=stored["target"],
+            features=tuple(stored["features"]),
+        )
     except (AttributeError, KeyError, TypeError, ValueError):
         raise FileError(f"its function main must keep the {_KEY} that it was given") from None
     if not set(found.features) <= set(target.features):
@@ -56,6 +62,9 @@ def read_lowered(text: bytes, target: AnyTarget, bare: bool) -> tuple[ir.Module,
         wanted = ir.FunctionType.get(inputs, outputs)
         if main.attributes["function_type"].value != wanted or not len(main.regions[0].blocks):
             raise FileError(f"its function main must keep the type {wanted}")
+        for operation in module.body.operations:  # An edited kernel may have anything in it.
+            if KERNEL in operation.attributes:
+                del operation.attributes[KERNEL]
         if not bare:
             abi.take_buffers(main)
     return module, found

@@ -12,11 +12,11 @@ from iree.compiler import ir
 
 from layerfold.dialect import State
 from layerfold.dialect.types import UINT8
-from layerfold.lowering.builder import create, segments, value
-from layerfold.lowering.dispatch import ALIGNMENT
-from layerfold.lowering.expressions import as_index
-from layerfold.lowering.tensors import Tensor, literal, stored, tensor_type
-from layerfold.signature import Array
+from layerfold.lowering.emit.builder import create, segments, value
+from layerfold.lowering.emit.expressions import as_index
+from layerfold.lowering.emit.tensors import Tensor, literal, stored, tensor_type
+from layerfold.support.memory import ALIGNMENT
+from layerfold.support.signature import Array
 
 _SYMBOL = "state"
 

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
 
-from layerfold import pipeline
+from layerfold.compiler import api
 from layerfold.dialect import Network
 from layerfold.errors import CompileError, UnsupportedError
 from layerfold.importers.nnapi.graph import layer_name
 from layerfold.importers.nnapi.model import Model
 from layerfold.importers.nnapi.survey import survey
-from layerfold.passes.partition.placing import Homeless
+from layerfold.passes.partition.placing import PlacementError
 from layerfold.reference import evaluate
 from layerfold.runtime import Model as Compiled, Session
-from layerfold.signature import Array
-from layerfold.targets import AnyTarget, Gpu, preferences
+from layerfold.support.signature import Array
+from layerfold.targets import AnyTarget, preferences
 
 REFERENCE = "reference"
 
@@ -48,15 +48,15 @@ class Backends:
     def refusals(self, model: Model, forced: dict[int, str]) -> dict[int, str]:
         """By the index of the operation. What a GPU takes is found by compiling for it."""
         found = survey(model, forced)
-        if self.has_reference or not all(isinstance(each, Gpu) for each in self.targets):
+        if self.has_reference or not all(each.is_gpu for each in self.targets):
             return found.refusals
         late = "a GPU cannot promise it before its inputs are known; add a CPU to the back ends"
         indexes = {layer_name(model, index): index for index in range(len(model.operations))}
         while found.network.outputs:
             try:
-                pipeline.place(found.network, self.targets, float16=self._halves(model))
+                api.place(found.network, self.targets, float16=self._halves(model))
                 break
-            except Homeless as error:
+            except PlacementError as error:
                 said = {
                     indexes[layer]: "; ".join(f"{target}: {why}" for target, why in reasons.items())
                     for layer, reasons in error.reasons.items()
@@ -71,9 +71,7 @@ class Backends:
         try:
             if self.targets:
                 halves = self._halves(model)
-                return self.opened(
-                    pipeline.compile(network, self.targets, self.threads, float16=halves)
-                )
+                return self.opened(api.compile(network, self.targets, self.threads, float16=halves))
         except (CompileError, UnsupportedError):
             if not self.has_reference:
                 raise

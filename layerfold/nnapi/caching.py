@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from layerfold.errors import FileError
-from layerfold.files import PathLike, reading, replacing
 from layerfold.importers.nnapi.model import Model
 from layerfold.importers.nnapi.status import valid
 from layerfold.nnapi.backends import Backends
 from layerfold.runtime import Model as Compiled
 from layerfold.runtime.plan import target_to_json
-from layerfold.signature import Array
+from layerfold.support.files import PathLike, reading, replacing
+from layerfold.support.signature import Array
 
 TOKEN_BYTES = 32
 FORMAT_VERSION = 1

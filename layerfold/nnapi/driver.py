@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from layerfold.files import PathLike
 from layerfold.importers.nnapi import CONVERTERS, Model
 from layerfold.importers.nnapi.graph import layer_name
 from layerfold.importers.nnapi.status import DriverError, valid
@@ -20,7 +19,8 @@ from layerfold.nnapi.dumps import Dumps
 from layerfold.nnapi.failures import as_driver_errors, listed, meet
 from layerfold.nnapi.prepared import PreparedModel
 from layerfold.runtime import Model as Compiled
-from layerfold.targets import Gpu, check_threads
+from layerfold.support.files import PathLike
+from layerfold.targets import check_threads
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Driver:
     @property
     def device_type(self) -> str:
         """That of the first back end."""
-        return "GPU" if any(isinstance(each, Gpu) for each in self._backends.targets[:1]) else "CPU"
+        return "GPU" if any(each.is_gpu for each in self._backends.targets[:1]) else "CPU"
 
     @property
     def capabilities(self) -> Capabilities:

@@ -10,9 +10,9 @@ import numpy as np
 
 from layerfold.dialect import Network
 from layerfold.errors import FileError
-from layerfold.files import replacing
 from layerfold.nnapi.requests import Timing
-from layerfold.signature import Array
+from layerfold.support.files import replacing
+from layerfold.support.signature import Array
 
 
 class Dumps:

@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from layerfold.dialect import Network
+from layerfold.compiler.recovery import source_network
+from layerfold.compiler.specializing import Specializer
 from layerfold.errors import LayerfoldError
 from layerfold.importers.nnapi.graph import import_nnapi, input_names
 from layerfold.importers.nnapi.model import Model
 from layerfold.importers.nnapi.status import DriverError, Status, valid
-from layerfold.importers.options import Options
+from layerfold.importers.options import ImportOptions
 from layerfold.nnapi.backends import Backends, Variant
 from layerfold.nnapi.dumps import Dumps
 from layerfold.nnapi.failures import as_driver_errors, check_deadline, listed, meet
@@ -29,9 +30,8 @@ from layerfold.nnapi.requests import (
     input_array,
 )
 from layerfold.runtime import Model as Compiled
-from layerfold.signature import Array, Shapes
-from layerfold.specializing import Specializer
-from layerfold.timeouts import looping_until
+from layerfold.support.signature import Array, Shapes
+from layerfold.support.timeouts import looping_until
 
 # NNAPI's default and its limit, in seconds.
 LOOP_TIMEOUT, LONGEST_LOOP_TIMEOUT = 2.0, 15.0
@@ -59,10 +59,12 @@ class PreparedModel:
             if compiled and shapes == declared and not constants:
                 variant = backends.opened(compiled)
                 if dumps:
-                    dumps.network(Network.parse(compiled.source))
+                    dumps.network(source_network(compiled))
                 return variant
             omitted = inputs.keys() - shapes.keys()
-            network = import_nnapi(model, Options(shapes), constants, omitted, _MOST_TURNS)
+            network = import_nnapi(
+                model, ImportOptions(shapes=shapes), constants, omitted, _MOST_TURNS
+            )
             if dumps:
                 dumps.network(network)
             return backends.variant(model, network)

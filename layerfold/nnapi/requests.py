@@ -10,7 +10,7 @@ from layerfold.errors import blaming
 from layerfold.importers.nnapi.pools import Region
 from layerfold.importers.nnapi.status import DriverError, OutputShape, Status, valid
 from layerfold.importers.nnapi.types import Operand
-from layerfold.signature import Array, describe
+from layerfold.support.signature import Array, describe
 
 Argument = Array | Region | None
 

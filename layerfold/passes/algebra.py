@@ -4,7 +4,7 @@ import numpy as np
 from numpy.polynomial import polynomial as poly
 
 from layerfold.dialect import Activation, Arithmetic, ElementwiseUnary, Value, constant_value
-from layerfold.signature import Array
+from layerfold.support.signature import Array
 
 # No formula that is recognized nests more deeply, and a shared value is visited on every path.
 _DEPTH = 7

@@ -8,7 +8,7 @@ import numpy as np
 from layerfold.dialect import Network, Op, TensorType, Value
 from layerfold.errors import BoundsError, CheckError, UnsupportedError, blaming
 from layerfold.reference.control import SKIPPED, step
-from layerfold.signature import Array, Arrays, match
+from layerfold.support.signature import Array, Arrays, match
 
 # Random floats must often pass the limits of common clamps, such as 6.
 _SPREAD, _SMALL_INTEGERS = 8, 8

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from layerfold.dialect import Activation, Arithmetic, Value, constant_value, rule
+from layerfold.numerics.elementwise import code_bounds, integer_bounds
+from layerfold.numerics.quantization import filling, to_real
 from layerfold.passes.matching import sole
-from layerfold.reference.elementwise import code_bounds, integer_bounds
 from layerfold.reference.interpreter import evaluate_op
-from layerfold.reference.numerics import filling, to_real
 
 
 def _clamp(x: Value, low: float, high: float) -> Value:

@@ -24,9 +24,9 @@ from layerfold.dialect import (
     constant_value,
     rule,
 )
+from layerfold.numerics.quantization import to_real
 from layerfold.passes.matching import own_constant, sole
-from layerfold.reference.numerics import to_real
-from layerfold.signature import Array, DType
+from layerfold.support.signature import Array, DType
 
 
 class _Affine(NamedTuple):

@@ -1,7 +1,7 @@
 """Rules on broadcasting."""
 
 from layerfold.dialect import BroadcastTo, Elementwise, Value, rule
-from layerfold.dialect.elementwise import broadcast
+from layerfold.dialect.ops.elementwise import broadcast
 
 
 @rule

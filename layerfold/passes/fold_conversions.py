@@ -4,7 +4,7 @@ import numpy as np
 
 from layerfold.dialect import Conversion, Dequantize, Quantize, Value, rule
 from layerfold.dialect.types import FLOAT32, HALVES
-from layerfold.signature import DType
+from layerfold.support.signature import DType
 
 # Between these scales, dequantizing a code of 16 bits neither overflows nor underflows.
 _SAFE_SCALES = 1e-30, 1e30

@@ -4,8 +4,8 @@ import math
 
 from layerfold.dialect import Convolution, Pad, Pooling, Value, rule
 from layerfold.dialect.encoding import Pairs
+from layerfold.numerics.quantization import filling
 from layerfold.passes.matching import sole
-from layerfold.reference.numerics import filling
 
 
 def _summed(first: Pairs, second: Pairs) -> Pairs:

@@ -11,7 +11,7 @@ from layerfold.dialect import Group, Network, Op, Rule, Value, apply_rules, requ
 from layerfold.dialect.rewriting import Watcher
 from layerfold.errors import InputError, NetworkError, running, unknown
 from layerfold.passes.checking import Checker
-from layerfold.signature import Arrays
+from layerfold.support.signature import Arrays
 
 PassFunction = Callable[[Network], object]
 

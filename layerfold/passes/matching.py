@@ -3,7 +3,7 @@
 from typing import TypeVar
 
 from layerfold.dialect import Op, Value, constant_value
-from layerfold.signature import Array
+from layerfold.support.signature import Array
 
 SomeOp = TypeVar("SomeOp", bound=Op)
 

@@ -7,7 +7,7 @@ from layerfold.dialect import BatchToSpaceNd, Layout, Permutation, Reshape, Valu
 from layerfold.dialect.axes import Order, inverse
 from layerfold.passes.matching import sole
 from layerfold.passes.views import View, view_of
-from layerfold.signature import Shape
+from layerfold.support.signature import Shape
 
 
 def _regrouping(op: Reshape) -> tuple[Value, View] | None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from layerfold.dialect import Value
 from layerfold.dialect.axes import Order, inverse
-from layerfold.signature import Shape
+from layerfold.support.signature import Shape
 
 
 class Run(NamedTuple):

@@ -1,4 +1,4 @@
-"""What each op means, in plain numpy. The lowerings take only tables and multipliers from it."""
+"""What each op means, in plain numpy."""
 
 from layerfold.reference import (  # noqa: F401  Each family registers its ops.
     blocks,

@@ -4,7 +4,7 @@ import numpy as np
 
 from layerfold.dialect import BatchToSpaceNd, DepthToSpace, SpaceToBatchNd, SpaceToDepth
 from layerfold.reference.interpreter import compute
-from layerfold.signature import Array
+from layerfold.support.signature import Array
 
 
 def _phases(image: Array, height: int, width: int) -> list[Array]:

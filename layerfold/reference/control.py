@@ -5,7 +5,6 @@ from collections.abc import MutableMapping, Sequence
 
 import numpy as np
 
-from layerfold.debugging import Debugging, Observer, observer
 from layerfold.dialect import (
     Conditional,
     Debug,
@@ -17,12 +16,13 @@ from layerfold.dialect import (
     Value,
     WhileLoop,
 )
-from layerfold.dialect.control import refuse_stand_ins
 from layerfold.dialect.guards import find_guards
+from layerfold.dialect.ops.control import refuse_stand_ins
 from layerfold.errors import InputError, LayerfoldError
 from layerfold.reference.interpreter import evaluate_op
-from layerfold.signature import Array, Arrays, match
-from layerfold.timeouts import in_time
+from layerfold.support.debugging import Debugging, Observer, observer
+from layerfold.support.signature import Array, Arrays, match
+from layerfold.support.timeouts import in_time
 
 # What a value holds on the branch of a switch that is not taken.
 SKIPPED = np.empty(0)

@@ -9,7 +9,7 @@ from layerfold.dialect import (
 from layerfold.reference.interpreter import compute
 from layerfold.reference.matrix import factors, finish
 from layerfold.reference.window import taps
-from layerfold.signature import Array
+from layerfold.support.signature import Array
 
 
 @compute.register

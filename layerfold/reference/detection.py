@@ -1,10 +1,10 @@
 import numpy as np
 
 from layerfold.dialect import DetectionPostProcess, NonMaxSuppression
+from layerfold.numerics.quantization import to_real
 from layerfold.reference.interpreter import compute
-from layerfold.reference.numerics import to_real
 from layerfold.reference.ranking import falling
-from layerfold.signature import Array
+from layerfold.support.signature import Array
 
 
 def _overlaps(box: Array, others: Array) -> Array:

@@ -1,60 +1,12 @@
-import math
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
-from layerfold.dialect import Activation, Arithmetic, ElementwiseUnary, Floor, Prelu, Unary
+from layerfold.dialect import Arithmetic, Prelu
+from layerfold.numerics.elementwise import UnaryFunction, sum_multipliers, unary_result
+from layerfold.numerics.quantization import centered, from_real, linear, product, saturate, to_real
 from layerfold.reference.interpreter import compute
-from layerfold.reference.numerics import (
-    FixedPoint,
-    centered,
-    converted,
-    from_real,
-    linear,
-    product,
-    saturate,
-    to_real,
-)
-from layerfold.signature import Array
-
-_erf = np.vectorize(math.erf, otypes=[np.float64])
-
-_ACTIVATIONS: dict[str, Callable[[Activation, Array], Array]] = {
-    "abs": lambda op, x: np.abs(x),
-    "clamp": lambda op, x: np.clip(x, op.min, op.max),
-    "elu": lambda op, x: np.where(x < 0, op.alpha * np.expm1(x), x),
-    "gelu": lambda op, x: x * (1 + _erf(x / math.sqrt(2))) / 2,
-    "gelu_tanh": lambda op, x: (
-        x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2
-    ),
-    "hard_swish": lambda op, x: x * np.clip(x + 3, 0, 6) / 6,
-    "leaky_relu": lambda op, x: np.where(x < 0, op.alpha * x, x),
-    "linear": lambda op, x: op.alpha * x + op.offset,
-    "relu": lambda op, x: np.maximum(x, 0),
-    "sigmoid": lambda op, x: 1 / (1 + np.exp(-x)),
-    "soft_relu": lambda op, x: np.logaddexp(0, x),
-    "sqrt": lambda op, x: np.sqrt(x),
-    "square": lambda op, x: x * x,
-    "tanh": lambda op, x: op.alpha * np.tanh(op.beta * x),
-}
-
-_UNARY: dict[str, Callable[[Array], Array]] = {
-    "abs": np.abs,
-    "ceil": np.ceil,
-    "cos": np.cos,
-    "erf": _erf,
-    "exp": np.exp,
-    "log": np.log,
-    "log1p": np.log1p,
-    "logical_not": np.logical_not,
-    "neg": np.negative,
-    "round": np.rint,
-    "rsqrt": lambda x: 1 / np.sqrt(x),
-    "sign": np.sign,
-    "sin": np.sin,
-    "sqrt": np.sqrt,
-}
+from layerfold.support.signature import Array
 
 _BINARY: dict[str, Callable[[Array, Array], Array]] = {
     "add": np.add,
@@ -84,56 +36,9 @@ _INTEGER_BINARY: dict[str, Callable[[Array, Array], Array]] = {
 }
 
 
-def _mapped(op: Unary, function: Callable[[Array], Array], x: Array) -> Array:
-    source = op.input.type
-    if not source.is_float and not source.quantization:
-        return function(x)
-    return from_real(function(to_real(x, source).astype(np.float64)), op.result.type)
-
-
-def integer_bounds(op: Activation) -> tuple[int, int]:
-    """The limits of a clamp on plain integers. As in a cast, they round towards zero."""
-    low, high = converted(np.array(op.bounds, np.float32), op.input.type).tolist()
-    return low, high
-
-
 @compute.register
-def activation(op: Activation, x: Array) -> Array:
-    if op.input.type.is_integer and op.bounds:
-        return np.clip(x, *integer_bounds(op))
-    return _mapped(op, partial(_ACTIVATIONS[op.function], op), x)
-
-
-@compute.register
-def elementwise_unary(op: ElementwiseUnary, x: Array) -> Array:
-    return _mapped(op, _UNARY[op.operation], x)
-
-
-@compute.register
-def floor(op: Floor, x: Array) -> Array:
-    return _mapped(op, np.floor, x)
-
-
-def code_table(op: Unary) -> Array:
-    """A quantized function's result for each code, from the lowest up."""
-    low, high = op.input.type.limits
-    with np.errstate(all="ignore"):
-        return np.asarray(compute(op, np.arange(low, high + 1)))
-
-
-def code_bounds(op: Unary) -> tuple[int, int] | None:
-    """The lowest and the highest code, if all that a quantized function does is to limit them."""
-    if op.input.type != op.result.type:
-        return None
-    table, (low, high) = code_table(op), op.input.type.limits
-    bounds = int(table[0]), int(table[-1])
-    limits_only = np.array_equal(table, np.clip(np.arange(low, high + 1), *bounds))
-    return bounds if limits_only else None
-
-
-def sum_multipliers(op: Arithmetic) -> FixedPoint:
-    """The arithmetic of a quantized `add` or `sub`."""
-    return linear(op.result.type, op.left.type, op.right.type, sign=-1 if op.kind == "sub" else 1)
+def unary(op: UnaryFunction, x: Array) -> Array:
+    return unary_result(op, x)
 
 
 @compute.register

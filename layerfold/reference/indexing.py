@@ -4,9 +4,9 @@ import numpy as np
 
 from layerfold.dialect import Gather, GatherNd, Indexing, ScatterNd
 from layerfold.errors import BoundsError
+from layerfold.numerics.quantization import filling, from_real, to_real
 from layerfold.reference.interpreter import compute
-from layerfold.reference.numerics import filling, from_real, to_real
-from layerfold.signature import Array
+from layerfold.support.signature import Array
 
 _COMBINE: dict[str, Callable[[Array, Array], Array]] = {
     "update": lambda old, new: new,

@@ -8,7 +8,7 @@ import numpy as np
 from layerfold.dialect import Filtering, Op, Spatial, TensorType, Verbatim, require
 from layerfold.dialect.types import HALVES
 from layerfold.errors import UnsupportedError, running
-from layerfold.signature import Array
+from layerfold.support.signature import Array
 
 
 @singledispatch

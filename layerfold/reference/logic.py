@@ -1,9 +1,9 @@
 import numpy as np
 
 from layerfold.dialect import Comparison, LogicalBinary, Select
+from layerfold.numerics.quantization import to_real
 from layerfold.reference.interpreter import compute
-from layerfold.reference.numerics import to_real
-from layerfold.signature import Array
+from layerfold.support.signature import Array
 
 
 @compute.register

@@ -1,9 +1,9 @@
 import numpy as np
 
 from layerfold.dialect import BatchMatMul, FullyConnected, MultiplyAccumulate
+from layerfold.numerics.quantization import accumulator_scales, centered, saturate
 from layerfold.reference.interpreter import compute
-from layerfold.reference.numerics import accumulator_scales, centered, saturate
-from layerfold.signature import Array
+from layerfold.support.signature import Array
 
 
 def factors(op: MultiplyAccumulate, x: Array, weights: Array) -> tuple[Array, Array]:

@@ -12,9 +12,9 @@ from layerfold.dialect import (
     Tile,
     Transpose,
 )
+from layerfold.numerics.quantization import filling
 from layerfold.reference.interpreter import compute
-from layerfold.reference.numerics import filling
-from layerfold.signature import Array
+from layerfold.support.signature import Array
 
 
 @compute.register

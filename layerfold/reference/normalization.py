@@ -11,10 +11,10 @@ from layerfold.dialect import (
     Slide,
     Softmax,
 )
+from layerfold.numerics.quantization import from_real, to_real
 from layerfold.reference.interpreter import compute
-from layerfold.reference.numerics import from_real, to_real
 from layerfold.reference.window import taps
-from layerfold.signature import Array
+from layerfold.support.signature import Array
 
 
 def _reals(op: Op, *arrays: Array) -> list[Array]:

@@ -6,9 +6,16 @@ from layerfold.dialect import (
     Quantize,
     TensorType,
 )
+from layerfold.numerics.quantization import (
+    centered,
+    converted,
+    from_real,
+    linear,
+    saturate,
+    to_real,
+)
 from layerfold.reference.interpreter import compute
-from layerfold.reference.numerics import centered, converted, from_real, linear, saturate, to_real
-from layerfold.signature import Array
+from layerfold.support.signature import Array
 
 
 @compute.register

@@ -1,5 +1,4 @@
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,10 +10,9 @@ from layerfold.dialect import (
     UnidirectionalSequenceLstm,
     Value,
 )
-from layerfold.dialect.recurrent import NORM_EPSILON
-from layerfold.reference.fixed_point import (
+from layerfold.dialect.ops.recurrent import NORM_EPSILON
+from layerfold.numerics.fixed_point import (
     ONE,
-    Multiplier,
     high_product,
     inverse_root,
     look_up,
@@ -22,9 +20,10 @@ from layerfold.reference.fixed_point import (
     sigmoid_table,
     tanh_table,
 )
+from layerfold.numerics.quantization import centered, saturate, to_real
+from layerfold.numerics.recurrent import IntegerCell, IntegerGate, gate_multiplier, svdf_multipliers
 from layerfold.reference.interpreter import compute
-from layerfold.reference.numerics import centered, saturate, to_real
-from layerfold.signature import Array
+from layerfold.support.signature import Array
 
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "none": lambda x: x,
@@ -33,61 +32,6 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "tanh": np.tanh,
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
 }
-
-
-def _scale(value: Value) -> np.float32:
-    """TFLite combines scales in float32."""
-    return np.float32(value.type.scale)
-
-
-@dataclass(frozen=True)
-class IntegerGate:
-    """What takes each of a gate's terms to the scale of their sum, and that to 2**-12."""
-
-    input: Multiplier
-    recurrent: Multiplier
-    peephole: Multiplier
-    norm: Multiplier
-    least_variance: int
-
-    @classmethod
-    def of(cls, op: LstmCell, name: str) -> "IntegerGate":
-        gate = op.gate(name)
-        scale = np.float32(op.gate_scales[op.gates.index(name)] if gate.norm else 2**-12)
-        peephole, norm = (each.type.scale if each else 1 for each in (gate.peephole, gate.norm))
-        with np.errstate(over="ignore"):
-            return cls(
-                Multiplier.of(_scale(gate.input) * _scale(op.input) / scale),
-                Multiplier.of(_scale(gate.recurrent) * _scale(op.output_state) / scale),
-                Multiplier.of(np.float32(2.0**op.cell_exponent * peephole) / scale),
-                Multiplier.of(norm * 2**12),
-                int(np.clip(np.float32(norm) * 10000, 1, 2**30)),
-            )
-
-
-@dataclass(frozen=True)
-class IntegerCell:
-    """The multipliers and the ranges of codes that follow the gates."""
-
-    hidden: Multiplier
-    projection: Multiplier
-    cell_limits: tuple[int, int]
-    output_limits: tuple[int, int]
-
-    @classmethod
-    def of(cls, op: LstmCell) -> "IntegerCell":
-        def limits(clip: float, state: Value) -> tuple[int, int]:
-            most = int(np.minimum(np.float32(clip) / _scale(state), state.type.limits[1]))
-            return (-most, most) if most else state.type.limits
-
-        hidden, weights = np.float32(op.hidden.scales[0]), op.projection_weights
-        with np.errstate(over="ignore"):
-            return cls(
-                Multiplier.of(np.float32(2**-30) / hidden),
-                Multiplier.of(_scale(weights) * hidden / _scale(op.output_state) if weights else 1),
-                limits(op.cell_clip, op.cell_state),
-                limits(op.projection_clip if weights else 0, op.output_state),
-            )
 
 
 def _float_step(
@@ -181,11 +125,6 @@ def sequence_lstm(op: UnidirectionalSequenceLstm, *operands: Array) -> tuple[Arr
     return h, c, np.stack(outputs, time)
 
 
-def gate_multiplier(op: QuantizedLstm) -> Multiplier:
-    """From a gate's sum to steps of 2**-12."""
-    return Multiplier.of(4096 * op.input.type.scale * op.input_weights[0].type.scale)
-
-
 @compute.register
 def quantized_lstm(op: QuantizedLstm, *operands: Array) -> tuple[Array, ...]:
     pairs = zip(op.operands, operands, strict=True)
@@ -205,15 +144,6 @@ def quantized_lstm(op: QuantizedLstm, *operands: Array) -> tuple[Array, ...]:
     return saturate(shifted(h, 8), op.output_state.type), c
 
 
-def svdf_multipliers(op: Svdf) -> tuple[Multiplier, Multiplier]:
-    """From the features' sums to steps of the state, and from the filters' to the output's."""
-    with np.errstate(over="ignore"):
-        return (
-            Multiplier.of(_scale(op.input) * _scale(op.feature_weights) / _scale(op.state)),
-            Multiplier.of(_scale(op.state) * _scale(op.time_weights) / _scale(op.results[0])),
-        )
-
-
 @compute.register
 def svdf(op: Svdf, *operands: Array) -> tuple[Array, ...]:
     output = op.results[0].type
@@ -224,6 +154,6 @@ def svdf(op: Svdf, *operands: Array) -> tuple[Array, ...]:
         newest = _int16(svdf_multipliers(op)[0](newest))
     state = np.dstack([state.reshape(len(x), *time.shape)[..., 1:], newest])
     sums = (state * time).reshape(*output.shape, -1).sum(-1) + sum(bias)
-    if output.quantization:
-        sums = saturate(svdf_multipliers(op)[1](np.clip(sums, -(2**32), 2**32 - 1)), output)
+    if output.quantization:  # The sum wraps as in TFLite, whose own test models make it do so.
+        sums = saturate(svdf_multipliers(op)[1](sums.astype(np.int32).astype(np.int64)), output)
     return sums, state.reshape(op.state.shape)

@@ -1,14 +1,10 @@
 import numpy as np
 
 from layerfold.dialect import Reduction
+from layerfold.numerics.quantization import centered, from_real, saturate, to_real
+from layerfold.numerics.reduction import rescaling
 from layerfold.reference.interpreter import compute
-from layerfold.reference.numerics import FixedPoint, centered, from_real, saturate, to_real, total
-from layerfold.signature import Array
-
-
-def rescaling(op: Reduction) -> FixedPoint:
-    """From the sum, maximum or minimum of centred codes to steps of the result."""
-    return total(op.result.type, op.input.type, op.count, op.count if op.kind == "mean" else 1)
+from layerfold.support.signature import Array
 
 
 @compute.register

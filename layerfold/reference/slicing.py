@@ -2,7 +2,7 @@ import numpy as np
 
 from layerfold.dialect import Slice, Splitter, StridedSlice
 from layerfold.reference.interpreter import compute
-from layerfold.signature import Array, Shape
+from layerfold.support.signature import Array, Shape
 
 
 def _box(x: Array, begin: Shape, size: Shape) -> Array:

@@ -2,7 +2,7 @@ import numpy as np
 
 from layerfold.dialect import Rfft2d
 from layerfold.reference.interpreter import compute
-from layerfold.signature import Array
+from layerfold.support.signature import Array
 
 
 @compute.register

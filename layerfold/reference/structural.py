@@ -1,9 +1,9 @@
 import numpy as np
 
 from layerfold.dialect import Constant, Fill, Marker, Measurement
+from layerfold.numerics.quantization import filling
 from layerfold.reference.interpreter import compute
-from layerfold.reference.numerics import filling
-from layerfold.signature import Array
+from layerfold.support.signature import Array
 
 
 @compute.register

@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from layerfold.dialect import Slide
-from layerfold.signature import Array
+from layerfold.support.signature import Array
 
 
 def taps(x: Array, window: Sequence[Slide], fill: float) -> Iterator[tuple[tuple[int, ...], Array]]:

@@ -19,14 +19,28 @@ def instance() -> rt.VmInstance:
     return rt.VmInstance()
 
 
-def cpu(threads: int) -> rt.HalDevice:
+class OpenDevice:
+    """`lent` has what holds Python's memory for IREE, which is freed only after the device.
+
+    A worker that let go of it last would free a Python object without holding the GIL.
+    """
+
+    def __init__(self, hal: rt.HalDevice) -> None:
+        self.hal, self.lent = hal, list[object]()
+
+    def __del__(self) -> None:
+        del self.hal
+
+
+def cpu(threads: int) -> OpenDevice:
     """One thread is the caller's own; more are a pool of workers, which takes longer to wake."""
     if threads == 1:
-        return rt.get_driver("local-sync").create_default_device(_ALLOCATORS)
+        return OpenDevice(rt.get_driver("local-sync").create_default_device(_ALLOCATORS))
     # The size of a pool can only be given as a flag of the process, which a new driver reads.
     with _FLAGS_LOCK:
         rt.flags.parse_flags(f"--task_topology_group_count={threads}")
-        return rt._binding.create_hal_driver("local-task").create_default_device(_ALLOCATORS)
+        driver = rt._binding.create_hal_driver("local-task")
+        return OpenDevice(driver.create_default_device(_ALLOCATORS))
 
 
 @cache
@@ -34,12 +48,12 @@ def _gpu_process() -> int:
     return os.getpid()
 
 
-def gpu(index: int) -> rt.HalDevice:
+def gpu(index: int) -> OpenDevice:
     """One for each Session, and closed with it: on some drivers, an open one's threads spin."""
     if _gpu_process() != os.getpid():
         raise TargetError("a Vulkan driver does not survive a fork; start processes with spawn")
     try:
-        return rt.get_driver("vulkan").create_device(index + 1)
+        return OpenDevice(rt.get_driver("vulkan").create_device(index + 1))
     except (RuntimeError, ValueError) as error:
         raise TargetError(f"cannot open vulkan:{index}: {printable(str(error)[:200])}") from None
 

@@ -6,12 +6,14 @@ from functools import cached_property
 import iree.runtime as rt
 import numpy as np
 
-from layerfold.debugging import Observer
 from layerfold.errors import LayerfoldError
+from layerfold.runtime.bindings import ELEMENTS
+from layerfold.runtime.devices import OpenDevice
+from layerfold.runtime.module import LoadedModule
 from layerfold.runtime.plan import Part
-from layerfold.runtime.ports import ELEMENTS
-from layerfold.runtime.program import Program
-from layerfold.signature import Array, TensorSpec
+from layerfold.support.debugging import Observer
+from layerfold.support.integers import round_up
+from layerfold.support.signature import Array, TensorSpec
 
 _ON_DEVICE = int(rt.MemoryType.DEVICE_LOCAL), int(rt.BufferUsage.DEFAULT)
 _ON_HOST = (
@@ -31,7 +33,7 @@ class Resident:
 
     def _allocated(self, memory: int, usage: int) -> rt.HalBuffer:
         try:  # A shader may write whole words.
-            return self._device.allocator.allocate_buffer(memory, usage, -(-self._bytes // 4) * 4)
+            return self._device.allocator.allocate_buffer(memory, usage, round_up(self._bytes, 4))
         except RuntimeError as error:
             raise LayerfoldError(f"the device has no room for {self._spec}: {error}") from None
 
@@ -68,16 +70,16 @@ class GpuPart:
         part: Part,
         inputs: Sequence[Resident],
         outputs: Sequence[Resident],
-        device: rt.HalDevice,
+        device: OpenDevice,
         observe: Observer,
     ) -> None:
         self._arguments = rt.VmVariantList(len(inputs) + len(outputs))
-        self._program = Program([part.module], device, observe)
+        self._module = LoadedModule(part, device, observe)
         for handle in *(x.view for x in inputs), *(y.buffer for y in outputs):
             self._arguments.push_ref(handle)
 
     def run(self) -> None:
-        self._program.call(self._arguments)
+        self._module.call(self._arguments)
 
     def reset(self) -> None:
-        self._program.reset()
+        self._module.reset()

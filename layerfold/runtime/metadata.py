@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from layerfold.signature import with_tuples
+from layerfold.support.signature import with_tuples
 
 HIGHEST_RATE = 1 << 24
 

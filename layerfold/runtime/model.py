@@ -2,9 +2,6 @@
 
 import json
 import zipfile
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, BinaryIO, NamedTuple
@@ -13,28 +10,28 @@ import numpy as np
 from iree.runtime import version
 
 from layerfold.errors import FileError
-from layerfold.files import PathLike, reading, replacing
-from layerfold.limits import check_bytes
-from layerfold.runtime.memory import aligned
+from layerfold.runtime.archive import Contents, map_weights, opened, read_aligned
 from layerfold.runtime.metadata import InputMetadata
 from layerfold.runtime.plan import Plan
-from layerfold.runtime.recipe import Recipe
-from layerfold.signature import Array, TensorSpec, with_tuples
+from layerfold.support.files import PathLike, reading, replacing
+from layerfold.support.memory import aligned
+from layerfold.support.signature import Array, TensorSpec, with_tuples
 from layerfold.targets import AnyTarget
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 IREE_VERSION: str = version.VERSION
 
-_MANIFEST, _PLACEMENT, _SOURCE = "manifest.json", "placement.json", "network.mlirbc"
-_DISPATCHES, _PROBE, _PLUGINS = "dispatches.json", "probe.vmfb", "plugins.json"
-_RECIPE, _LABELS, _METADATA = "recipe.json", "labels.txt", "metadata.json"
-# Reading a module in pieces of this size keeps a second copy of the weights out of memory.
-_PIECE = 1 << 16
-
-_DAMAGE = (
-    *(zipfile.BadZipFile, zlib.error, EOFError),
-    *(AttributeError, LookupError, OverflowError, RuntimeError, TypeError, ValueError),
-)
+_MANIFEST, _PLACEMENT, _DISPATCHES = "manifest.json", "placement.json", "dispatches.json"
+# The optional members that are each a field of a Model: bytes as they are, or JSON.
+_BYTES = {
+    "source": "network.mlirbc",
+    "recovery": "recovery.json",
+    "residuals": "residuals.bin",
+    "clock": "clock.vmfb",
+    "probe": "probe.vmfb",
+    "labels": "labels.txt",
+}
+_JSON = {"plugin_ops": "plugins.json", "recipe": "recipe.json", "metadata": "metadata.json"}
 
 
 @dataclass(frozen=True)
@@ -58,7 +55,7 @@ class Dispatched(NamedTuple):
     arithmetic: str = "floats"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Executable:
     """All that a Session needs. `fallback` is for CPUs alone, if `plan` uses a GPU."""
 
@@ -80,44 +77,51 @@ class Executable:
 
     @classmethod
     def load(cls, path: PathLike) -> "Executable":
-        with reading(path) as file, _opened(file) as archive:
-            return cls(**_read_executable(archive))
+        with reading(path) as file, opened(file) as archive:
+            return cls(**_read_executable(archive, file))
 
-    def files(self, manifest: str) -> dict[str, bytes]:
-        """A JSON file of this name, and the modules and the initial state that it lists."""
-        stored: dict[str, bytes] = {}
+    @property
+    def weights(self) -> list[Array]:
+        """Each parameter of each part, with those of the fallback last."""
+        plans = filter(None, (self.plan, self.fallback))
+        return [each for plan in plans for part in plan.parts for each in part.weights]
 
-        def store(stem: str, suffix: str, data: Array) -> str:
-            name = f"{stem}{sum(each.startswith(stem) for each in stored)}{suffix}"
-            stored[name] = data.tobytes()
-            return name
-
+    def contents(self, manifest: str, version: int) -> Contents:
+        """A JSON file of this name, and the modules, weights and initial state that it lists."""
+        store = Contents()
         content = {
-            "format": FORMAT_VERSION,
+            "format": version,
             "iree": self.iree_version,
             "inputs": [spec.to_json() for spec in self.inputs],
             "outputs": [spec.to_json() for spec in self.outputs],
             **self.plan.to_json(store),
             "fallback": self.fallback and self.fallback.to_json(store),
         }
-        return {manifest: json.dumps(content, indent=1).encode(), **stored}
+        store.files[manifest] = json.dumps(content, indent=1).encode()
+        return store
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Model(Executable):
     """What `compile` gives: an executable, its source's bytecode, and where each layer runs.
 
-    If it was compiled for profiling, it also lists its `dispatches`, and has a `probe`: a module
-    that shows the core's peak.
+    If it was compiled for profiling, it also lists its `dispatches`.
     """
 
     source: bytes = field(default=b"", repr=False)
+    recovery: bytes = field(default=b"", repr=False)
+    residuals: bytes = field(default=b"", repr=False)
+    """With `recovery`, how the constants that `source` leaves out come from the packed weights."""
     placement: tuple[Placed, ...] = field(default=(), repr=False)
     dispatches: tuple[Dispatched, ...] = field(default=(), repr=False)
+    clock: bytes = field(default=b"", repr=False)
+    """A module that stands in for the Session's clock in a profile, if the model has loops."""
     probe: bytes = field(default=b"", repr=False)
+    """From format 1: a module with that clock, and with the probes that the model's own lacks."""
     plugin_ops: dict[str, str] = field(default_factory=dict, repr=False)
     """For each op of its source that a plugin declares, the name of that plugin's file."""
-    recipe: Recipe = field(default_factory=Recipe, repr=False)
+    recipe: dict[str, Any] = field(default_factory=dict, repr=False)
+    """The options that it was compiled with, so that it can be compiled so again."""
     labels: bytes = field(default=b"", repr=False)
     """The text that names its classes, if its source had one packed in it."""
     metadata: dict[str, InputMetadata] = field(default_factory=dict, repr=False)
@@ -130,23 +134,21 @@ class Model(Executable):
 
     @classmethod
     def read(cls, file: BinaryIO) -> "Model":
-        with _opened(file) as archive:
-            present = archive.namelist()
-            placed, dispatched, plugin_ops, recipe, metadata = (
-                json.loads(archive.read(name) if name in present else "{}")
-                for name in (_PLACEMENT, _DISPATCHES, _PLUGINS, _RECIPE, _METADATA)
-            )
-            probe, labels = (archive.read(n) if n in present else b"" for n in (_PROBE, _LABELS))
+        with opened(file) as archive:
+            present, found = archive.namelist(), _read_executable(archive, file)
+
+            def stored(name: str) -> Any:
+                return json.loads(archive.read(name) if name in present else "{}")
+
+            found |= {key: archive.read(name) for key, name in _BYTES.items() if name in present}
+            found |= {key: dict(stored(name)) for key, name in _JSON.items()}
+            found["metadata"] = {
+                k: InputMetadata.from_json(x) for k, x in found["metadata"].items()
+            }
             return cls(
-                **_read_executable(archive),
-                source=archive.read(_SOURCE),
-                placement=tuple(Placed(**row) for row in placed),
-                dispatches=tuple(Dispatched(**with_tuples(row)) for row in dispatched),
-                probe=probe,
-                plugin_ops=dict(plugin_ops),
-                recipe=Recipe.from_json(recipe),
-                labels=labels,
-                metadata={name: InputMetadata.from_json(each) for name, each in metadata.items()},
+                **found,
+                placement=tuple(Placed(**row) for row in stored(_PLACEMENT)),
+                dispatches=tuple(Dispatched(**with_tuples(row)) for row in stored(_DISPATCHES)),
             )
 
     def save(self, path: PathLike) -> None:
@@ -155,22 +157,14 @@ class Model(Executable):
             self.write(file)
 
     def write(self, file: BinaryIO) -> None:
-        placement = json.dumps(list(map(vars, self.placement))).encode()
-        members = self.files(_MANIFEST) | {_PLACEMENT: placement, _SOURCE: self.source}
-        members[_RECIPE] = json.dumps(vars(self.recipe)).encode()
-        if self.labels:
-            members[_LABELS] = self.labels
-        if self.metadata:
-            members[_METADATA] = json.dumps(self.metadata, default=vars).encode()
-        if self.plugin_ops:
-            members[_PLUGINS] = json.dumps(self.plugin_ops).encode()
-        if self.probe:
-            rows = json.dumps([each._asdict() for each in self.dispatches]).encode()
-            members |= {_DISPATCHES: rows, _PROBE: self.probe}
-        with zipfile.ZipFile(file, "w") as archive:
-            for name, content in members.items():
-                # A ZipInfo has a fixed date, so that the same model gives the same file.
-                archive.writestr(zipfile.ZipInfo(name), content)
+        contents = self.contents(_MANIFEST, FORMAT_VERSION)
+        records = {name: getattr(self, key) for key, name in _JSON.items()}
+        records[_PLACEMENT] = self.placement
+        records[_DISPATCHES] = [each._asdict() for each in self.dispatches]
+        members = {name: json.dumps(x, default=vars).encode() for name, x in records.items() if x}
+        members |= {name: getattr(self, key) for key, name in _BYTES.items()}
+        contents.files |= {name: content for name, content in members.items() if content}
+        contents.write(file, deflated=[_BYTES["recovery"]])
 
 
 def module_bytes(content: bytes) -> Array:
@@ -179,28 +173,19 @@ def module_bytes(content: bytes) -> Array:
     return module
 
 
-@contextmanager
-def _opened(file: BinaryIO) -> Iterator[zipfile.ZipFile]:
-    try:
-        with zipfile.ZipFile(file) as archive:
-            check_bytes(sum(member.file_size for member in archive.infolist()))
-            yield archive
-    except _DAMAGE as error:
-        raise FileError(f"not a compiled model (.lfm), or a damaged one: {error}") from None
-
-
-def _read_executable(archive: zipfile.ZipFile) -> dict[str, Any]:
+def _read_executable(archive: zipfile.ZipFile, file: BinaryIO) -> dict[str, Any]:
     manifest = json.loads(archive.read(_MANIFEST))
     if manifest["format"] > FORMAT_VERSION:
         raise FileError(
             f"it was saved by a newer layerfold (format {manifest['format']}, "
             f"and this one reads {FORMAT_VERSION}); upgrade layerfold"
         )
-    read, fallback = partial(_read_module, archive), manifest.get("fallback")
+    read, fallback = partial(read_aligned, archive), manifest["fallback"]
+    weights = map_weights(archive, file)
     sides = {key: tuple(map(TensorSpec.from_json, manifest[key])) for key in ("inputs", "outputs")}
     plans = {
-        "plan": Plan.from_json(manifest, read),
-        "fallback": Plan.from_json(fallback, read) if fallback else None,
+        "plan": Plan.from_json(manifest, read, weights),
+        "fallback": Plan.from_json(fallback, read, weights) if fallback else None,
     }
     for plan in filter(None, plans.values()):
         for specs, indices in zip(sides.values(), (plan.sources, plan.sinks), strict=True):
@@ -211,12 +196,3 @@ def _read_executable(archive: zipfile.ZipFile) -> dict[str, Any]:
         **plans,
         "iree_version": str(manifest["iree"]),
     }
-
-
-def _read_module(archive: zipfile.ZipFile, name: str) -> Array:
-    """zipfile checks the member's CRC as it reads the last piece."""
-    module = aligned((archive.getinfo(name).file_size,), np.dtype(np.uint8))
-    with archive.open(name) as member:
-        for start in range(0, module.size, _PIECE):
-            module[start : start + _PIECE] = np.frombuffer(member.read(_PIECE), np.uint8)
-    return module

@@ -4,12 +4,12 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from layerfold.runtime.memory import realigned
-from layerfold.signature import Array, TensorSpec, with_tuples
+from layerfold.support.memory import ALIGNMENT, realigned
+from layerfold.support.signature import Array, TensorSpec, with_tuples
 from layerfold.targets import AnyTarget, Gpu, Target
-from layerfold.vulkan import Limits
+from layerfold.targets.vulkan import Limits
 
 Indices = tuple[int, ...]
 Json = dict[str, Any]
@@ -18,11 +18,22 @@ PLAN = "plan.json"
 _STORED_NAME = re.compile(r"(part|import)\d+\.vmfb|state\d+\.bin")
 
 
-@dataclass(frozen=True, eq=False)
+class Store(Protocol):
+    """Where the bytes that a plan names are kept."""
+
+    def file(self, stem: str, suffix: str, content: Array) -> str:
+        """Keep a file, and give its name."""
+
+    def weights(self, content: Array) -> tuple[int, int]:
+        """Keep a parameter, and give its offset and its size."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Part:
     """An IREE module, as aligned bytes that Sessions share, and the tensors of its `main`.
 
-    `imports` are the modules of its PreCompiled layers. One that `is_small` runs on one thread.
+    `imports` are the modules of its PreCompiled layers, and `weights` the bytes of each parameter
+    that it names. One that `is_small` runs on one thread.
     """
 
     target: AnyTarget
@@ -30,12 +41,13 @@ class Part:
     inputs: Indices
     outputs: Indices
     imports: tuple[Array, ...] = field(default=(), repr=False)
+    weights: tuple[Array, ...] = field(default=(), repr=False)
     is_small: bool = False
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """`pickle` and `deepcopy` put an array's bytes at any address."""
-        module, *imports = map(realigned, (state["module"], *state["imports"]))
-        vars(self).update(state, module=module, imports=tuple(imports))
+        lists = {key: tuple(map(realigned, state[key])) for key in ("imports", "weights")}
+        vars(self).update(state, module=realigned(state["module"]), **lists)
 
 
 class Carried(NamedTuple):
@@ -46,7 +58,7 @@ class Carried(NamedTuple):
     initial: Array
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Plan:
     """`parts` run in order, from the model's inputs, `sources`, to its outputs, `sinks`."""
 
@@ -60,16 +72,16 @@ class Plan:
     def targets(self) -> list[str]:
         return list(dict.fromkeys(part.target.name for part in self.parts))
 
-    def to_json(self, store: Callable[[str, str, Array], str]) -> Json:
-        """`store(stem, suffix, data)` keeps a file, and gives its name."""
+    def to_json(self, store: Store) -> Json:
         parts = [
             {
-                "file": store("part", ".vmfb", part.module),
+                "file": store.file("part", ".vmfb", part.module),
                 "target": target_to_json(part.target),
-                "device": "vulkan" if isinstance(part.target, Gpu) else "local-sync",
+                "device": "vulkan" if part.target.is_gpu else "local-sync",
                 "inputs": part.inputs,
                 "outputs": part.outputs,
-                "imports": [store("import", ".vmfb", each) for each in part.imports],
+                "imports": [store.file("import", ".vmfb", each) for each in part.imports],
+                "weights": list(map(store.weights, part.weights)),
                 "small": part.is_small,
             }
             for part in self.parts
@@ -80,23 +92,22 @@ class Plan:
             "sinks": self.sinks,
             "parts": parts,
             "carried": [
-                each._asdict() | {"initial": store("state", ".bin", each.initial)}
+                each._asdict() | {"initial": store.file("state", ".bin", each.initial)}
                 for each in self.carried
             ],
         }
 
     @classmethod
-    def from_json(cls, stored: Json, read: Callable[[str], Array]) -> "Plan":
-        if "tensors" not in stored:  # One part, which has the model's own inputs and outputs.
-            specs, count = stored["inputs"] + stored["outputs"], len(stored["inputs"])
-            ends = range(count), range(count, len(specs))
-            (part,) = stored["parts"]
-            parts = [part | dict(zip(("inputs", "outputs"), ends, strict=True))]
-            stored = {"tensors": specs, "sources": ends[0], "sinks": ends[1], "parts": parts}
+    def from_json(cls, stored: Json, read: Callable[[str], Array], weights: Array) -> "Plan":
         tensors = tuple(map(TensorSpec.from_json, stored["tensors"]))
 
         def indices(listed: Sequence[int]) -> Indices:
             return tuple(range(len(tensors)).index(each) for each in listed)
+
+        def parameter(offset: int, size: int) -> Array:
+            if not 0 <= offset < offset + size <= weights.size or offset % ALIGNMENT:
+                raise ValueError("a part names weights that it does not have")
+            return weights[offset : offset + size]
 
         def carried(tensor: int, update: int, initial: str) -> Carried:
             first, second = indices([tensor, update])
@@ -104,21 +115,22 @@ class Plan:
             return Carried(first, second, read(initial).view(spec.dtype).reshape(spec.shape))
 
         return cls(
-            tensors,
-            indices(stored["sources"]),
-            indices(stored["sinks"]),
-            tuple(
+            tensors=tensors,
+            sources=indices(stored["sources"]),
+            sinks=indices(stored["sinks"]),
+            parts=tuple(
                 Part(
-                    _target_from_json(each["target"]),
-                    read(each["file"]),
-                    indices(each["inputs"]),
-                    indices(each["outputs"]),
-                    tuple(map(read, each.get("imports", ()))),
-                    bool(each.get("small")),
+                    target=_target_from_json(each["target"]),
+                    module=read(each["file"]),
+                    inputs=indices(each["inputs"]),
+                    outputs=indices(each["outputs"]),
+                    imports=tuple(map(read, each["imports"])),
+                    weights=tuple(parameter(*span) for span in each.get("weights", ())),
+                    is_small=bool(each["small"]),
                 )
                 for each in stored["parts"]
             ),
-            tuple(carried(**each) for each in stored.get("carried", ())),
+            carried=tuple(carried(**each) for each in stored["carried"]),
         )
 
     def __post_init__(self) -> None:

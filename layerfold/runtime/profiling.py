@@ -13,11 +13,10 @@ from typing import Any
 
 from layerfold.errors import InputError, LayerfoldError, printable
 from layerfold.runtime.model import Dispatched, Model
-from layerfold.signature import Array, TensorSpec
-from layerfold.targets import Gpu
-
-PROBE_PRODUCTS = 1 << 26
-"""The multiply-adds of each function of a probe, which does nothing else."""
+from layerfold.runtime.module import parameter_index
+from layerfold.support.memory import WEIGHTS_SCOPE
+from layerfold.support.probing import PROBE, PROBE_PRODUCTS
+from layerfold.support.signature import Array, TensorSpec
 
 _CALLS = 30
 _ELEMENTS = {"bfloat16": "bf16", "bool": "i1", "uint8": "ui8"}
@@ -38,28 +37,38 @@ class Step:
 def profile(model: Model, inputs: Sequence[Array], threads: int = 1) -> list[Step]:
     """In the order that they run. One in a loop appears once, with the time of all its turns."""
     part, *others = (plan := model.plan).parts
-    if others or isinstance(part.target, Gpu):
+    if others or part.target.is_gpu:
         raise InputError("a profile is of a model that runs on a CPU alone")
     part.target.require_runnable()
     threads = 1 if part.is_small else threads
     given = dict(zip(plan.sources, inputs, strict=True))
     with tempfile.TemporaryDirectory() as scratch:
-        folder, flags = Path(scratch), [f"--task_topology_group_count={threads}"]
-        modules = [*[model.probe] * bool(model.probe), *part.imports, part.module]
+        folder = Path(scratch)
+        modules = [*filter(None, (model.probe, model.clock)), *part.imports, part.module]
         for index, module in enumerate(modules):
             (folder / f"{index}.vmfb").write_bytes(bytes(module))
+        loads = [f"--module={index}.vmfb" for index in range(len(modules))]
+        if part.weights:
+            parameter_index(part).create_archive_file(str(folder / "weights.irpa"))
+            loads.append(f"--parameters={WEIGHTS_SCOPE}=weights.irpa")
+        flags = [*loads, f"--task_topology_group_count={threads}"]
         for index in (each for each in part.inputs if plan.tensors[each].size):
             given[index].tofile(folder / f"{index}.bin")
             flags.append(f"--input={_spelled(plan.tensors[index])}=@{index}.bin")
         flags += (f"--input=&{_spelled(y)}" for i in part.outputs if (y := plan.tensors[i]).size)
-        flags += (f"--module={index}.vmfb" for index in range(len(modules)))
         events = _events(folder, "local-sync" if threads == 1 else "local-task", "main", flags)
         peaks = {
-            kind: PROBE_PRODUCTS / min(e["duration_ns"] for e in probed) * 1e3 * threads
+            kind: _peak(folder, kind, loads[:1] if model.probe else loads) * threads
             for kind in {each.arithmetic for each in model.dispatches if each.multiply_adds}
-            if (probed := _events(folder, "local-sync", kind, ["--module=0.vmfb", "--input=1xi32"]))
         }
     return _steps(events, model.dispatches, peaks)
+
+
+def _peak(folder: Path, arithmetic: str, loads: list[str]) -> float:
+    """One core's multiply-adds in a microsecond."""
+    events = _events(folder, "local-sync", arithmetic, [*loads, "--input=1xi32"])
+    least: float = min(each["duration_ns"] for each in events if each["key"].startswith(PROBE))
+    return PROBE_PRODUCTS / least * 1e3
 
 
 def _spelled(spec: TensorSpec) -> str:
@@ -106,13 +115,22 @@ def _steps(
         durations[event["key"]].append(event["duration_ns"] / 1e3)
     turns, steps, clock = dict.fromkeys(durations, 0), list[Step](), 0.0
     for name in (event["key"] for event in events[: len(events) // _CALLS]):
-        sharing = known[name] or [Dispatched(name, (name,), "unknown")]
+        sharing = known[name] or [Dispatched(name=name, layers=(name,), kernel="unknown")]
         if turns[name] < len(sharing):
             each, own = sharing[turns[name]], durations[name][turns[name] :: len(sharing)]
             turns[name] += 1
             time = statistics.median(own) * len(own) / _CALLS
             rate = each.multiply_adds * len(own) / _CALLS / max(time, 1e-3)
             of_peak = rate / peaks[each.arithmetic] if each.multiply_adds else None
-            steps.append(Step(each.layers, each.kernel, clock, time, each.multiply_adds, of_peak))
+            steps.append(
+                Step(
+                    layers=each.layers,
+                    kernel=each.kernel,
+                    start_us=clock,
+                    microseconds=time,
+                    multiply_adds=each.multiply_adds,
+                    of_peak=of_peak,
+                )
+            )
             clock += time
     return steps

@@ -9,8 +9,6 @@ from typing import NoReturn
 
 import numpy as np
 
-from layerfold import vulkan
-from layerfold.debugging import Debugging, observer
 from layerfold.errors import (
     FallbackWarning,
     FileError,
@@ -20,14 +18,15 @@ from layerfold.errors import (
     blaming,
     quoted,
 )
-from layerfold.files import PathLike
 from layerfold.runtime import devices
-from layerfold.runtime.chain import Chain
 from layerfold.runtime.cpu import CpuPart
 from layerfold.runtime.model import IREE_VERSION, Executable
 from layerfold.runtime.plan import Plan
-from layerfold.signature import Array, Arrays, TensorSpec, match
-from layerfold.targets import AnyTarget, Gpu, check_threads
+from layerfold.runtime.sequence import PartSequence
+from layerfold.support.debugging import Debugging, observer
+from layerfold.support.files import PathLike
+from layerfold.support.signature import Array, Arrays, TensorSpec, match
+from layerfold.targets import check_threads, vulkan
 
 
 class Session:
@@ -77,9 +76,9 @@ class Session:
         self._has_threads = any(gpus) or (
             self.threads > 1 and not all(p.is_small for p in plan.parts)
         )
-        self._runner: CpuPart | Chain | _Lost
+        self._runner: CpuPart | PartSequence | _Lost
         if others or any(gpus) or (first.inputs, first.outputs) != (plan.sources, plan.sinks):
-            self._runner = Chain(plan, gpus, self.threads, self._observe)
+            self._runner = PartSequence(plan, gpus, self.threads, self._observe)
         else:
             cpu = devices.cpu(1 if first.is_small else self.threads)
             self._runner = CpuPart(first, plan.tensors, cpu, self._observe)
@@ -129,7 +128,7 @@ def _runnable(
     """The plan to run, and the GPU of each of its parts. No code is loaded before this."""
 
     def gpus(plan: Plan) -> list[vulkan.Device | None]:
-        return [_device_for(part.target, device) for part in plan.parts]
+        return [part.target.require_runnable(device) for part in plan.parts]
 
     if model.fallback is None or device is not None:
         return model.plan, gpus(model.plan)
@@ -152,16 +151,9 @@ def _runnable(
 def _objection(plan: Plan, gpus: Sequence[vulkan.Device | None]) -> str:
     """Why the CPU is preferred to these devices for the parts, if it is."""
     for part, gpu in zip(plan.parts, gpus, strict=True):
-        if gpu and isinstance(part.target, Gpu) and (objection := part.target.objection_to(gpu)):
+        if gpu and (objection := part.target.objection_to(gpu)):
             return objection
     return ""
-
-
-def _device_for(target: AnyTarget, choice: int | str | None) -> vulkan.Device | None:
-    if isinstance(target, Gpu):
-        return target.require_runnable(choice)
-    target.require_runnable()
-    return None
 
 
 def _writable(specs: Sequence[TensorSpec], out: Arrays) -> list[Array]:

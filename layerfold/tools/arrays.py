@@ -10,11 +10,11 @@ from typing import BinaryIO
 
 import numpy as np
 
-from layerfold.debugging import storable
 from layerfold.errors import FileError, InputError, printable, quoted, unknown
-from layerfold.files import reading, replacing
 from layerfold.runtime.metadata import InputMetadata
-from layerfold.signature import Array, TensorSpec, is_float, match
+from layerfold.support.debugging import storable
+from layerfold.support.files import reading, replacing
+from layerfold.support.signature import Array, TensorSpec, is_float, match
 from layerfold.tools.images import Colour, Normalization, read_image
 from layerfold.tools.numbers import read_numbers
 from layerfold.tools.sounds import read_sound

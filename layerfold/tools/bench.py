@@ -63,10 +63,10 @@ def bench(
     arrays, *_ = feed.sets(compiled) or [random_inputs(session.inputs)]
     timing = time_calls(lambda: session.run(arrays), seconds)
     targets = ",".join(session.targets)
-    facts = {"target": targets, "threads": how.threads} | asdict(timing)
-    text = f"{timing}, on {targets} with {how.threads} thread(s)"
+    facts = {"target": targets, "threads": how.session_threads} | asdict(timing)
+    text = f"{timing}, on {targets} with {how.session_threads} thread(s)"
     if profile or trace:
-        steps = profiling.profile(compiled, arrays, how.threads)
+        steps = profiling.profile(compiled, arrays, how.session_threads)
         listing, facts["profile"] = described(steps)
         text = f"{listing}\n\n{text}"
         if trace:

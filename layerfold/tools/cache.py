@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from layerfold import cache as store
+from layerfold.compiler import cache as store
 from layerfold.tools import options
 from layerfold.tools.terminal import report
 
@@ -11,20 +11,23 @@ def cache(
     clear: Annotated[bool, typer.Option("--clear", help="Delete every entry.")] = False,
     json: options.Json = False,
 ) -> None:
-    """Show the cache of compiled models, or clear it.
+    """Show the cache of compiled models and kernels, or clear it.
 
     Example: layerfold cache --clear
     """
     if clear:
         store.trim(0)
-    sizes, limit = [size for _, size in store.entries()], store.limit()
+    models, code, limit = store.entries(store.MODELS), store.entries(store.CODE), store.limit()
+    sizes = [size for _, size in (*models, *code)]
     facts = {
         "folder": str(store.folder()),
-        "entries": len(sizes),
+        "entries": len(models),
+        "kernels": len(code),
         "bytes": sum(sizes),
         "limit": limit,
     }
     text = (
-        f"{store.folder()}: {len(sizes)} entries, {sum(sizes) / 2**20:,.1f} of {limit >> 20:,} MB"
+        f"{store.folder()}: {len(models)} entries and {len(code)} kernels, "
+        f"{sum(sizes) / 2**20:,.1f} of {limit >> 20:,} MB"
     )
     report(text, facts, json)

@@ -8,8 +8,8 @@ import typer
 
 import layerfold as lf
 from layerfold.errors import InputError, NetworkError, printable, quoted
-from layerfold.files import reading
-from layerfold.signature import Array, TensorSpec
+from layerfold.support.files import reading
+from layerfold.support.signature import Array, TensorSpec
 from layerfold.tools import options
 from layerfold.tools.arrays import are_unnamed, random_inputs, read_numpy
 from layerfold.tools.differences import Faults, Limits, Results
@@ -47,7 +47,8 @@ def check(
         sets = [random_inputs(session.inputs)]
         note("no input was given with -i, so the inputs are seeded noise")
     is_saved = model.suffix.lower() == ".lfm" and not how.target
-    float16 = how.float16 or (is_saved and lf.Model.load(model).recipe.float16)
+    was_float16 = is_saved and bool(lf.Model.load(model).recipe.get("float16"))
+    float16 = was_float16 if how.float16 is None else how.float16
     trial = _Trial(model, how, device, sets, Limits(steps, tolerance, float16))
     is_file = against.lower().endswith((".npy", ".npz"))
     compare = trial.against_saved if is_file else trial.against_engine
@@ -159,8 +160,8 @@ class _Trial:
 
 def _is_whole(how: options.Compiling, step: str) -> bool:
     """Whether it is a pass over the whole graph, and not a set of rules."""
+    from layerfold.compiler.plugins import combined
     from layerfold.passes import Pass  # A board has no compiler.
-    from layerfold.plugins import combined
 
     return isinstance(combined(how.plugin or ()).known.get(step.replace("_", "-")), Pass)
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from layerfold import pipeline
+from layerfold.compiler import api
 from layerfold.runtime.plan import PLAN, listed_files
 from layerfold.tools import options
 from layerfold.tools.labels import packed_labels
@@ -24,10 +24,8 @@ def compile(
         ),
     ] = None,
     emit: Annotated[
-        pipeline.Stage | None,
-        typer.Option(
-            metavar="STAGE", help=f"Print the program after: {', '.join(pipeline.Stage)}."
-        ),
+        api.Stage | None,
+        typer.Option(metavar="STAGE", help=f"Print the program after: {', '.join(api.Stage)}."),
     ] = None,
     json: options.Json = False,
 ) -> None:
@@ -35,12 +33,15 @@ def compile(
 
     Example: layerfold compile mobilenet.tflite -o mobilenet.lfm --target cortex-a76
     """
+    from layerfold.lowering.emit.builder import skip_op_classes
+
+    skip_op_classes()
     suffix = output.suffix.lower() if output else ""
     if emit:
         if suffix in (".lfm", ".vmfb", ".tflite", ".onnx", ".json", ".mlirbc"):
             raise typer.BadParameter(f"--emit writes text, not {suffix}", param_hint="--output")
         source, keywords = how.resumed(model).source(model)
-        text = pipeline.emit(source, emit, elide=elides(output, json), **keywords)
+        text = api.emit(source, emit, elide=elides(output, json), **keywords)
         deliver(text, output, {"stage": emit}, json)
         return
     if output is None or suffix not in (".lfm", ".vmfb", ""):
@@ -50,12 +51,12 @@ def compile(
     source, keywords = how.resumed(model).source(model)
     with working("compiling"):
         if suffix == ".lfm":  # A board has no compiler to make what a profile needs.
-            compiled = pipeline.compile(source, profile=True, **keywords)
+            compiled = api.compile(source, profile=True, **keywords)
             compiled = how.described(compiled, source, model)
             labels, _ = packed_labels(model, compiled.outputs) or ([], 0)
             replace(compiled, labels="\n".join(labels).encode()).save(output)
         else:
-            pipeline.export(source, output, **keywords)
+            api.export(source, output, **keywords)
     names = [""] if suffix else [PLAN, *listed_files((output / PLAN).read_bytes())]
     size = sum((output / name).stat().st_size for name in names)
     target = ",".join(keywords["target"])

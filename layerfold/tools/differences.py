@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from layerfold.signature import Array, TensorSpec, describe, is_float
+from layerfold.support.signature import Array, TensorSpec, describe, is_float
 
 Faults = dict[str, str]
 Results = list[dict[str, Array]]

@@ -11,7 +11,7 @@ from PIL import ImageColor
 
 from layerfold.runtime import Model
 from layerfold.runtime.metadata import HIGHEST_RATE
-from layerfold.signature import Array
+from layerfold.support.signature import Array
 from layerfold.tools.arrays import Preparation, read_inputs
 from layerfold.tools.images import Colour, Normalization
 

@@ -8,7 +8,7 @@ from PIL import Image, ImageChops, ImageOps, UnidentifiedImageError
 
 from layerfold.errors import FileError, InputError, quoted
 from layerfold.runtime.metadata import InputMetadata
-from layerfold.signature import Array, TensorSpec, is_float
+from layerfold.support.signature import Array, TensorSpec, is_float
 
 Colour = tuple[int, ...]
 

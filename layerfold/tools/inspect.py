@@ -8,7 +8,7 @@ import typer
 
 import layerfold as lf
 from layerfold.errors import FileError, NetworkError, printable, quoted
-from layerfold.files import replacing
+from layerfold.support.files import replacing
 from layerfold.tools import options
 from layerfold.tools.terminal import report, table, working
 
@@ -78,7 +78,7 @@ def _declined(reason: tuple[str, str]) -> str:
 
 
 def _totals(network: "lf.Network") -> dict[str, int]:
-    from layerfold.dialect.matrix import multiply_adds  # A board has no compiler.
+    from layerfold.dialect.ops.matrix import multiply_adds
 
     ops, memory = network.ops, network.memory()
     return {

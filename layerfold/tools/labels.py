@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from layerfold.errors import FileError, InputError, quoted
-from layerfold.files import reading, text_of
-from layerfold.signature import Array, Shape, TensorSpec
+from layerfold.support.files import reading, text_of
+from layerfold.support.signature import Array, Shape, TensorSpec
 from layerfold.tools.label_files import class_names
 
 _LARGEST_PACKED = 16 << 20

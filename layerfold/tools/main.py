@@ -1,5 +1,6 @@
 """The command's entry point. It exits with 0, with 1 for a fault in the input, or 2 for usage."""
 
+import gc
 import io
 import signal
 import sys
@@ -52,6 +53,7 @@ def _before_any(
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # A build makes many objects, and few cycles.
     cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     # As an exception, it stops the compiler and removes any half-written file.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -8,8 +8,8 @@ from typing import BinaryIO
 import numpy as np
 
 from layerfold.errors import InputError, quoted
-from layerfold.files import text_of
-from layerfold.signature import Array, TensorSpec, is_float
+from layerfold.support.files import text_of
+from layerfold.support.signature import Array, TensorSpec, is_float
 from layerfold.tools.tables import read_table
 
 

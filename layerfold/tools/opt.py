@@ -6,8 +6,10 @@ from typing import Annotated, Any
 import typer
 
 import layerfold as lf
-from layerfold.importers.options import Options
-from layerfold.sources import File
+from layerfold.compiler.sources import ModelFile, read_source
+from layerfold.importers.options import ImportOptions
+from layerfold.importers.registry import FORMATS, MLIR
+from layerfold.support.files import reading
 from layerfold.tools import options
 from layerfold.tools.pass_report import PassReport
 from layerfold.tools.terminal import deliver, elides, report
@@ -48,7 +50,8 @@ def opt(
 
     Example: layerfold opt model.mlir -p fold-transposes,cse --statistics
     """
-    from layerfold import dialect, plugins  # These import the compiler.
+    from layerfold import dialect
+    from layerfold.compiler import plugins
 
     plugin, output = plugins.combined(how.plugin or ()), None if output == _STANDARD else output
     if list_passes:
@@ -74,19 +77,20 @@ def opt(
 
 
 def _read(model: Path, how: options.Loading, split: bool) -> "list[lf.Network]":
-    given = Options(how.shapes, how.signature)
-    if model != _STANDARD:
-        file = File.read(model, given)
-    elif sys.stdin.isatty():
+    given = ImportOptions(shapes=how.shapes, signature=how.signature)
+    if model == _STANDARD and sys.stdin.isatty():
         raise typer.BadParameter("name a file, or pipe MLIR in", param_hint="MODEL")
+    if model == _STANDARD:
+        name, content = "stdin", sys.stdin.buffer.read()
+    elif split and FORMATS.get(model.suffix.lower()) is MLIR:
+        with reading(model) as file:
+            name, content = str(model), file.read()
     else:
-        file = File("stdin", sys.stdin.buffer.read(), given)
-    if not split or file.format != "mlir":
-        return [file.network()]
+        return [read_source(model, given).network]
     networks, lines = [], 0
-    for part in re.split(rb"(?m)^// -----\r?$", file.content):
+    for part in re.split(rb"(?m)^// -----\r?$", content) if split else [content]:
         # Blank lines keep the numbers in errors those of the whole file.
-        networks.append(File(file.path, b"\n" * lines + part, given).network())
+        networks.append(ModelFile(name, b"\n" * lines + part, MLIR, given).network)
         lines += part.count(b"\n")
     return networks
 

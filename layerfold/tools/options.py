@@ -5,20 +5,21 @@ import inspect
 import re
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, is_dataclass, replace
+from dataclasses import Field, dataclass, is_dataclass, make_dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
 import layerfold as lf
-from layerfold.debugging import Debugging
+from layerfold.compiler.options import SWITCHES, checked_recipe, require_plugins
+from layerfold.compiler.sources import read_source
 from layerfold.errors import blaming, quoted
-from layerfold.importers.options import Options
-from layerfold.signature import Shape, check_shapes
-from layerfold.sources import File
-from layerfold.targets import MOST_THREADS, Gpu
+from layerfold.importers.options import ImportOptions
+from layerfold.support.debugging import Debugging
+from layerfold.support.signature import Shape, check_shapes
+from layerfold.targets import MOST_THREADS
 from layerfold.tools.terminal import note, prints_aside, working
 
 ModelFile = Annotated[
@@ -71,9 +72,31 @@ class Loading:
         return parsed
 
 
+def _flag(switch: "Field[Any]") -> tuple[str, Any, Any]:
+    """It is None unless it is given, so that it can override what a `.lfm` was compiled with."""
+    limits: dict[str, Any] = {"min": 1, "max": MOST_THREADS} if switch.name == "threads" else {}
+    option = typer.Option(
+        help=switch.metadata["help"], show_default=str(switch.default).lower(), **limits
+    )
+    return switch.name, Annotated[cast(Any, switch.type) | None, option], None
+
+
+if TYPE_CHECKING:
+
+    @dataclass(frozen=True)
+    class _Switches(Loading):
+        """mypy cannot see the others, and no command reads them by name."""
+
+        threads: int | None = None
+        float16: bool | None = None
+
+else:
+    _Switches = make_dataclass("_Switches", map(_flag, SWITCHES), bases=(Loading,), frozen=True)
+
+
 @dataclass(frozen=True)
-class Compiling(Loading):
-    """The options of every command that compiles one."""
+class Compiling(_Switches):
+    """The options of every command that compiles one. Its switches come from CompileOptions."""
 
     target: Annotated[
         list[str] | None,
@@ -83,16 +106,6 @@ class Compiling(Loading):
             help="host (the default), vulkan, cortex-a76...; or A,B in order.",
         ),
     ] = None
-    threads: Threads = 1
-    kernels: Annotated[
-        bool, typer.Option(help="Use generated kernels, or only portable linalg.")
-    ] = True
-    float16: Annotated[
-        bool, typer.Option("--float16", help="Compute in float16, on targets that have it.")
-    ] = False
-    winograd: Annotated[
-        bool, typer.Option(help="Speed float 3x3 convolutions up, at some cost in rounding.")
-    ] = True
     hint: Annotated[
         list[str] | None,
         typer.Option(
@@ -108,20 +121,27 @@ class Compiling(Loading):
     ] = None
 
     @property
+    def switches(self) -> dict[str, Any]:
+        """Those that were given."""
+        given = {each.name: getattr(self, each.name) for each in SWITCHES}
+        return {name: value for name, value in given.items() if value is not None}
+
+    @property
+    def session_threads(self) -> int:
+        return self.threads or 1
+
+    @property
     def keywords(self) -> dict[str, Any]:
         """What `compile`, `export` and `emit` all take."""
         return {
             "target": listed(",".join(self.target or ["host"])),
-            "threads": self.threads,
             "shapes": self.shapes,
             "signature": self.signature,
-            "kernels": self.kernels,
             "plugins": self.plugin or (),
             "passes": self.pipeline,
             "iree_flags": self.iree_flag or (),
             "dump": self.dump,
-            "float16": self.float16,
-            "winograd": self.winograd,
+            **self.switches,
         }
 
     def source(self, model: "Path | lf.Network") -> "tuple[Path | lf.Network, dict[str, Any]]":
@@ -133,30 +153,26 @@ class Compiling(Loading):
 
     def is_as_compiled(self, model: Path) -> bool:
         """A `.lfm` is used as it is, unless the options ask for other code."""
-        return model.suffix.lower() == ".lfm" and self == Compiling(
-            self.shape, threads=self.threads
-        )
+        plain = Compiling(shape=self.shape, threads=self.threads)
+        return model.suffix.lower() == ".lfm" and self == plain
 
     def resumed(self, model: Path) -> "Compiling":
-        """To compile a `.lfm` again. With no `--target`, these add to the options that it had."""
+        """To compile a `.lfm` again. With no `--target`, these override the options that it had."""
         if model.suffix.lower() != ".lfm":
             return self
-        from layerfold.plugins import combined  # A board has no compiler.
+        from layerfold.compiler.plugins import combined
 
         saved = lf.Model.load(model)
-        recipe, plugin = saved.recipe, combined(self.plugin or ())
         with blaming(model):
-            recipe.require_plugins(plugin.names)
+            recipe = checked_recipe(saved.recipe)
+            require_plugins(recipe, combined(self.plugin or ()).names)
         if self.target:
             return self
         return replace(
             self,
-            target=[*(recipe.targets or saved.plan.targets)],
-            threads=recipe.threads if self.threads == 1 else self.threads,
-            kernels=self.kernels and recipe.kernels,
-            float16=self.float16 or recipe.float16,
-            winograd=self.winograd and recipe.winograd,
-            passes=self.passes or [*recipe.passes],
+            target=recipe["targets"] or saved.plan.targets,
+            passes=self.passes or recipe["passes"],
+            **{each.name: recipe[each.name] for each in SWITCHES} | self.switches,
         )
 
     def network(self, model: Path) -> "lf.Network":
@@ -199,8 +215,8 @@ class Compiling(Loading):
         """A Network has no metadata, so what is compiled from one gets that of its file."""
         if isinstance(source, Path) or not isinstance(model, Path):
             return compiled
-        file = File.read(model, Options(signature=self.signature))
-        return replace(compiled, metadata=file.metadata(source.inputs))
+        file = read_source(model, ImportOptions(shapes=self.shapes, signature=self.signature))
+        return replace(compiled, metadata=file.metadata)
 
     def session(self, model: "Path | lf.Network", device: str | None) -> "lf.Session":
         return self.opened(self.model(model, device), model, device)
@@ -213,11 +229,11 @@ class Compiling(Loading):
         debug: Debugging = None,
     ) -> "lf.Session":
         """A Session on what was `compiled` from `model`."""
-        if device is not None and not any(isinstance(p.target, Gpu) for p in compiled.plan.parts):
+        if device is not None and not any(p.target.is_gpu for p in compiled.plan.parts):
             note("no layer is compiled for a GPU, so --device is not used; see --target")
         is_saved = isinstance(model, Path) and self.is_as_compiled(model)
         with blaming(model) if is_saved else nullcontext():
-            return lf.Session(compiled, self.threads, debug=debug, device=device)
+            return lf.Session(compiled, self.session_threads, debug=debug, device=device)
 
 
 def has_compiler() -> bool:

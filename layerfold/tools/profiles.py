@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from layerfold.errors import printable
-from layerfold.files import replacing
 from layerfold.runtime.profiling import Step
+from layerfold.support.files import replacing
 from layerfold.tools.terminal import table
 
 _LONGEST_NAME = 70

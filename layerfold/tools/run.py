@@ -6,10 +6,10 @@ import numpy as np
 import typer
 
 import layerfold as lf
-from layerfold.debugging import storable
 from layerfold.errors import printable
-from layerfold.files import make_folder
-from layerfold.signature import Array, TensorSpec
+from layerfold.support.debugging import storable
+from layerfold.support.files import make_folder
+from layerfold.support.signature import Array, TensorSpec
 from layerfold.tools import options
 from layerfold.tools.arrays import write_outputs
 from layerfold.tools.feeding import Feeding

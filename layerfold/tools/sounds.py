@@ -8,7 +8,7 @@ import numpy as np
 
 from layerfold.errors import FileError, InputError, quoted
 from layerfold.runtime.metadata import InputMetadata
-from layerfold.signature import Array, TensorSpec, is_float
+from layerfold.support.signature import Array, TensorSpec, is_float
 
 _USUAL_RATE = 16_000
 # The resampler's filter reaches less far than this, in samples of the lower rate.

@@ -1,7 +1,6 @@
-from layerfold import vulkan
 from layerfold.errors import TargetError
 from layerfold.runtime.plan import target_to_json
-from layerfold.targets import GPUS, TARGETS, AnyTarget, Gpu, host
+from layerfold.targets import GPUS, TARGETS, AnyTarget, Gpu, host, vulkan
 from layerfold.tools import options
 from layerfold.tools.terminal import report, table
 

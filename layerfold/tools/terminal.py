@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
 
 from layerfold.errors import printable
-from layerfold.files import replacing
+from layerfold.support.files import replacing
 
 _RESULTS = ContextVar[TextIO]("results")
 

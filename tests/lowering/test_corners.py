@@ -37,8 +37,8 @@ def corners():
         (n.elementwise_binary(a, b, "div"), [0, -3, -3, LOW, 0]),
         (n.elementwise_binary(a, b, "floor_div"), [0, -4, -4, LOW, 0]),
         (n.elementwise_binary(a, b, "floor_mod"), [0, 1, -1, 0, 0]),
-        (n.gather(row, places), [3, 0, 0, 0, 0, 1]),
-        (n.scatter_nd(n.reshape(places, (6, 1)), n.fill([6], 9), row), [9, 2, 9]),
+        (n.gather(row, places, bounds="lenient"), [3, 0, 0, 0, 0, 1]),
+        (n.scatter_nd(n.reshape(places, (6, 1)), n.fill([6], 9), row, bounds="lenient"), [9, 2, 9]),
     ]
     cases.output(tuple(value for value, _ in answers))
     return cases, [answer for _, answer in answers]

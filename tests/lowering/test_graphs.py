@@ -43,7 +43,8 @@ def grow(cases, x):
     def gather():
         axis = cases.integer(1, 3)
         indices = cases.random.integers(-2, x.shape[axis] + 1, x.shape[axis], np.int32)
-        return network.gather(x, cases.pick(cases.feed, network.constant)(indices), axis)
+        places = cases.pick(cases.feed, network.constant)(indices)
+        return network.gather(x, places, axis, bounds="lenient")
 
     def select():
         flags = cases.feed(cases.data(cases.pick(x.shape, (channels,)), bool))

@@ -58,3 +58,8 @@ def test_transposed_convolutions(way):
     if way == "vulkan":
         needs_vulkan()
     assert_local(cases, "vulkan" if way == "vulkan" else "host", kernels=way == "kernels")
+
+
+def test_only_fast_math_gives_that_up():
+    with pytest.raises(AssertionError, match="not equal"):
+        assert_local(wide_convolution(), fast_math=True)

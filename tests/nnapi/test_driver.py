@@ -58,7 +58,7 @@ def test_what_it_says_of_itself():
 def test_float16_needs_the_model_and_the_driver_to_allow_it(monkeypatch):
     asked, original = [], lf.compile
     monkeypatch.setattr(
-        "layerfold.pipeline.compile", lambda *a, float16: asked.append(float16) or original(*a)
+        "layerfold.compiler.api.compile", lambda *a, float16: asked.append(float16) or original(*a)
     )
     for relaxed, allowed in (True, True), (True, False), (False, True):
         (model := adder()).relaxed = relaxed

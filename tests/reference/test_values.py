@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 import layerfold as lf
-from layerfold.reference.numerics import linear
+from layerfold.numerics.quantization import linear
 from tests.support.networks import evaluate
 
 ROW = np.array([1, 2, 3, 4, 5], "f").reshape(1, 1, 5, 1)
@@ -146,7 +146,8 @@ def test_layers_that_tflite_lacks(layer, x, expected):
 def test_a_scatter_applies_its_updates_in_order(function, expected):
     def layer(network, x):
         indices = network.constant(np.int32([[1], [-1], [2]]))
-        return network.scatter_nd(indices, *constants(network, [7, 2, 99]), x, function)
+        updates = constants(network, [7, 2, 99])
+        return network.scatter_nd(indices, *updates, x, function, bounds="lenient")
 
     assert evaluate(layer, np.float32([3, 4])) == [3, expected]
 

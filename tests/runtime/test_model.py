@@ -13,8 +13,8 @@ import pytest
 
 import layerfold as lf
 from layerfold import targets
-from layerfold.runtime.memory import ALIGNMENT, address
 from layerfold.runtime.model import Executable
+from layerfold.support.memory import ALIGNMENT, address
 from tests.support.machine import ROOT
 from tests.support.networks import small_classifier
 
@@ -64,7 +64,7 @@ def test_truncation_or_a_flipped_bit_is_refused(path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format": 2}, "newer layerfold"),
+        ({"format": 3}, "newer layerfold"),
         ({"inputs": [{}]}, "damaged"),
         ({"parts": 1}, "damaged"),
         ({"parts": []}, "damaged"),

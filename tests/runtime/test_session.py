@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import layerfold as lf
-from layerfold.runtime.memory import aligned
+from layerfold.support.memory import aligned
 from tests.support.networks import Cases, small_classifier
 
 

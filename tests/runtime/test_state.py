@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import layerfold as lf
+from layerfold.support.memory import aligned
 
 # Large enough for a Session to work on the caller's own memory.
 TYPE = lf.TensorType([40_000])
@@ -24,7 +25,7 @@ def network():
 
 def stream(run, numbers):
     """One array is reused, and the results are scribbled on: state must alias neither."""
-    x, seen = lf.runtime.memory.aligned(TYPE.shape, TYPE.dtype), []
+    x, seen = aligned(TYPE.shape, TYPE.dtype), []
     for number in numbers:
         x[:] = number
         results = run([x])

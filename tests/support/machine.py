@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 
 import layerfold as lf
-from layerfold import vulkan
-from layerfold.targets import resolve
+from layerfold.targets import resolve, vulkan
 
 ROOT = Path(__file__).parents[2]
 CORPUS = Path(os.environ.get("LAYERFOLD_CORPUS", ROOT.parent / "shared" / "corpus"))

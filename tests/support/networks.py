@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 import layerfold as lf
-from layerfold.signature import is_float
+from layerfold.support.signature import is_float
 
 DTYPES = ["float32", "uint8", "int8"]
 CODES = ["uint8", "int8", "int16"]

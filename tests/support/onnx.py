@@ -7,7 +7,7 @@ from onnx import helper, numpy_helper
 
 import layerfold as lf
 from layerfold.importers.onnx import Source, import_onnx
-from layerfold.importers.options import Options
+from layerfold.importers.options import ImportOptions
 from tests.support.networks import assert_close
 
 
@@ -71,7 +71,7 @@ class Graph:
 
 
 def imported(model, **options):
-    return import_onnx(Source.of(model), Options(**options))
+    return import_onnx(Source.of(model), ImportOptions(**options))
 
 
 def onnx_runtime(model):

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import layerfold as lf
-from layerfold.runtime.recipe import Recipe
 
 FAULTY = """
 from layerfold.dialect import Activation
@@ -45,7 +44,7 @@ def test_a_saved_models_own_code_is_what_is_checked(layerfold):
     layerfold("run", "chain.mlir", "-i", "x.npy", "--layer=second", "-o", "y.npz")
     model = lf.compile("chain.mlir", plugins="faulty.py")
     model.save("needy.lfm")
-    replace(model, recipe=Recipe()).save("broken.lfm")
+    replace(model, recipe={}).save("broken.lfm")
     for path in "needy.lfm", "broken.lfm":
         for against in "reference", "y.npz":
             done = layerfold("check", path, "-i", "x.npy", "--against", against, code=1)
@@ -64,7 +63,7 @@ def test_the_tolerance_follows_how_a_saved_model_was_compiled(layerfold):
     model = lf.compile("chain.mlir")
     np.save("y.npy", lf.Session(model).run([np.load("x.npy")])[0] * np.float32(1.001))
     for float16 in False, True:
-        replace(model, recipe=Recipe(float16=float16)).save("a.lfm")
+        replace(model, recipe={"float16": float16}).save("a.lfm")
         layerfold("check", "a.lfm", "-i", "x.npy", "--against", "y.npy", code=not float16)
 
 

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import layerfold as lf
-from layerfold import nnapi, vulkan
-from layerfold.targets import preferences
+from layerfold import nnapi
+from layerfold.targets import preferences, vulkan
 from tests.support.machine import lavapipe, needs_vulkan, run_command, without_vulkan
 from tests.support.networks import small_classifier
 

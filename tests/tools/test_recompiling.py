@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import layerfold as lf
-from layerfold.runtime.recipe import Recipe
+from layerfold.compiler.options import checked_recipe
 from tests.support.networks import small_classifier
 from tests.support.tflite import Graph
 
@@ -32,9 +32,19 @@ def test_it_keeps_its_target_and_options_unless_another_is_named(layerfold):
     flags = "--target cortex-a76 --threads 2 --float16 --no-winograd -p cse"
     layerfold("compile", "chain.mlir", "-o", "a.lfm", *flags.split())
     layerfold("compile", "a.lfm", "-o", "a.lfm")
-    assert lf.Model.load("a.lfm").recipe == Recipe(("cortex-a76",), 2, True, True, False, ("cse",))
+    kept = {
+        "targets": ["cortex-a76"],
+        "threads": 2,
+        "float16": True,
+        "winograd": False,
+        "passes": ["cse"],
+    }
+    assert lf.Model.load("a.lfm").recipe == checked_recipe(kept)
+    layerfold("compile", "a.lfm", "-o", "b.lfm", "--threads", "1", "--no-float16", "--fast-math")
+    changed = {"threads": 1, "float16": False, "fast_math": True}
+    assert lf.Model.load("b.lfm").recipe == checked_recipe(kept | changed)
     layerfold("compile", "a.lfm", "-o", "b.lfm", "--target", "cortex-a53")
-    assert lf.Model.load("b.lfm").recipe == Recipe(("cortex-a53",))
+    assert lf.Model.load("b.lfm").recipe == checked_recipe({"targets": ["cortex-a53"]})
 
 
 @pytest.mark.usefixtures("chain")

@@ -26,7 +26,7 @@ def test_a_profile_of_a_saved_model(layerfold):
     layerfold("compile", "model.mlir", "-o", "model.lfm")
     done = layerfold("bench", "model.lfm", "--seconds=0", "--trace", "trace.json", "--json")
     steps = json.loads(done.out)["profile"]
-    assert [step["kernel"] for step in steps[:3]] == ["matrix", "depthwise", "matrix"]
+    assert [step["kernel"] for step in steps[:3]] == ["gemm", "depthwise", "gemm"]
     assert steps[0]["multiply_adds"] == 9 * 8 * 12 * 27
     assert len(steps[0]["layers"]) == 2
     assert steps[0]["of_peak"] > 0

@@ -6,7 +6,7 @@ from functools import partial
 from layerfold.dialect import Conditional, Network, Value, require
 from layerfold.dialect.types import BOOL
 from layerfold.errors import UnsupportedError
-from layerfold.importers.knowledge import Builder
+from layerfold.importers.evaluator import Builder
 from layerfold.importers.nnapi.model import Model
 from layerfold.importers.nnapi.node import Node, Results, converts
 from layerfold.importers.refusals import supports
@@ -23,17 +23,17 @@ def _callee(node: Node, place: int) -> Builder:
 
 def _holds(node: Node, condition: Value) -> bool:
     require(condition.type.dtype == BOOL and condition.type.size == 1, "a condition is one bool")
-    return bool(node.knowledge.array(condition, "shapes").item())
+    return bool(node.evaluator.array(condition, "shapes").item())
 
 
 @converts("IF", "B g g X* > X X*")
 def conditional(node: Node) -> Results:
-    network, knowledge, condition = node.network, node.knowledge, node.input(0)
+    network, evaluator, condition = node.network, node.evaluator, node.input(0)
     arguments, callees = node.inputs(3), [_callee(node, place) for place in (1, 2)]
-    if not knowledge.is_known(condition):
-        branches = [knowledge.subgraph(network, (), arguments, each) for each in callees]
+    if not evaluator.is_known(condition):
+        branches = [evaluator.subgraph(network, (), arguments, each) for each in callees]
         if len({tuple(y.shape for y in each.sinks) for each in branches}) == 1:
-            passed = knowledge.passed(arguments)
+            passed = evaluator.passed(arguments)
             return network.build(Conditional, condition, passed, *branches).results
     return callees[not _holds(node, condition)](network, arguments)
 
@@ -52,7 +52,7 @@ def while_loop(node: Node) -> Results:
         return results
 
     try:
-        return node.knowledge.loop(
+        return node.evaluator.loop(
             values, read, condition, keeping_shapes, node.name, node.scope.loop_limit
         )
     except UnsupportedError:

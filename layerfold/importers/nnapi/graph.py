@@ -1,21 +1,20 @@
 """An NNAPI model as a Network, and what can be told of each operation before it is run."""
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from layerfold.dialect import Network, Value, WhileLoop, require
-from layerfold.errors import InputError, UnsupportedError
-from layerfold.importers.knowledge import Knowledge
+from layerfold.errors import InputError
+from layerfold.importers.evaluator import ConstantEvaluator
 from layerfold.importers.nnapi.model import Model
 from layerfold.importers.nnapi.node import CONVERTERS, Node, tensor_type
 from layerfold.importers.nnapi.types import Lifetime, Operand
 from layerfold.importers.nnapi.validation import execution_order
-from layerfold.importers.options import Options
-from layerfold.importers.refusals import NeedsValues, converting, report, supports
+from layerfold.importers.options import ImportOptions
+from layerfold.importers.refusals import Shortfall, converting, supports
 from layerfold.importers.shapes import fix_shapes
 from layerfold.importers.values import reshaped
-from layerfold.signature import Array
+from layerfold.support.signature import Array
 
 
 def layer_name(model: Model, index: int) -> str:
@@ -30,7 +29,7 @@ class Scope:
     network: Network
     values: dict[int, Value | None]
     """None for an input that is omitted."""
-    knowledge: Knowledge = field(default_factory=Knowledge)
+    evaluator: ConstantEvaluator = field(default_factory=ConstantEvaluator)
     loop_limit: int = WhileLoop.limit.default  # type: ignore[attr-defined]
     name: str | None = None
 
@@ -87,7 +86,7 @@ class Scope:
             fits = operand.admits(x.shape) and x.type == tensor_type(operand, x.shape)
             require(fits, f"a subgraph takes {operand}, but is given {x.type}")
         values: dict[int, Value | None] = dict(zip(model.input_indexes, arguments, strict=True))
-        inner = Scope(model, network, values, self.knowledge, self.loop_limit, name)
+        inner = Scope(model, network, values, self.evaluator, self.loop_limit, name)
         for index in execution_order(model):
             inner.convert(index)
         return list(map(inner.value, model.output_indexes))
@@ -99,7 +98,7 @@ def input_names(model: Model) -> dict[str, int]:
 
 def import_nnapi(
     model: Model,
-    options: Options,
+    options: ImportOptions,
     constants: Mapping[str, Array] | None = None,
     omitted: Collection[str] = (),
     loop_limit: int = Scope.loop_limit,
@@ -124,17 +123,13 @@ def import_nnapi(
         else:
             types[name] = tensor_type(operand, shape)
     scope.values |= zip(map(names.__getitem__, types), network.add_inputs(types), strict=True)
-    missing, wanted = defaultdict(list), set[str]()
+    missing = Shortfall()
     for index in execution_order(model):
         type = model.operations[index].type
-        try:
+        with missing.noting(type, layer_name(model, index)):
             if scope.is_ready(index) or type not in CONVERTERS:
                 scope.convert(index)
-        except UnsupportedError as error:
-            missing[f"{type} {error}".strip()].append(layer_name(model, index))
-            wanted |= error.inputs if isinstance(error, NeedsValues) else set()
-    if missing:
-        raise report(missing, wanted)
+    missing.report()
     network.add_outputs({f"output{i}": scope.value(y) for i, y in enumerate(model.output_indexes)})
     network.erase_dead()
     return network

@@ -23,7 +23,7 @@ from layerfold.importers.nnapi.types import (
     Operation,
 )
 from layerfold.importers.nnapi.validation import validate
-from layerfold.signature import Array
+from layerfold.support.signature import Array
 
 
 @dataclass(eq=False)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from layerfold.dialect import Network, Op, Quantization, TensorType, Value, require
-from layerfold.importers.knowledge import Knowledge
+from layerfold.importers.evaluator import ConstantEvaluator
 from layerfold.importers.nnapi.signatures import Signature
 from layerfold.importers.nnapi.types import Operand, OperandType, Operation
 from layerfold.importers.refusals import supports
-from layerfold.signature import Array, Shape
+from layerfold.support.signature import Array, Shape
 
 if TYPE_CHECKING:
     from layerfold.importers.nnapi.graph import Scope
@@ -67,8 +67,8 @@ class Node:
         return self.scope.network
 
     @property
-    def knowledge(self) -> Knowledge:
-        return self.scope.knowledge
+    def evaluator(self) -> ConstantEvaluator:
+        return self.scope.evaluator
 
     @property
     def operator(self) -> str:
@@ -96,7 +96,7 @@ class Node:
 
     def constant(self, place: int, role: str) -> Array:
         data = self.operand(place).data
-        return self.knowledge.array(self.input(place), role) if data is None else data
+        return self.evaluator.array(self.input(place), role) if data is None else data
 
     def scalar(self, place: int, role: str, default: object = None) -> Any:
         """`default` is for one that is left off the end."""

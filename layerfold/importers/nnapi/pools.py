@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from layerfold.files import PathLike
 from layerfold.importers.nnapi.status import DriverError, Status, valid
-from layerfold.signature import Array, DType, Shape
+from layerfold.support.files import PathLike
+from layerfold.support.signature import Array, DType, Shape
 
 
 class Pool:

@@ -147,7 +147,7 @@ def _rnn(
 
     order = (0, 1, 2) if time_major else (1, 0, 2)
     sums = network.fully_connected(network.transpose(cast(x, FLOAT32), order), weights, bias)
-    outputs, last = node.knowledge.scan([sums], [state], [recurrent], step, node.name)
+    outputs, last = node.evaluator.scan([sums], [state], [recurrent], step, node.name)
     return [cast(y, x.type.dtype) for y in (network.transpose(outputs, order), last)]
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from layerfold.importers.nnapi.pools import Region
-from layerfold.signature import Array, DType, Shape
+from layerfold.support.signature import Array, DType, Shape
 
 if TYPE_CHECKING:
     from layerfold.importers.nnapi.model import Model

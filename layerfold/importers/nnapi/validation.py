@@ -13,7 +13,7 @@ from layerfold.importers.nnapi.node import CONVERTERS
 from layerfold.importers.nnapi.pools import Region
 from layerfold.importers.nnapi.status import DriverError, Status, valid
 from layerfold.importers.nnapi.types import Lifetime, Operand, OperandType, Operation
-from layerfold.limits import MOST_AXES, MOST_ELEMENTS, check_graphs
+from layerfold.support.limits import MOST_AXES, MOST_ELEMENTS, check_graphs
 
 if TYPE_CHECKING:
     from layerfold.importers.nnapi.model import Model

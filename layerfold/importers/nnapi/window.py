@@ -3,7 +3,7 @@
 from layerfold.dialect import require
 from layerfold.importers.nnapi.node import Node
 from layerfold.importers.padding import same_padding
-from layerfold.signature import Shape
+from layerfold.support.signature import Shape
 
 
 def down_and_across(node: Node, first: int, role: str) -> tuple[int, int]:

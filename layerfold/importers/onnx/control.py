@@ -9,7 +9,7 @@ from layerfold.importers.values import plain
 @converts("If", typed=True)
 def conditional(node: Node) -> Results:
     """With a known condition, only the branch that is taken is read."""
-    scope, knowledge = node.scope, node.knowledge
+    scope, evaluator = node.scope, node.evaluator
     graphs = [node.attribute(name) for name in ("then_branch", "else_branch")]
     require(all(graphs), "it needs two branches")
     if node.is_known(0):
@@ -22,7 +22,7 @@ def conditional(node: Node) -> Results:
         return list(map(plain, scope.inside(inner, names, graphs[index])))
 
     read = list(captured.values())
-    branches = [knowledge.subgraph(node.network, (), read, partial(branch, i)) for i in (0, 1)]
+    branches = [evaluator.subgraph(node.network, (), read, partial(branch, i)) for i in (0, 1)]
     if len({tuple(y.shape for y in each.sinks) for each in branches}) > 1:
-        raise knowledge.refusal(node.input(0), "with branches whose results differ in shape")
-    return node.network.build(Conditional, node.input(0), knowledge.passed(read), *branches).results
+        raise evaluator.refusal(node.input(0), "with branches whose results differ in shape")
+    return node.network.build(Conditional, node.input(0), evaluator.passed(read), *branches).results

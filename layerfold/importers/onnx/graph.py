@@ -1,6 +1,5 @@
 """Walking an ONNX graph, and gathering everything in it that layerfold lacks."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -11,7 +10,7 @@ from layerfold.dialect import Network, StandIn, TensorType, Value, require
 from layerfold.dialect.types import FLOAT32, HALVES
 from layerfold.dialect.verifier import check_declared
 from layerfold.errors import NetworkError, UnsupportedError, quoted
-from layerfold.importers.knowledge import Knowledge
+from layerfold.importers.evaluator import ConstantEvaluator
 from layerfold.importers.onnx.node import CONVERTERS, Node, operator_name
 from layerfold.importers.onnx.source import (
     Source,
@@ -23,10 +22,10 @@ from layerfold.importers.onnx.source import (
     schema_of,
 )
 from layerfold.importers.onnx.tensors import array_of, dtype_of
-from layerfold.importers.options import Options
-from layerfold.importers.refusals import NeedsValues, converting, supports
+from layerfold.importers.options import ImportOptions
+from layerfold.importers.refusals import Shortfall, converting, supports
 from layerfold.importers.values import plain
-from layerfold.signature import DType
+from layerfold.support.signature import DType
 
 Named = Value | TensorProto | SparseTensorProto | None
 """An initializer is read when it is first used. None is the result of an unsupported node."""
@@ -37,12 +36,9 @@ class Import:
     """What the graphs of one model share while they are converted."""
 
     source: Source
-    options: Options
-    knowledge: Knowledge = field(default_factory=Knowledge)
-    missing: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    """For each thing that layerfold lacks, the layers that need it."""
-    wanted: set[str] = field(default_factory=set)
-    """The inputs that would have to be constants."""
+    options: ImportOptions
+    evaluator: ConstantEvaluator = field(default_factory=ConstantEvaluator)
+    missing: Shortfall = field(default_factory=Shortfall)
     unrounded: dict[Value, Value] = field(default_factory=dict)
 
 
@@ -77,11 +73,9 @@ class Scope:
             node = Node(self, proto, self.name or node_name(proto), schema_of(proto, self.opset))
             results: Sequence[Value | None] = [None] * len(proto.output)
             try:
-                with self.network.naming(node.name):
+                noting = self.shared.missing.noting(operator_name(proto), node.name)
+                with noting, self.network.naming(node.name):
                     results = self._results(node, declared)
-            except UnsupportedError as error:
-                self.shared.missing[f"{operator_name(proto)} {error}".strip()].append(node.name)
-                self.shared.wanted |= error.inputs if isinstance(error, NeedsValues) else set()
             except Skipped:
                 self._note_unknown(proto)
             self.values.update(zip(proto.output, results, strict=False))
@@ -92,8 +86,7 @@ class Scope:
     def _note_unknown(self, proto: NodeProto) -> None:
         for node in nodes_in(GraphProto(node=[proto])):
             if not is_operator(node, self.opset):
-                names = self.shared.missing[operator_name(node)]
-                names += [node_name(node)] * (node_name(node) not in names)
+                self.shared.missing.note(operator_name(node), node_name(node))
 
     def inside(self, network: Network, values: dict[str, Named], graph: GraphProto) -> list[Value]:
         """The outputs of a subgraph, which can read `values`."""

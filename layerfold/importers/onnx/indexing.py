@@ -5,7 +5,7 @@ from layerfold.dialect.types import INT64
 from layerfold.importers.onnx.node import Node, converts
 from layerfold.importers.refusals import supports
 from layerfold.importers.values import along, by_channel, cast, reshaped
-from layerfold.signature import DType, Shape
+from layerfold.support.signature import DType, Shape
 
 _REDUCTIONS = {"none": "update", "add": "add", "mul": "mul", "max": "maximum", "min": "minimum"}
 

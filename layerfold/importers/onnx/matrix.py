@@ -17,7 +17,7 @@ def multiplied(
     if not a.type.size or not b.type.size:
         empty = np.matmul(np.empty(a.shape, BOOL), np.empty(b.shape[:: -1 if by_rows else 1], BOOL))
         y = node.full(empty.shape, 0, a.type.dtype)
-    elif b.rank == 2 and a.type.is_float and node.knowledge.is_known(b):
+    elif b.rank == 2 and a.type.is_float and node.evaluator.is_known(b):
         own = bias if bias and bias.shape == (b.shape[not by_rows],) else None
         y, bias = network.fully_connected(a, b, own, by_rows), None if own else bias
     else:

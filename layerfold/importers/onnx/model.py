@@ -7,15 +7,14 @@ from layerfold.errors import InputError, blaming, quoted
 from layerfold.importers.onnx import qdq
 from layerfold.importers.onnx.graph import Import, Scope
 from layerfold.importers.onnx.source import Source
-from layerfold.importers.options import Options
-from layerfold.importers.refusals import report
+from layerfold.importers.options import ImportOptions
 from layerfold.importers.shapes import fix_shapes
 from layerfold.importers.values import plain
-from layerfold.signature import Array, Shape, Shapes
+from layerfold.support.signature import Array, Shape, Shapes
 
 
 def import_onnx(
-    source: Source, options: Options, constants: Mapping[str, Array] | None = None
+    source: Source, options: ImportOptions, constants: Mapping[str, Array] | None = None
 ) -> Network:
     """Inputs that are among `constants` become those. Each layer is named after its node."""
     if options.signature is not None:
@@ -31,8 +30,7 @@ def import_onnx(
             del types[name]
     scope.values |= zip(types, network.add_inputs(types), strict=True)
     results = scope.convert(source.graph)
-    if shared.missing:
-        raise report(shared.missing, shared.wanted)
+    shared.missing.report()
     outputs: dict[str, Value] = {}
     for index, (declared, value) in enumerate(zip(source.graph.output, results, strict=True)):
         assert value

@@ -3,7 +3,7 @@ import math
 import numpy as np
 
 from layerfold.dialect import TensorType, Value, require
-from layerfold.dialect.elementwise import broadcast
+from layerfold.dialect.ops.elementwise import broadcast
 from layerfold.dialect.types import BOOL, INT32
 from layerfold.importers.onnx.node import Node, converts
 from layerfold.importers.values import plain, reshaped, resolved, squeezed, taken

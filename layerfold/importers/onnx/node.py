@@ -17,9 +17,9 @@ from onnx.defs import OpSchema
 
 from layerfold.dialect import Network, Value, require
 from layerfold.dialect.types import FLOAT32, HALVES, INT64
-from layerfold.importers.knowledge import Knowledge
+from layerfold.importers.evaluator import ConstantEvaluator
 from layerfold.importers.values import cast, plain
-from layerfold.signature import Array
+from layerfold.support.signature import Array
 
 if TYPE_CHECKING:
     from layerfold.importers.onnx.graph import Scope
@@ -66,8 +66,8 @@ class Node:
         return self.scope.network
 
     @property
-    def knowledge(self) -> Knowledge:
-        return self.scope.shared.knowledge
+    def evaluator(self) -> ConstantEvaluator:
+        return self.scope.shared.evaluator
 
     @property
     def operator(self) -> str:
@@ -104,10 +104,10 @@ class Node:
 
     def is_known(self, index: int) -> bool:
         """Whether it is left out, or does not depend on the model's inputs."""
-        return not self.has(index) or self.knowledge.is_known(self.stored(index))
+        return not self.has(index) or self.evaluator.is_known(self.stored(index))
 
     def constant(self, index: int, role: str) -> Array:
-        return self.knowledge.array(self.stored(index), role)
+        return self.evaluator.array(self.stored(index), role)
 
     def integers(self, index: int, role: str) -> list[int]:
         """An input or, as earlier opsets have it, the attribute of that name. It may be empty."""

@@ -10,7 +10,7 @@ from layerfold.importers.onnx.node import Node, Results, converts
 from layerfold.importers.onnx.window import as_image, fields_of, window_of
 from layerfold.importers.refusals import supports
 from layerfold.importers.values import plain, reshaped
-from layerfold.signature import Array
+from layerfold.support.signature import Array
 
 
 def _pooled(x: Value, function: str, window: Sequence[Slide], count_padding: bool = False) -> Value:

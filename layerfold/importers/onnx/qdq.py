@@ -40,8 +40,8 @@ from layerfold.dialect import (
 )
 from layerfold.dialect.types import CODES, FLOAT32, INT32
 from layerfold.errors import NetworkError
-from layerfold.importers.knowledge import Knowledge
-from layerfold.signature import Array
+from layerfold.importers.evaluator import ConstantEvaluator
+from layerfold.support.signature import Array
 
 _Moving = ChannelShuffle | DepthToSpace | Gather | Permutation | Reshape | Selection | SpaceToDepth
 _Computing = Arithmetic | BatchMatMul | Exponentiation | Pooling | Prelu | Reduction | Unary
@@ -167,9 +167,9 @@ def _in_units(bias: Value, units: Array, size: int) -> Value | None:
     is_plain = codes and codes.type.dtype == INT32 and not codes.type.zero_points.any()
     if codes and is_plain and np.allclose(codes.type.scales.ravel(), units, rtol=1e-6, atol=0):
         return network.reshape(network.cast(codes), (size,))
-    if not (knowledge := Knowledge()).is_known(bias):
+    if not (evaluator := ConstantEvaluator()).is_known(bias):
         return None
-    steps = np.rint(knowledge.array(bias, "bias").ravel() / units)
+    steps = np.rint(evaluator.array(bias, "bias").ravel() / units)
     return network.constant(steps.astype(INT32)) if np.abs(steps).max() < 2**30 else None
 
 

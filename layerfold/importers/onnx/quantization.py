@@ -6,7 +6,7 @@ from layerfold.importers.onnx.elementwise import binary, unary
 from layerfold.importers.onnx.node import Node, Results, converts
 from layerfold.importers.onnx.tensors import dtype_of
 from layerfold.importers.values import by_channel, cast, plain, reshaped
-from layerfold.signature import DType
+from layerfold.support.signature import DType
 
 
 @converts("Cast", typed=True)

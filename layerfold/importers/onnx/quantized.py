@@ -23,7 +23,7 @@ from layerfold.importers.onnx.quantization import (
 )
 from layerfold.importers.refusals import supports
 from layerfold.importers.values import cast, plain, reshaped
-from layerfold.signature import Shape
+from layerfold.support.signature import Shape
 
 _MICROSOFT = "com.microsoft.{}".format
 

@@ -89,7 +89,7 @@ class _Direction:
             return [select(live, new[0], item.like(0)), *kept]
 
         sequences = [*filter(None, [valid]), _dense(x, self.weights, first)]
-        return self.node.knowledge.scan(sequences, states, read, step, self.node.name)
+        return self.node.evaluator.scan(sequences, states, read, step, self.node.name)
 
     def as_layer(self, x: Value, states: list[Value]) -> list[Value]:
         """ONNX has its gates as input, output, forget, cell."""

@@ -7,7 +7,7 @@ from layerfold.dialect.types import BOOL, FLOAT32
 from layerfold.importers.onnx.elementwise import unary
 from layerfold.importers.onnx.node import Node, converts
 from layerfold.importers.values import along, cast, reshaped
-from layerfold.reference.numerics import converted
+from layerfold.numerics.quantization import converted
 
 _PLAIN = {"ReduceMax": "max", "ReduceMean": "mean", "ReduceMin": "min", "ReduceProd": "prod"}
 _OF_NOTHING = {"max": -math.inf, "mean": math.nan, "min": math.inf, "prod": 1, "sum": 0}

@@ -11,8 +11,8 @@ from layerfold.dialect import Resize, Value, require
 from layerfold.dialect.types import BOOL, FLOAT32, INT32, INT64
 from layerfold.importers.onnx.node import Node, converts
 from layerfold.importers.values import by_channel, cast
-from layerfold.reference.resize import samples
-from layerfold.signature import Array
+from layerfold.numerics.resize import samples
+from layerfold.support.signature import Array
 
 
 class _Axis(NamedTuple):

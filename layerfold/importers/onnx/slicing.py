@@ -3,6 +3,7 @@ from itertools import accumulate
 from layerfold.dialect import Value, require
 from layerfold.importers.onnx.node import Node, Results, converts
 from layerfold.importers.values import along, taken
+from layerfold.support.integers import ceil_div
 
 
 @converts("Slice")
@@ -23,7 +24,7 @@ def slicing(node: Node) -> Value:
 def split(node: Node) -> Results:
     x, count = node.codes(0), len(node.proto.output)
     total = x.shape[axis := node.axis(x)]
-    each = -(-total // count)
+    each = ceil_div(total, count)
     sizes = node.integers(1, "split") or [min(each, total - i * each) for i in range(count)]
     fits = sum(sizes) == total and min(sizes) >= 0 and len(sizes) == count
     require(fits, f"an axis of {total} cannot be split into {sizes}")

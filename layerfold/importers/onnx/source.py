@@ -1,7 +1,6 @@
 """An ONNX model, checked and brought to one form: no local functions, and a recent opset."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -15,9 +14,9 @@ from onnx import GraphProto, ModelProto, NodeProto, checker, helper, inliner, ve
 from layerfold.errors import FileError, UnsupportedError, printable, quoted
 from layerfold.importers.onnx.node import CONVERTERS, OLD, operator_name
 from layerfold.importers.onnx.tensors import dtype_of
-from layerfold.importers.refusals import report
-from layerfold.limits import check_graphs, check_layers
-from layerfold.signature import DType, Shape
+from layerfold.importers.refusals import Shortfall
+from layerfold.support.limits import check_graphs, check_layers
+from layerfold.support.signature import DType, Shape
 
 # Older models are converted to this. Later opsets only add to it, or make attributes inputs.
 OLDEST_OPSET = 13
@@ -80,7 +79,8 @@ class Source:
         try:
             return dtype_of(self.inputs[name].tensor_type.elem_type)
         except UnsupportedError as error:
-            raise report({f"a model {error}": [name]}) from None
+            (missing := Shortfall()).note(f"a model {error}", name)
+            raise missing.error() from None
 
     @property
     def fixed_shapes(self) -> dict[str, Shape] | None:
@@ -90,11 +90,10 @@ class Source:
         return fixed if len(fixed) == len(found) else None
 
     def refuse_unknown_operators(self) -> None:
-        missing = defaultdict(list)
+        missing = Shortfall()
         for node in (each for each in nodes_in(self.graph) if not is_operator(each, self.opset)):
-            missing[operator_name(node)].append(node_name(node))
-        if missing:
-            raise report(missing)
+            missing.note(operator_name(node), node_name(node))
+        missing.report()
 
 
 def fixed_shape(type: onnx.TypeProto) -> Shape | None:

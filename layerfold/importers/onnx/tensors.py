@@ -9,8 +9,8 @@ from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 from layerfold.dialect.types import DTYPES, FLOAT32
 from layerfold.errors import FileError, blaming, quoted
 from layerfold.importers.refusals import supports
-from layerfold.limits import check_bytes
-from layerfold.signature import Array, DType
+from layerfold.support.limits import check_bytes
+from layerfold.support.signature import Array, DType
 
 _DTYPES: dict[int, DType] = {helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in DTYPES}
 

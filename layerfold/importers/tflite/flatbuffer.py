@@ -14,8 +14,8 @@ import tflite
 
 from layerfold.errors import FileError, UnsupportedError, quoted
 from layerfold.importers.tflite.packing import Level, densified, nibbles
-from layerfold.limits import check_bytes, check_layers
-from layerfold.signature import Array, Shape
+from layerfold.support.limits import check_bytes, check_layers
+from layerfold.support.signature import Array, Shape
 
 _VERSION = 3
 _MOST_NAMED = 4

@@ -1,6 +1,5 @@
 """Walking a TFLite graph, and gathering everything in it that layerfold lacks."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -10,8 +9,8 @@ import numpy as np
 from layerfold.dialect import Constant, Network, StandIn, Value, require
 from layerfold.dialect.verifier import check_declared
 from layerfold.errors import NetworkError, UnsupportedError, quoted
-from layerfold.importers.options import Options
-from layerfold.importers.refusals import converting, supports
+from layerfold.importers.options import ImportOptions
+from layerfold.importers.refusals import Shortfall, converting, supports
 from layerfold.importers.tflite.flatbuffer import Operator, Subgraph, Tensor
 from layerfold.importers.tflite.node import (
     CONVERTERS,
@@ -31,17 +30,15 @@ class Import:
     """What the graphs of one model share while they are converted."""
 
     subgraphs: Sequence[Subgraph]
-    options: Options
-    missing: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    """For each thing that layerfold lacks, the layers that need it."""
+    options: ImportOptions
+    missing: Shortfall = field(default_factory=Shortfall)
 
     @contextmanager
     def noting(self, what: str, layer: str) -> Iterator[None]:
         """Go on past what is unsupported, so that it can all be reported at once."""
         try:
-            yield
-        except UnsupportedError as error:
-            self.missing[f"{what} {error}".strip()].append(layer)
+            with self.missing.noting(what, layer):
+                yield
         except NetworkError:
             if not self.missing:  # Otherwise a placeholder's stale shape may be the cause.
                 raise

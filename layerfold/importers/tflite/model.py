@@ -7,20 +7,19 @@ import numpy as np
 
 from layerfold.dialect import Network, TensorType
 from layerfold.errors import InputError, quoted, unknown
-from layerfold.importers.options import Options
-from layerfold.importers.refusals import report
+from layerfold.importers.options import ImportOptions
 from layerfold.importers.shapes import fix_shapes
 from layerfold.importers.tflite import flatbuffer
 from layerfold.importers.tflite.flatbuffer import Entry, Subgraph, Tensor
 from layerfold.importers.tflite.graph import GraphImporter, Import
 from layerfold.importers.tflite.node import tensor_type
 from layerfold.importers.tflite.variables import Variable, callees, uses
-from layerfold.limits import check_graphs
 from layerfold.reference import evaluate
-from layerfold.signature import Array
+from layerfold.support.limits import check_graphs
+from layerfold.support.signature import Array
 
 
-def import_tflite(content: bytes, options: Options) -> Network:
+def import_tflite(content: bytes, options: ImportOptions) -> Network:
     """The main graph, or a signature's. Each layer is named after the tensor that it writes."""
     model = flatbuffer.read(content)
     entry, shared = _entry(model, options.signature), Import(model.subgraphs, options)
@@ -41,8 +40,7 @@ def import_tflite(content: bytes, options: Options) -> Network:
         for name, tensor in entry.outputs.items():
             with shared.noting("a model", name):
                 importer.value_of(tensor)
-    if shared.missing:
-        raise report(shared.missing)
+    shared.missing.report()
     network.add_outputs({name: importer.value_of(y) for name, y in entry.outputs.items()})
     for variable, name in states.items():
         network.update(name, importer.variables[variable])

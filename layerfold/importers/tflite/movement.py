@@ -14,7 +14,7 @@ from layerfold.dialect import (
 from layerfold.importers.tflite.elementwise import with_fused_activation
 from layerfold.importers.tflite.node import Node, converts, tensor_type
 from layerfold.importers.values import resolved
-from layerfold.reference.numerics import to_real
+from layerfold.numerics.quantization import to_real
 
 
 def dimensions(node: Node) -> int:

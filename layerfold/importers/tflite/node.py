@@ -25,7 +25,7 @@ from layerfold.errors import NetworkError, blaming, quoted
 from layerfold.importers.refusals import supports
 from layerfold.importers.tflite.flatbuffer import Operator, Tensor, enumeration
 from layerfold.reference.folding import as_constants
-from layerfold.signature import Array, Shape
+from layerfold.support.signature import Array, Shape
 
 if TYPE_CHECKING:
     from layerfold.importers.tflite.graph import GraphImporter

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from layerfold.signature import Array, Shape
+from layerfold.support.signature import Array, Shape
 
 
 def nibbles(raw: Array, count: int) -> Array:

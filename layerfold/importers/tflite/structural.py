@@ -3,7 +3,7 @@
 import numpy as np
 
 from layerfold.dialect import BroadcastTo, Reshape, Value, require
-from layerfold.dialect.elementwise import broadcast
+from layerfold.dialect.ops.elementwise import broadcast
 from layerfold.importers.tflite.movement import dimensions
 from layerfold.importers.tflite.node import Node, converts
 

@@ -6,7 +6,7 @@ from typing import Any
 from layerfold.dialect import require
 from layerfold.importers.padding import same_padding
 from layerfold.importers.tflite.node import Node
-from layerfold.signature import Shape
+from layerfold.support.signature import Shape
 
 
 def sliding(

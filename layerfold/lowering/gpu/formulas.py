@@ -8,8 +8,8 @@ import numpy as np
 from iree.compiler import ir
 
 from layerfold.dialect.types import BOOL, INT32, INT64
-from layerfold.lowering.builder import create, inside
-from layerfold.lowering.expressions import (
+from layerfold.lowering.emit.builder import create, inside
+from layerfold.lowering.emit.expressions import (
     INDEX,
     Expr,
     Index,
@@ -20,9 +20,9 @@ from layerfold.lowering.expressions import (
     lesser,
     where,
 )
+from layerfold.lowering.emit.loops import summing
 from layerfold.lowering.gpu.subscripts import Subscript, applied, flattened, unflattened
-from layerfold.lowering.loops import summing
-from layerfold.signature import DType, Shape
+from layerfold.support.signature import DType, Shape
 
 Place = Sequence[Subscript]
 Reader = Callable[[ir.Value, Place], Expr]

@@ -13,8 +13,11 @@ from dataclasses import dataclass, field
 from iree.compiler import ir
 
 from layerfold.dialect.op import location_name
-from layerfold.lowering.dispatch import Dispatch
-from layerfold.lowering.expressions import INDEX, Expr, emit, lesser
+from layerfold.lowering.backend import Declined
+from layerfold.lowering.emit.dispatch import Dispatch
+from layerfold.lowering.emit.expressions import INDEX, Expr, emit, lesser
+from layerfold.lowering.emit.loops import when
+from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.gpu.formulas import (
     Formula,
     Generic,
@@ -28,10 +31,9 @@ from layerfold.lowering.gpu.formulas import (
     size_of,
 )
 from layerfold.lowering.gpu.subscripts import Subscript, flattened
-from layerfold.lowering.gpu.support import Declined
-from layerfold.lowering.loops import when
-from layerfold.lowering.tensors import Tensor
-from layerfold.signature import DType, Shape
+from layerfold.lowering.gpu.support import too_large
+from layerfold.support.integers import ceil_div
+from layerfold.support.signature import DType, Shape
 
 # Along each axis of the grid, on every device.
 MOST_WORKGROUPS = 65535
@@ -46,21 +48,24 @@ _MOST_STEPS = 16384
 _LEAST_STEPS, _ENOUGH_INVOCATIONS = 256, 4096
 
 
-def as_shaders(module: ir.Module) -> None:
-    """Replace the tensor operations of each function by dispatches."""
+def as_shaders(module: ir.Module, limit: int) -> None:
+    """Replace the tensor operations of each function by dispatches, of buffers within `limit`."""
     with module.context:
         for function in [
             each for each in module.body.operations if each.operation.name == "func.func"
         ]:
             for block in function.regions[0].blocks:
-                _rewrite(block)
+                _rewrite(block, limit)
 
 
-def _rewrite(block: ir.Block) -> None:
+def _rewrite(block: ir.Block, limit: int) -> None:
     operations = [each.operation for each in block.operations]
     formulas = {f.result: f for f in map(formula_of, operations) if f}
     stored = _stored(operations, formulas)
     fused = {value: formula for value, formula in formulas.items() if value not in stored}
+    sizes = {x: size_of(x) * dtype_of(x).itemsize for x in formulas if x in stored}
+    if large := [x for x, size in sizes.items() if size > limit]:
+        raise Declined({location_name(x.location): too_large(sizes[x], limit) for x in large})
     made = {}
     for value, formula in formulas.items():
         if value in stored and not isinstance(formula, View):
@@ -138,7 +143,7 @@ def _in_parts(root: Formula, fused: dict[ir.Value, Formula]) -> Tensor:
 
     def level(count: int, totals: Tensor | None) -> Tensor:
         size = min(max(count * elements // _ENOUGH_INVOCATIONS, _LEAST_STEPS), _MOST_STEPS)
-        parts = -(-count // size)
+        parts = ceil_div(count, size)
 
         def element(index: Subscript, read: Reader) -> Expr:
             own, part = divmod(index, parts)
@@ -178,9 +183,9 @@ def _dispatch(
         else:
             leaves[source] = Tensor(source, shape_of(source), dtype_of(source))
     size, shader = math.prod(shape), Dispatch("shader")
-    groups = -(-size // _INVOCATIONS)
-    rows = -(-groups // MOST_WORKGROUPS)
-    width = -(-groups // rows)
+    groups = ceil_div(size, _INVOCATIONS)
+    rows = ceil_div(groups, MOST_WORKGROUPS)
+    width = ceil_div(groups, rows)
     with shader.grid(list(leaves.values()), (width, rows), _INVOCATIONS) as opened:
         buffers = dict(zip(leaves, opened, strict=True))
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from iree.compiler import ir
 
-from layerfold.lowering.expressions import Expr, as_index
-from layerfold.signature import Shape
+from layerfold.lowering.emit.expressions import Expr, as_index
+from layerfold.support.signature import Shape
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,7 @@ from layerfold.dialect import (
     TopK,
     WhileLoop,
 )
-from layerfold.errors import CompileError
-from layerfold.gpus import Gpu
+from layerfold.targets.gpus import Gpu
 
 _SEQUENTIAL = {
     Conditional: "its branch depends on data",
@@ -33,14 +32,6 @@ _NEEDS = {
     "bfloat16": _SHORTS,
     "float16": ("shaderFloat16", *_SHORTS),
 }
-
-
-class Declined(CompileError):
-    """A module cannot be compiled for a GPU. `reasons` has why, by the name of the layer."""
-
-    def __init__(self, reasons: dict[str, str]) -> None:
-        super().__init__(next(iter(reasons.values())))
-        self.reasons = reasons
 
 
 def refusal(gpu: Gpu, op: Op) -> str | None:

@@ -1,9 +1,9 @@
 from layerfold.dialect import Convolution2d, Convolution3d, DepthwiseConvolution2d
+from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.portable.generic import Access, Loops
 from layerfold.lowering.portable.matrix import contract, factors, finish
 from layerfold.lowering.portable.registry import lower_op
 from layerfold.lowering.portable.window import cells, covered
-from layerfold.lowering.tensors import Tensor
 
 
 @lower_op.register

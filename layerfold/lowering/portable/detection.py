@@ -1,11 +1,11 @@
 from layerfold.dialect import NonMaxSuppression
 from layerfold.dialect.types import BOOL, INT32
-from layerfold.lowering.dispatch import Buffer, Dispatch
-from layerfold.lowering.expressions import INDEX, Expr, Index, constant
-from layerfold.lowering.loops import loop, when
+from layerfold.lowering.emit.dispatch import Buffer, Dispatch
+from layerfold.lowering.emit.expressions import INDEX, Expr, Index, constant
+from layerfold.lowering.emit.loops import loop, when
+from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.portable.ranking import Tournament, key
 from layerfold.lowering.portable.registry import lower_op
-from layerfold.lowering.tensors import Tensor
 
 
 def _overlap(boxes: Buffer, first: Expr, second: Expr, threshold: float) -> Expr:

@@ -2,11 +2,11 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from layerfold.dialect import Activation, ElementwiseBinary, ElementwiseUnary, Floor, Prelu, Unary
+from layerfold.dialect import Activation, ElementwiseBinary, ElementwiseUnary, Floor, Prelu
 from layerfold.dialect.types import INT32
-from layerfold.lowering import functions
-from layerfold.lowering.expressions import Expr, where
-from layerfold.lowering.numerics import (
+from layerfold.lowering.emit import functions
+from layerfold.lowering.emit.expressions import Expr, where
+from layerfold.lowering.emit.quantization import (
     centered,
     clamp,
     code_product,
@@ -15,11 +15,17 @@ from layerfold.lowering.numerics import (
     to_real,
     weighted_sum,
 )
+from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.portable.generic import element, elementwise
 from layerfold.lowering.portable.registry import Formula, formula, lower_op
-from layerfold.lowering.tensors import Tensor
-from layerfold.reference.elementwise import code_bounds, code_table, integer_bounds, sum_multipliers
-from layerfold.reference.numerics import linear, product
+from layerfold.numerics.elementwise import (
+    UnaryFunction,
+    code_bounds,
+    code_table,
+    integer_bounds,
+    sum_multipliers,
+)
+from layerfold.numerics.quantization import linear, product
 
 _ACTIVATIONS: dict[str, Callable[[Activation, Expr], Expr]] = {
     "abs": lambda op, x: abs(x),
@@ -92,7 +98,7 @@ def floor(op: Floor) -> Formula | None:
     return _unless_codes(op, lambda real: real.apply("math.floor"))
 
 
-def _unless_codes(op: Unary, function: Formula) -> Formula | None:
+def _unless_codes(op: UnaryFunction, function: Formula) -> Formula | None:
     """A function of codes that does more than limit them needs a table."""
     if not op.input.type.quantization:
         return function
@@ -101,11 +107,11 @@ def _unless_codes(op: Unary, function: Formula) -> Formula | None:
 
 
 @lower_op.register
-def by_formula(op: Unary | ElementwiseBinary | Prelu, *operands: Tensor) -> Tensor:
+def by_formula(op: UnaryFunction | ElementwiseBinary | Prelu, *operands: Tensor) -> Tensor:
     dtype = op.result.type.dtype
     if body := formula(op):
         return elementwise(body, *operands, dtype=dtype)
-    assert isinstance(op, Unary)
+    assert isinstance(op, UnaryFunction)
     table, lowest = Tensor.constant(code_table(op)), op.input.type.limits[0]
     return elementwise(lambda code: element(table, code.to(INT32) - lowest), *operands, dtype=dtype)
 

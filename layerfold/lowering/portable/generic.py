@@ -8,11 +8,19 @@ import numpy as np
 from iree.compiler import ir
 
 from layerfold.dialect.types import BOOL, FLOAT32, UINT8
-from layerfold.lowering.builder import create, inside, segments
-from layerfold.lowering.expressions import FLOAT64, INDEX, Expr, Index, as_index, element_type, emit
-from layerfold.lowering.loops import SHORT_SUM
-from layerfold.lowering.tensors import Tensor, tensor_type
-from layerfold.signature import DType, Shape
+from layerfold.lowering.emit.builder import create, inside, segments
+from layerfold.lowering.emit.expressions import (
+    FLOAT64,
+    INDEX,
+    Expr,
+    Index,
+    as_index,
+    element_type,
+    emit,
+)
+from layerfold.lowering.emit.loops import SHORT_SUM
+from layerfold.lowering.emit.tensors import Tensor, tensor_type
+from layerfold.support.signature import DType, Shape
 
 
 class Access(NamedTuple):

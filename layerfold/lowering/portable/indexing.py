@@ -1,14 +1,16 @@
 import math
+from collections.abc import Callable
 
-from layerfold.dialect import Gather, GatherNd, Indexing, ScatterNd, TensorType, constant_value
+from layerfold.dialect import Gather, GatherNd, Indexing, ScatterNd, constant_value
 from layerfold.dialect.types import BOOL, INT32
-from layerfold.lowering.dispatch import Dispatch
-from layerfold.lowering.expressions import INDEX, Expr, constant, where
-from layerfold.lowering.loops import chunks, loop, when
+from layerfold.lowering.emit.dispatch import Dispatch
+from layerfold.lowering.emit.expressions import INDEX, Expr, constant, where
+from layerfold.lowering.emit.loops import chunks, loop, when
+from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.portable.elementwise import BINARY
 from layerfold.lowering.portable.generic import Access, Loops, element, fold_axes, position
 from layerfold.lowering.portable.registry import lower_op
-from layerfold.lowering.tensors import Tensor
+from layerfold.support.signature import Shape
 
 _LANES = 16
 
@@ -40,17 +42,26 @@ def lowest_place(op: Indexing, indices: Tensor) -> Tensor:
     return fold_axes(Expr.minimum, _places(op, indices), [0], INT32, 0)
 
 
-def _gathered(x: Tensor, places: Tensor, result: TensorType) -> Tensor:
-    """From `x[batch, before, place, after]`, at `places[batch, i]`."""
-    batch, before, _, after = x.shape
+def gathered(op: Indexing, indices: Tensor, shape: Shape, read: Callable[[Expr], Expr]) -> Tensor:
+    """`[batch, before, index, after]`, for that `shape` of the others. `read` gets each place."""
+    (batch, before, after), places, result = shape, _places(op, indices), op.result.type
     loops = Loops((batch, before, places.size // batch, after))
     chosen = Access(places.reshape((batch, loops.shape[2])), loops.outer[::2])
 
-    def read(place: Expr) -> Expr:
-        found = element(x, position(0), position(1), place.maximum(0), position(3))
-        return where(place >= 0, found, result.zero_point)
+    def checked(place: Expr) -> Expr:
+        return where(place >= 0, read(place.maximum(0)), result.zero_point)
 
-    return loops.map(read, chosen, dtype=x.dtype).isolated().reshape(result.shape)
+    return loops.map(checked, chosen, dtype=result.dtype).isolated().reshape(result.shape)
+
+
+def _gathered(op: Indexing, x: Tensor, indices: Tensor) -> Tensor:
+    """From `x[batch, before, place, after]`."""
+    batch, before, _, after = x.shape
+
+    def read(place: Expr) -> Expr:
+        return element(x, position(0), position(1), place, position(3))
+
+    return gathered(op, indices, (batch, before, after), read)
 
 
 @lower_op.register
@@ -63,13 +74,13 @@ def gather(op: Gather, x: Tensor, indices: Tensor) -> Tensor:
         shape[axis + 1 :],
     )
     grouped = x.reshape([math.prod(part) for part in parts])
-    return _gathered(grouped, _places(op, indices), op.result.type)
+    return _gathered(op, grouped, indices)
 
 
 @lower_op.register
 def gather_nd(op: GatherNd, x: Tensor, indices: Tensor) -> Tensor:
     grouped = x.reshape((1, 1, math.prod(op.extents), x.size // math.prod(op.extents)))
-    return _gathered(grouped, _places(op, indices), op.result.type)
+    return _gathered(op, grouped, indices)
 
 
 @lower_op.register

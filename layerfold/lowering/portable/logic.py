@@ -2,11 +2,11 @@ from collections.abc import Callable
 
 from layerfold.dialect import Comparison, LogicalBinary, Select
 from layerfold.dialect.types import BOOL
-from layerfold.lowering.expressions import Expr, where
-from layerfold.lowering.numerics import to_real
+from layerfold.lowering.emit.expressions import Expr, where
+from layerfold.lowering.emit.quantization import to_real
+from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.portable.generic import elementwise
 from layerfold.lowering.portable.registry import lower_op
-from layerfold.lowering.tensors import Tensor
 
 _COMPARISONS: dict[str, Callable[[Expr, Expr], Expr]] = {
     "equal": Expr.equals,

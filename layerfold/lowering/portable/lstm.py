@@ -11,20 +11,21 @@ from collections.abc import Callable, Sequence
 from functools import cache
 
 from layerfold.dialect import LstmCell, UnidirectionalSequenceLstm, Value
-from layerfold.dialect.recurrent import NORM_EPSILON
+from layerfold.dialect.ops.recurrent import NORM_EPSILON
 from layerfold.dialect.types import FLOAT32, INT16, INT32, INT64
-from layerfold.lowering.dispatch import Buffer, Dispatch
-from layerfold.lowering.expressions import Expr, constant, where
-from layerfold.lowering.functions import sigmoid
-from layerfold.lowering.loops import chunks, loop
-from layerfold.lowering.numerics import centered, clamp
+from layerfold.lowering.emit.dispatch import Buffer, Dispatch
+from layerfold.lowering.emit.expressions import Expr, constant, where
+from layerfold.lowering.emit.functions import sigmoid
+from layerfold.lowering.emit.loops import chunks, loop
+from layerfold.lowering.emit.quantization import centered, clamp
+from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.portable.recurrent import int16
 from layerfold.lowering.portable.registry import lower_op
-from layerfold.lowering.tensors import Tensor
-from layerfold.reference import fixed_point
-from layerfold.reference.fixed_point import ONE, high_product, inverse_root, shifted
-from layerfold.reference.recurrent import IntegerCell, IntegerGate
-from layerfold.signature import DType
+from layerfold.numerics import fixed_point
+from layerfold.numerics.fixed_point import ONE, high_product, inverse_root, shifted
+from layerfold.numerics.recurrent import IntegerCell, IntegerGate
+from layerfold.support.integers import ceil_div
+from layerfold.support.signature import DType
 
 # LLVM cuts these vectors into as many as the CPU needs.
 _LANES, _ROWS = 8, 4
@@ -125,11 +126,11 @@ class _Lstm(ABC):
             with rows.loop() as top:
                 sums = [constant(0, self.sum, _LANES)] * rows.size
                 for run in chunks(depth, lanes):
-                    with run.summing(sums, -(-depth // lanes)) as k:
-                        factors = (x + k).load(run.size).padded(lanes)
+                    with run.summing(sums, ceil_div(depth, lanes)) as k:
+                        factors = (x + k).load(run.size).padded(lanes, 0)
                         for row in range(rows.size):
                             row_start = self.buffers[weights] + (top + row) * depth
-                            loaded = (row_start + k).load(run.size).to(self.factor).padded(lanes)
+                            loaded = (row_start + k).load(run.size).to(self.factor).padded(lanes, 0)
                             sums[row] += self.dot(factors, loaded)
                 for row, each in enumerate(sums):
                     result[top + row] = each.sum()
@@ -141,7 +142,7 @@ class _Lstm(ABC):
         """The sum of `body` over the units."""
         sums = [constant(0, self.wide)]
         for run in chunks(self.units, _LANES):
-            with run.summing(sums, -(-self.units // _LANES)) as first:
+            with run.summing(sums, ceil_div(self.units, _LANES)) as first:
                 sums[0] += body((source + first).load(run.size).to(self.wide)).sum()
         return sums[0]
 

@@ -3,13 +3,13 @@ import numpy as np
 from layerfold.dialect import BatchMatMul, FullyConnected, MultiplyAccumulate, TensorType
 from layerfold.dialect.axes import Order, inverse
 from layerfold.dialect.types import FLOAT16, FLOAT32, INT16, INT32, INT64
-from layerfold.lowering.expressions import Expr
-from layerfold.lowering.numerics import real_sum, round_steps, saturate
+from layerfold.lowering.emit.expressions import Expr
+from layerfold.lowering.emit.quantization import real_sum, round_steps, saturate
+from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.portable.generic import Access, Loops, elementwise
 from layerfold.lowering.portable.registry import lower_op
-from layerfold.lowering.tensors import Tensor
-from layerfold.reference.numerics import accumulator_scales, fits_accumulator
-from layerfold.signature import DType
+from layerfold.numerics.quantization import accumulator_scales, fits_accumulator
+from layerfold.support.signature import DType
 
 Product = MultiplyAccumulate | BatchMatMul
 
@@ -73,17 +73,22 @@ def finish(op: Product, sums: Tensor, bias: Tensor | None = None) -> Tensor:
     return elementwise(requantize, sums, scales, dtype=result.dtype)
 
 
-def by_transpose(x: Tensor, weights: Tensor) -> tuple[Loops, Access, Access]:
-    """The loops and reads of `x[..., K]` times the transpose of `weights[O, K]`."""
-    outputs, depth = weights.shape
+def by_weights(x: Tensor, weights: Tensor, transposed: bool = True) -> tuple[Loops, Access, Access]:
+    """The loops and reads of `x[..., K]` times the transpose of `weights[O, K]`, or `[K, O]`."""
+    order = 1 if transposed else -1
+    outputs, depth = weights.shape[::order]
     loops = Loops((x.size // depth, outputs), (depth,))
     (row, o), (k,) = loops.outer, loops.inner
-    return loops, Access(x.reshape((x.size // depth, depth)), (row, k)), Access(weights, (o, k))
+    return (
+        loops,
+        Access(x.reshape((x.size // depth, depth)), (row, k)),
+        Access(weights, (o, k)[::order]),
+    )
 
 
 @lower_op.register
 def fully_connected(op: FullyConnected, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor:
-    return finish(op, contract(op, *by_transpose(*factors(op, x, w))), bias)
+    return finish(op, contract(op, *by_weights(*factors(op, x, w), op.transpose_weights)), bias)
 
 
 @lower_op.register

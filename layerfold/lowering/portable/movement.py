@@ -1,9 +1,9 @@
 from layerfold.dialect import BroadcastTo, Concat, Pad, Permutation, Reshape
-from layerfold.lowering.expressions import Expr
+from layerfold.lowering.emit.expressions import Expr
+from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.portable.generic import Access, Loops, element, position
 from layerfold.lowering.portable.registry import lower_op
-from layerfold.lowering.tensors import Tensor
-from layerfold.reference.numerics import filling
+from layerfold.numerics.quantization import filling
 
 
 @lower_op.register

@@ -2,11 +2,11 @@ import math
 
 from layerfold.dialect import Softmax
 from layerfold.dialect.types import FLOAT32
-from layerfold.lowering.expressions import Expr
-from layerfold.lowering.numerics import from_real, to_real
+from layerfold.lowering.emit.expressions import Expr
+from layerfold.lowering.emit.quantization import from_real, to_real
+from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.portable.generic import elementwise, fold_axes, sum_axes
 from layerfold.lowering.portable.registry import lower_op
-from layerfold.lowering.tensors import Tensor
 
 
 @lower_op.register

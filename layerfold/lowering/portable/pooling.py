@@ -4,16 +4,22 @@ import numpy as np
 
 from layerfold.dialect import Pooling
 from layerfold.dialect.types import FLOAT32, INT64
-from layerfold.lowering.expressions import Expr, where
-from layerfold.lowering.numerics import centered, from_real, saturate, to_real, weighted_sum
+from layerfold.lowering.emit.expressions import Expr, where
+from layerfold.lowering.emit.quantization import (
+    centered,
+    from_real,
+    saturate,
+    to_real,
+    weighted_sum,
+)
+from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.portable.generic import Access, Loops, elementwise
 from layerfold.lowering.portable.reduction import sum_dtype
 from layerfold.lowering.portable.registry import lower_op
 from layerfold.lowering.portable.window import cells, covered
-from layerfold.lowering.tensors import Tensor
-from layerfold.reference.numerics import linear
-from layerfold.reference.pooling import average_multipliers, cell_counts, divisors
-from layerfold.signature import Array
+from layerfold.numerics.pooling import average_multipliers, cell_counts, divisors
+from layerfold.numerics.quantization import linear
+from layerfold.support.signature import Array
 
 
 @lower_op.register

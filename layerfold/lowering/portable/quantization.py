@@ -4,8 +4,8 @@ import numpy as np
 
 from layerfold.dialect import Conversion, Dequantize, Quantize
 from layerfold.dialect.types import BOOL, FLOAT16, FLOAT32, INT32, INT64
-from layerfold.lowering.expressions import Expr, where
-from layerfold.lowering.numerics import (
+from layerfold.lowering.emit.expressions import Expr, where
+from layerfold.lowering.emit.quantization import (
     centered,
     clamp,
     from_real,
@@ -14,11 +14,11 @@ from layerfold.lowering.numerics import (
     to_real,
     weighted_sum,
 )
+from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.portable.generic import elementwise
 from layerfold.lowering.portable.registry import Formula, formula, lower_op
-from layerfold.lowering.tensors import Tensor
-from layerfold.reference.numerics import linear
-from layerfold.signature import BFLOAT16, DType, is_float
+from layerfold.numerics.quantization import linear
+from layerfold.support.signature import BFLOAT16, DType, is_float
 
 
 @formula.register

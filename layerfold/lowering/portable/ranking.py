@@ -6,13 +6,13 @@ import numpy as np
 
 from layerfold.dialect import ArgMinMax, TopK
 from layerfold.dialect.types import FLOAT32, INT32, INT64, UINT8
-from layerfold.lowering.dispatch import Dispatch
-from layerfold.lowering.expressions import INDEX, Expr, Index, as_index, constant, where
-from layerfold.lowering.loops import loop
+from layerfold.lowering.emit.dispatch import Dispatch
+from layerfold.lowering.emit.expressions import INDEX, Expr, Index, as_index, constant, where
+from layerfold.lowering.emit.loops import loop
+from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.portable.generic import elementwise, fold_axes, position
 from layerfold.lowering.portable.registry import lower_op
-from layerfold.lowering.tensors import Tensor
-from layerfold.signature import DType
+from layerfold.support.signature import DType
 
 _MAGNITUDE, _INFINITY = 0x7FFFFFFF, 0x7F800000
 

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from layerfold.dialect import QuantizedLstm, Svdf
 from layerfold.dialect.types import FLOAT32, INT16, INT32, INT64
-from layerfold.lowering.expressions import Expr
-from layerfold.lowering.numerics import clamp, saturate
+from layerfold.lowering.emit.expressions import Expr
+from layerfold.lowering.emit.quantization import clamp, saturate
+from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.portable.generic import Access, Loops, element, elementwise
-from layerfold.lowering.portable.matrix import by_transpose, center, products
+from layerfold.lowering.portable.matrix import by_weights, center, products
 from layerfold.lowering.portable.registry import lower_op
-from layerfold.lowering.tensors import Tensor
-from layerfold.reference.fixed_point import ONE, high_product, shifted, sigmoid_table, tanh_table
-from layerfold.reference.recurrent import gate_multiplier, svdf_multipliers
+from layerfold.numerics.fixed_point import ONE, high_product, shifted, sigmoid_table, tanh_table
+from layerfold.numerics.recurrent import gate_multiplier, svdf_multipliers
 
 
 def int16(x: Expr) -> Expr:
@@ -34,7 +34,7 @@ def quantized_lstm(op: QuantizedLstm, *operands: Tensor) -> Sequence[Tensor]:
 
         weights = op.gate(name)
         pairs = (op.input, weights.input), (op.output_state, weights.recurrent)
-        terms = [products(*by_transpose(steps[x], steps[w]), INT32) for x, w in pairs]
+        terms = [products(*by_weights(steps[x], steps[w]), INT32) for x, w in pairs]
         return elementwise(activated, *terms, steps[weights.bias], dtype=INT64)
 
     def cell(admit: Expr, forget: Expr, new: Expr, old: Expr) -> Expr:
@@ -54,7 +54,7 @@ def svdf(
     op: Svdf, x: Tensor, state: Tensor, features: Tensor, time: Tensor, *bias: Tensor
 ) -> Sequence[Tensor]:
     result, batch, (filters, memory) = op.results[0].type, x.shape[0], time.shape
-    dtype, wide = (INT32, INT64) if result.quantization else (FLOAT32, FLOAT32)
+    dtype = INT32 if result.quantization else FLOAT32
 
     def remembered(total: Expr) -> Expr:
         if not result.quantization:
@@ -64,10 +64,9 @@ def svdf(
     def output(total: Expr, *offsets: Expr) -> Expr:
         if not result.quantization:
             return sum(offsets, total * op.time_weights.type.scale)
-        whole = sum((each.to(INT64) for each in offsets), total.to(INT64))
-        return saturate(svdf_multipliers(op)[1](clamp(whole, -(2**32), 2**32 - 1)), result)
+        return saturate(svdf_multipliers(op)[1](sum(offsets, total).to(INT64)), result)
 
-    sums = products(*by_transpose(center(x, op.input.type), features), dtype)
+    sums = products(*by_weights(center(x, op.input.type), features), dtype)
     newest = elementwise(remembered, sums, dtype=state.dtype).reshape((batch, filters, 1))
     older = state.reshape((batch, filters, memory))
     history = Tensor.empty(older.shape, state.dtype).with_part((0, 0, memory - 1), newest)
@@ -79,5 +78,5 @@ def svdf(
     loops = Loops(result.shape, (depth,))
     subscripts = (*loops.outer, *loops.inner)
     seen = Access(history.reshape((batch, units, depth)), subscripts)
-    sums = products(loops, seen, Access(time.reshape((units, depth)), subscripts[1:]), wide)
+    sums = products(loops, seen, Access(time.reshape((units, depth)), subscripts[1:]), dtype)
     return elementwise(output, sums, *bias, dtype=result.dtype), history.reshape(state.shape)

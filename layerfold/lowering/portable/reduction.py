@@ -6,13 +6,19 @@ import numpy as np
 
 from layerfold.dialect import Reduction, TensorType
 from layerfold.dialect.types import FLOAT32, INT32, INT64
-from layerfold.lowering.expressions import Expr
-from layerfold.lowering.numerics import centered, from_real, saturate, to_real, weighted_sum
+from layerfold.lowering.emit.expressions import Expr
+from layerfold.lowering.emit.quantization import (
+    centered,
+    from_real,
+    saturate,
+    to_real,
+    weighted_sum,
+)
+from layerfold.lowering.emit.tensors import Tensor, stored
 from layerfold.lowering.portable.generic import elementwise, fold_axes, sum_axes
 from layerfold.lowering.portable.registry import Formula, lower_op
-from layerfold.lowering.tensors import Tensor, stored
-from layerfold.reference.reduction import rescaling
-from layerfold.signature import DType
+from layerfold.numerics.reduction import rescaling
+from layerfold.support.signature import DType
 
 _STEPS: dict[str, Callable[[Expr, Expr], Expr]] = {
     "max": Expr.maximum,

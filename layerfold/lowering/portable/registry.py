@@ -3,8 +3,8 @@ from functools import singledispatch
 
 from layerfold.dialect import Op
 from layerfold.errors import UnsupportedError
-from layerfold.lowering.expressions import Expr
-from layerfold.lowering.tensors import Tensor
+from layerfold.lowering.emit.expressions import Expr
+from layerfold.lowering.emit.tensors import Tensor
 
 Formula = Callable[..., Expr]
 

@@ -1,10 +1,10 @@
 from layerfold.dialect import Resize
-from layerfold.lowering.expressions import Expr
-from layerfold.lowering.numerics import from_real, to_real
+from layerfold.lowering.emit.expressions import Expr
+from layerfold.lowering.emit.quantization import from_real, to_real
+from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.portable.generic import Access, Loops, element, position
 from layerfold.lowering.portable.registry import lower_op
-from layerfold.lowering.tensors import Tensor
-from layerfold.reference.resize import samples
+from layerfold.numerics.resize import samples
 
 
 @lower_op.register

@@ -1,8 +1,8 @@
 from layerfold.dialect import Selection
-from layerfold.lowering.expressions import Expr
+from layerfold.lowering.emit.expressions import Expr
+from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.portable.generic import Loops, element, position
 from layerfold.lowering.portable.registry import lower_op
-from layerfold.lowering.tensors import Tensor
 
 
 @lower_op.register

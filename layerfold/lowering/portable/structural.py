@@ -1,8 +1,8 @@
-from layerfold.debugging import trace_key
 from layerfold.dialect import Constant, Debug, Marker
-from layerfold.lowering.builder import create, segments
+from layerfold.lowering.emit.builder import create, segments
+from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.portable.registry import lower_op
-from layerfold.lowering.tensors import Tensor
+from layerfold.support.debugging import trace_key
 
 
 @lower_op.register

@@ -5,7 +5,7 @@ from itertools import groupby, product
 import numpy as np
 
 from layerfold.dialect import Quantization, TransposeConvolution2d, Value, rule
-from layerfold.signature import Shape
+from layerfold.support.signature import Shape
 
 
 @rule

@@ -21,8 +21,8 @@ from layerfold.dialect import (
     rule,
 )
 from layerfold.dialect.types import FLOAT32, HALVES
+from layerfold.numerics.quantization import filling
 from layerfold.passes.layout import with_channels_last
-from layerfold.reference.numerics import filling
 
 
 def to_real(x: Value) -> Value:

@@ -4,16 +4,7 @@ import math
 
 import numpy as np
 
-from layerfold.dialect import BatchMatMul, FullyConnected, Value, constant_value, rule
-
-
-@rule
-def weights_by_output(op: FullyConnected) -> Value | None:
-    """fully_connected(x, w[K, O]) -> fully_connected(x, transpose(w))."""
-    if op.transpose_weights:
-        return None
-    weights = op.network.transpose(op.weights, (1, 0))
-    return op.network.rebuild(op, weights=weights, transpose_weights=True).result
+from layerfold.dialect import BatchMatMul, Value, constant_value, rule
 
 
 @rule
@@ -80,7 +71,6 @@ def constant_matrix_as_weights(op: BatchMatMul) -> Value | None:
 
 
 RULES = (
-    weights_by_output,
     perms_as_transposes,
     matrices_last,
     adjugates_first,

@@ -16,7 +16,7 @@ from layerfold.dialect import (
     Value,
     rule,
 )
-from layerfold.signature import Shape
+from layerfold.support.signature import Shape
 
 
 @rule

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from layerfold.dialect import Rfft2d, Value, rule
-from layerfold.signature import Array, Shape
+from layerfold.support.integers import ceil_div
+from layerfold.support.signature import Array, Shape
 
 # Up to here, one product costs less than two smaller ones and the transposes between them.
 _LONGEST_DIRECT = 64
@@ -59,7 +60,7 @@ def _transformed(z: _Complex, count: int) -> _Complex:
     outer = length // inner
     z = _transformed(z.moved((outer, inner), (inner, outer)), outer)
     z = _times(z, _roots(inner, outer, length), matrix=False)
-    needed = -(-count // outer)
+    needed = ceil_div(count, outer)
     z = _transformed(z.moved((inner, outer), (outer, inner)), needed)
     real, imaginary = (
         network.reshape(network.slice(x, (0, 0), (math.prod(batch), count)), (*batch, count))

@@ -21,7 +21,7 @@ from layerfold.dialect import (
 from layerfold.dialect.axes import Order, composed, significant
 from layerfold.passes.layout.transposing import transposed
 from layerfold.passes.matching import own_constant, sole
-from layerfold.signature import Array, Shape
+from layerfold.support.signature import Array, Shape
 
 Choice = tuple[Order, ...]
 """An order for each port of a site, relative to the network as it is. More may follow those."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from layerfold.dialect import Constant, Marker, Network, Op, Pooling, Reshape, Value
-from layerfold.dialect.matrix import multiply_adds
+from layerfold.dialect.ops.matrix import multiply_adds
 from layerfold.errors import UnsupportedError, printable, quoted
 
 # An island pays if it does more operations than this for each element that is copied to or from it.
@@ -22,7 +22,7 @@ class Candidate(NamedTuple):
     refusal: Callable[[Op], str | None]
 
 
-class Homeless(UnsupportedError):
+class PlacementError(UnsupportedError):
     """`reasons` has, by the name of each layer that no target takes, what each target said."""
 
     reasons: dict[str, dict[str, str]]
@@ -73,7 +73,7 @@ class Placing:
         if alike:
             lines = (f"\n  {_named(ops)}{reasons}" for reasons, ops in alike.items())
             text = "\n".join(map(printable, "".join(lines).split("\n")))
-            error = Homeless(
+            error = PlacementError(
                 f"no target takes these layers; add a CPU, such as host, to the targets:{text}",
                 sorted({f"nn.{op.mnemonic}" for op in homeless}),
             )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from layerfold.dialect import Constant, Network, Op, State, Value
-from layerfold.signature import Array, TensorSpec
+from layerfold.support.signature import Array, TensorSpec
 
 Indices = tuple[int, ...]
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import layerfold as lf
-from layerfold.signature import is_float
+from layerfold.support.signature import is_float
 from tests.support.machine import needs_cpu
 from tests.support.networks import ALL_DTYPES, CODES, Cases
 

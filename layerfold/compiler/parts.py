@@ -1,0 +1,207 @@
+"""From a network in its core layers to a lowered module for each part."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from iree.compiler import ir
+
+from layerfold.compiler.options import CompileOptions
+from layerfold.compiler.plugins import Plugin
+from layerfold.dialect import Network, Op, PreCompiled, Value, rule, walk
+from layerfold.errors import InputError
+from layerfold.lowering.backend import Backend
+from layerfold.lowering.custom import claimant
+from layerfold.lowering.description import Description, read_lowered
+from layerfold.lowering.emit.weights import Parameter, WeightFile, collecting
+from layerfold.lowering.halves import has_halves, stays_in_halves
+from layerfold.lowering.iree.compiler import Dump
+from layerfold.lowering.layers import LoweringContext
+from layerfold.lowering.program import lower
+from layerfold.passes import pipelines
+from layerfold.passes.decompose import Test, decomposition, sparing
+from layerfold.passes.manager import Manager, RuleSet
+from layerfold.passes.partition import Candidate, Piece, Placing, Split, split
+from layerfold.passes.precision import reduce_to_float16
+from layerfold.runtime.model import IREE_VERSION, Placed
+from layerfold.runtime.plan import Indices, target_to_json
+from layerfold.support.signature import TensorSpec, check_shapes
+from layerfold.targets import AnyTarget
+
+AnyBackend = Backend[Any]
+Refusals = dict[tuple[str, str], str]
+"""Why a target turned out not to take a layer, by their two names."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assignment:
+    """A network with a marker on each crossing, and the backend and the layers of each part."""
+
+    network: Network
+    backends: list[AnyBackend]
+    layers: list[list[Op]]
+    placement: tuple[Placed, ...]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class LoweredPart:
+    """`layers` are the names in it, and `imports` the modules of the precompiled ones."""
+
+    backend: AnyBackend
+    module: ir.Module
+    inputs: Indices
+    outputs: Indices
+    layers: Sequence[str] = ()
+    imports: Sequence[bytes] = ()
+    parameters: Sequence[Parameter] = ()
+    is_small: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoweredModel:
+    """All that IREE compiles for a model. `split` says how the `parts` are wired."""
+
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    split: Split
+    parts: list[LoweredPart]
+    placement: tuple[Placed, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Partitioner:
+    """Without a file for the `weights`, modules are bare.
+
+    A bare module holds its own weights and can call no other, and its `main` returns its results.
+    """
+
+    backends: Sequence[AnyBackend]
+    options: CompileOptions
+    plugin: Plugin
+    dump: Dump
+    weights: WeightFile | None
+
+    def decomposed(self, optimized: Network) -> Network:
+        """A copy of the network, with only the ops that have lowerings."""
+        self._decompose(network := optimized.copy())
+        return network
+
+    def _decompose(self, network: Network, in_halves: Test = None) -> None:
+        @rule
+        def compile_anew(op: PreCompiled) -> list[Value] | None:
+            """pre_compiled(x) -> body(x), when its module cannot be called."""
+            is_callable = self.weights and all(_can_call(x.target, op) for x in self.backends)
+            return None if is_callable else op.network.inline(op.body, op.inputs)
+
+        def is_kept(op: Op) -> bool:
+            return self._is_claimed(op) or all(x.has_kernel_for(op) for x in self.backends)
+
+        manager = Manager(self.plugin.known)
+        # A pipeline that leaves our folding out is taken at its word.
+        steps = manager.leaves(self.plugin.steps(self.options.passes))
+        spell_out = decomposition([compile_anew], is_kept, in_halves)
+        manager.run(pipelines.to_core(spell_out, any(x.name == "fold" for x in steps)), network)
+
+    def _is_claimed(self, op: Op) -> bool:
+        return claimant(self.plugin.lowerings, op) is not None
+
+    def placed(self, core: Network, refusals: Refusals) -> Assignment:
+        def refusal(backend: AnyBackend, op: Op) -> str | None:
+            return backend.declines(op) or refusals.get((backend.target.name, op.name))
+
+        candidates = {
+            Candidate(name=x.target.name, is_gpu=x.target.is_gpu, refusal=partial(refusal, x)): x
+            for x in self.backends
+        }
+        placing = Placing(core.copy(), list(candidates))
+        self.dump.show("core", placing.network.module)
+        parts = placing.parts()
+        placement = tuple(
+            Placed(
+                layer=op.name,
+                op=op.mnemonic,
+                part=i,
+                target=home.name,
+                declined=placing.reasons[op],
+            )
+            for i, (home, ops) in enumerate(parts)
+            for op in ops
+        )
+        return Assignment(
+            network=placing.network,
+            backends=[candidates[home] for home, _ in parts],
+            layers=[ops for _, ops in parts],
+            placement=placement,
+        )
+
+    def lowered(self, core: Network, refusals: Refusals) -> LoweredModel:
+        assignment = self.placed(core, refusals)
+        cut = split(assignment.network, assignment.layers)
+        return LoweredModel(
+            inputs=_specs(core.inputs),
+            outputs=_specs(core.outputs),
+            split=cut,
+            parts=list(map(self._lower, cut.pieces, assignment.backends)),
+            placement=assignment.placement,
+        )
+
+    def _lower(self, piece: Piece, backend: AnyBackend) -> LoweredPart:
+        network, layers = piece.network, list(dict.fromkeys(op.name for op in piece.network.ops))
+        if self.options.float16 and has_halves(backend.target):
+            Manager(self.plugin.known).run(reduce_to_float16, network)
+            self._decompose(network, stays_in_halves)
+        if rules := [sparing(each, self._is_claimed) for each in backend.rules]:
+            Manager(self.plugin.known).run(RuleSet("for-kernels", rules), network)
+        is_small = backend.is_small(network)
+        context = LoweringContext(
+            threads=1 if is_small else self.options.threads,
+            lowerings=self.plugin.lowerings,
+            layers=backend.layers,
+        )
+        with collecting(self.weights) as parameters:
+            module = lower(network, context, bare=not self.weights)
+        if not self.weights:
+            Description(
+                inputs=_specs(network.inputs),
+                outputs=_specs(network.outputs),
+                target=backend.target.name,
+                features=backend.features,
+            ).write(module, target_to_json(backend.target))
+        called = (op for op in walk(network, groups=False) if isinstance(op, PreCompiled))
+        return LoweredPart(
+            backend=backend,
+            module=module,
+            inputs=piece.inputs,
+            outputs=piece.outputs,
+            layers=layers,
+            imports=list({op.function: op.module.tobytes() for op in called}.values()),
+            parameters=list(parameters),
+            is_small=is_small,
+        )
+
+    def read_back(self, text: bytes) -> LoweredModel:
+        """What `--emit lowered` printed, as one part for the first target."""
+        options, backend = self.options, self.backends[0]
+        if options.passes is not None or options.float16 or options.signature is not None:
+            raise InputError("it is already lowered, so no pass or signature applies")
+        module, found = read_lowered(text, backend.target, bare=not self.weights)
+        check_shapes(found.inputs, options.shapes or {})
+        tensors = *found.inputs, *found.outputs
+        inputs = tuple(range(len(found.inputs)))
+        outputs = tuple(range(len(inputs), len(tensors)))
+        return LoweredModel(
+            inputs=found.inputs,
+            outputs=found.outputs,
+            split=Split(tensors=tensors, sources=inputs, sinks=outputs, pieces=[], carried=[]),
+            parts=[LoweredPart(backend=backend, module=module, inputs=inputs, outputs=outputs)],
+        )
+
+
+def _specs(values: dict[str, Value]) -> tuple[TensorSpec, ...]:
+    return tuple(x.type.spec(name) for name, x in values.items())
+
+
+def _can_call(target: AnyTarget, op: PreCompiled) -> bool:
+    same = (op.architecture, op.iree_version) == (target.architecture, IREE_VERSION)
+    return same and set(op.features.split(",")) <= {"", *target.features}

@@ -1,0 +1,1 @@
+"""The dialect's ops, a file for each family."""

@@ -1,0 +1,1 @@
+"""CPUs: vector kernels, generated for each layer's exact shapes."""

@@ -1,0 +1,118 @@
+"""The backend for CPUs."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from iree.compiler import ir
+
+from layerfold.dialect import Network, Op, Rule
+from layerfold.lowering.backend import Backend, Compiled, phase_flags
+from layerfold.lowering.control import asks_the_time
+from layerfold.lowering.cpu.depthwise import Depthwise
+from layerfold.lowering.cpu.elementwise import Elementwise
+from layerfold.lowering.cpu.fusion.depth_first import AnyFamily
+from layerfold.lowering.cpu.gemm.batched import BatchedGemm
+from layerfold.lowering.cpu.gemm.convolution import Gemm
+from layerfold.lowering.cpu.gemm.dynamic_range import DynamicRange
+from layerfold.lowering.cpu.gemm.winograd import FastWinograd, Winograd
+from layerfold.lowering.cpu.isa import best_instruction_set
+from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
+from layerfold.lowering.cpu.layers import CpuLayers
+from layerfold.lowering.cpu.normalization import Exponentials, LayerNorm
+from layerfold.lowering.cpu.pooling import Pool
+from layerfold.lowering.cpu.probe import endless_clock, probing
+from layerfold.lowering.cpu.reduction import Reduce
+from layerfold.lowering.cpu.resize import Resample
+from layerfold.lowering.cpu.rules import RULES
+from layerfold.lowering.cpu.work import is_too_small_to_share
+from layerfold.lowering.iree import objects
+from layerfold.lowering.iree.compiler import IreeCompiler, NoCache
+from layerfold.lowering.iree.flags import cpu_flags, haste_flags
+from layerfold.lowering.iree.linking import Linker
+from layerfold.lowering.iree.tools import scratch_folder
+from layerfold.lowering.layers import Layers, LoweringContext
+from layerfold.lowering.profiling import arithmetics, dispatches
+from layerfold.targets import Target
+
+if TYPE_CHECKING:
+    from layerfold.compiler.options import CompileOptions
+
+
+class CpuBackend(Backend[Target]):
+    """Its kernels are for `isa`, which by default is the best that the target has."""
+
+    def __init__(
+        self, target: Target, options: "CompileOptions", isa: InstructionSet | None = None
+    ) -> None:
+        super().__init__(target, options)
+        self.isa = isa or best_instruction_set(target)
+
+    @property
+    def families(self) -> list[AnyFamily]:
+        """A layer goes to the first that takes it."""
+        winograd: list[AnyFamily] = [FastWinograd if self.options.fast_math else Winograd]
+        products: list[AnyFamily] = [DynamicRange, Gemm, Depthwise, BatchedGemm]
+        others: list[AnyFamily] = [Pool, Resample, Reduce, Exponentials, LayerNorm, Elementwise]
+        return winograd * self.options.winograd + products + others
+
+    @property
+    def flags(self) -> list[str]:
+        return cpu_flags(self.target, self.options.threads)
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return self.isa.features if self.options.kernels else ()
+
+    @property
+    def rules(self) -> Sequence[Rule]:
+        return RULES if self.options.kernels else ()
+
+    def has_kernel_for(self, composite: Op) -> bool:
+        return self.options.kernels and LayerNorm.takes(composite, self.isa)
+
+    def is_small(self, network: Network) -> bool:
+        return self.options.kernels and is_too_small_to_share(network, self.isa.lanes)
+
+    def layers(self, context: LoweringContext, network: Network) -> Layers:
+        if not self.options.kernels:
+            return Layers(context, network)
+        return CpuLayers(self.isa, self.families, context, network)
+
+    def compile(self, module: ir.Module, layers: Collection[str], iree: IreeCompiler) -> Compiled:
+        if not iree.is_watched:
+            iree = replace(iree, flags=[*iree.flags, *haste_flags(module)])
+        if not (self.options.profile and layers):
+            host, files, _ = self._linked(module, iree)
+            return Compiled(code=iree.run(host, files=files), target=self.target)
+        with probing(module, self.isa, arithmetics(module)):
+            host, files, _ = self._linked(module, iree)
+            # It stops where the dispatches are formed, to read them, and then goes on.
+            flow = iree.run(host, "--compile-to=flow", "--emit-mlir-bytecode")
+        plain = IreeCompiler(flags=self.flags, cache=iree.cache)
+        return Compiled(
+            code=iree.run(flow, "--compile-from=flow", files=files),
+            target=self.target,
+            dispatches=list(dispatches(flow, set(layers))),
+            clock=plain.run(endless_clock()) if asks_the_time(module) else b"",
+        )
+
+    def text(self, module: ir.Module, stage: str, elide: bool, iree: IreeCompiler) -> str:
+        if stage != "asm":
+            return iree.run(module, *phase_flags(stage, elide)).decode()
+        host, files, sources = self._linked(module, iree)
+        kernels = objects.assembly([each for each in sources if each.file in files])
+        with scratch_folder({}) as folder:
+            dump = f"--iree-hal-dump-executable-intermediates-to={folder}"
+            replace(iree, cache=NoCache()).run(host, dump, files=files)
+            rest = [path.read_bytes() for path in sorted(folder.glob("*.s"))]
+        return b"".join([*kernels.values(), *rest]).decode()
+
+    def _linked(
+        self, module: ir.Module, iree: IreeCompiler
+    ) -> tuple[ir.Module | bytes, dict[str, bytes], list[objects.KernelSource]]:
+        """The host program, the object files that it names, and the kernels."""
+        if iree.is_watched:
+            return module, {}, []
+        linker = Linker(module, self.target)
+        return *linker.link(objects.compile_objects(linker.sources, iree.cache)), linker.sources

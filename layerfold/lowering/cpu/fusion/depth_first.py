@@ -1,0 +1,200 @@
+"""Depth-first fusion: several layers that one kernel computes a row at a time.
+
+Each keeps, in a line buffer, just the rows that the next one's window covers. They stay in cache,
+and threads need no barrier between the layers: each computes the few rows where they meet itself.
+"""
+
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from layerfold.dialect import FullyConnected, MultiplyAccumulate, Network, Op, Slide, Value
+from layerfold.lowering.cpu.elementwise import Elementwise
+from layerfold.lowering.cpu.family import Family, KernelPlan, Site
+from layerfold.lowering.cpu.fusion.followers import Fusion, fuse
+from layerfold.lowering.cpu.fusion.post_ops import PostOps
+from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
+from layerfold.lowering.cpu.pixels import Pixels
+from layerfold.lowering.cpu.work import work_of
+from layerfold.lowering.emit.dispatch import Dispatch
+from layerfold.lowering.emit.expressions import Expr, as_index, where
+from layerfold.lowering.emit.loops import loop
+
+AnyFamily = type[Family[Any, Any]]
+
+# A smaller tensor stays in a core's L2 cache anyway, so only threads gain by not storing it.
+_WORTH_A_LINE_BUFFER = 1024 * 1024
+# Each row reads all the weights and all the line buffers, so these must stay in that cache.
+_MOST_BYTES = 384 * 1024
+# A narrower row makes poor tiles.
+_LEAST_WIDTH = 12
+# Threads may repeat this share of the work. And a dispatch can bind only so many buffers.
+_MOST_REPEATED, _MOST_MEMBERS, _MOST_TENSORS = 0.08, 6, 8
+
+
+@dataclass(frozen=True)
+class FusedLayer:
+    """A layer with its post-ops, and the family of its kernel."""
+
+    family: AnyFamily
+    fusion: Fusion
+
+    @property
+    def op(self) -> Op:
+        return self.fusion.ops[0]
+
+    @property
+    def window(self) -> Slide | None:
+        return self.family.window(self.op) if self.has_rows else None
+
+    @property
+    def has_rows(self) -> bool:
+        shape = self.op.result.shape
+        is_image = len(shape) == 4 and shape[0] == 1 and shape[2] >= _LEAST_WIDTH
+        return self.family.has_rows and is_image and not isinstance(self.op, FullyConnected)
+
+
+@dataclass(frozen=True)
+class FusedGroup:
+    """The layers of one kernel. Each member but the first reads the one before it."""
+
+    members: Sequence[FusedLayer]
+
+    @property
+    def ops(self) -> list[Op]:
+        return [op for member in self.members for op in member.fusion.ops]
+
+    @property
+    def name(self) -> str:
+        return " + ".join(member.family.name for member in self.members)
+
+    @property
+    def result(self) -> Value:
+        return self.members[-1].fusion.result
+
+    @property
+    def reads(self) -> list[Value]:
+        made = {member.fusion.result for member in self.members}
+        return list(
+            dict.fromkeys(
+                x for member in self.members for x in member.fusion.reads if x not in made
+            )
+        )
+
+    @property
+    def work(self) -> int:
+        return sum(work_of(member.op) for member in self.members)
+
+    def planned(self, isa: InstructionSet, steps: Mapping[Value, int]) -> list[KernelPlan]:
+        """A plan for each member. `steps` has the pixel step of each tensor that it reads."""
+        plans = []
+        for member in self.members:
+            op, x = member.op, member.op.operands[0]
+            site = Site(
+                isa=isa.suited_to(op) if isinstance(op, MultiplyAccumulate) else isa,
+                fusion=member.fusion,
+                by_rows=len(self.members) > 1,
+                input_step=steps.get(x, (1, *x.shape)[-1]),
+                reads_line_buffer=x not in steps,
+            )
+            plans.append(member.family.planned(op, site))
+        return plans
+
+    def emit(
+        self,
+        plans: Sequence[KernelPlan],
+        dispatch: Dispatch,
+        tensors: Mapping[Value, Pixels],
+        target: Pixels,
+    ) -> None:
+        buffers = {
+            maker.fusion.result: _line_buffer(dispatch, maker.fusion.result, reader)
+            for maker, reader in pairwise(self.members)
+        }
+        emitters = []
+        for member, plan, memory in zip(
+            self.members, plans, [*buffers.values(), target], strict=True
+        ):
+            post_ops = PostOps(member.fusion, dispatch, plan.isa, {**tensors, **buffers}, memory)
+            emitters.append(member.family(member.op, plan, dispatch, post_ops))
+        if not buffers:
+            return emitters[0].whole()
+        start, stop = dispatch.share(self.result.shape[1])
+        with loop(start, stop) as y:
+            return _row(emitters, as_index(y), as_index(start))
+
+
+def _line_buffer(dispatch: Dispatch, x: Value, reader: FusedLayer) -> Pixels:
+    (_, _, width, channels), window = x.shape, reader.window
+    assert window
+    buffer = dispatch.scratch(window.span * width * channels, x.type.dtype)
+    return Pixels(buffer=buffer, step=channels, width=width, lines=window.span)
+
+
+def _row(emitters: Sequence[Family[Any, Any]], y: Expr, first: Expr) -> None:
+    """Row `y` of the last layer, which began at `first`, after the rows that it newly needs."""
+    *earlier, emitter = emitters
+    post_ops, window = emitter.post_ops, emitter.window(emitter.op)
+    if earlier and window and window.is_trivial:
+        _row(earlier, y, first)
+    elif earlier and window:
+
+        def edge(row: Expr, reach: int) -> Expr:
+            return (row * window.stride + (reach - window.before)).maximum(0).minimum(window.extent)
+
+        start = where(y.equals(first), edge(first, 0), edge(y - 1, window.span))
+        with loop(start, edge(y, window.span)) as needed:
+            _row(earlier, as_index(needed), edge(first, 0))
+    post_ops.target = post_ops.target.around(y)
+    if isinstance(emitter, Elementwise):
+        post_ops.tensors = {x: memory.around(y) for x, memory in post_ops.tensors.items()}
+    emitter.row(y)
+
+
+def find_groups(
+    network: Network,
+    isa: InstructionSet,
+    families: Sequence[AnyFamily],
+    threads: int,
+    spared: Container[Op],
+) -> list[FusedGroup]:
+    """Every layer that has a kernel is in one of them, but for those that are `spared`."""
+    ops, members = network.ops, list[FusedLayer]()
+    taken = {op for op in ops if op in spared or not any(y.type.size for y in op.results)}
+    # An elementwise layer gets a kernel of its own only if it can follow no other.
+    for chosen in ([f for f in families if f is not Elementwise], [Elementwise]):
+        for op in (each for each in ops if each not in taken):
+            if family := next((each for each in chosen if each.takes(op, isa)), None):
+                members.append(FusedLayer(family=family, fusion=fuse(op, taken, isa)))
+                taken.update(members[-1].fusion.ops)
+    groups: dict[Value, FusedGroup] = {}
+    for member in sorted(members, key=lambda each: network.position(each.fusion.ops[-1])):
+        before = (groups[x] for x in member.fusion.reads if x in groups)
+        group = next((each for each in before if _joins(each, member, threads)), None)
+        groups[member.fusion.result] = FusedGroup(
+            [*(groups.pop(group.result).members if group else ()), member]
+        )
+    return list(groups.values())
+
+
+def _joins(group: FusedGroup, member: FusedLayer, threads: int) -> bool:
+    x, readers = group.result, member.fusion.ops if member.family is Elementwise else [member.op]
+    is_private = not x.is_output and all(user in readers for user in x.users)
+    if not is_private or not group.members[-1].has_rows or not member.window:
+        return False
+    if member.family is Elementwise and x.shape != member.op.result.shape:
+        return False
+    longer = FusedGroup([*group.members, member])
+    if len(longer.members) > _MOST_MEMBERS or len(longer.reads) > _MOST_TENSORS:
+        return False
+    held = sum(op.weights.type.bytes for op in longer.ops if isinstance(op, MultiplyAccumulate))
+    shared, repeated = 0, 0.0
+    for maker, reader in reversed(list(pairwise(longer.members))):
+        made, window = maker.fusion.result.type, reader.window
+        assert window
+        held += made.bytes // made.shape[1] * window.span
+        shared = max((shared - 1) * window.stride + window.span, 0)
+        repeated += shared * (threads - 1) / made.shape[1] * work_of(maker.op)
+    pays = threads > 1 or x.type.bytes >= _WORTH_A_LINE_BUFFER
+    return pays and held <= _MOST_BYTES and repeated <= _MOST_REPEATED * longer.work

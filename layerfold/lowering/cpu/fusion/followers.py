@@ -1,0 +1,110 @@
+"""Finding the elementwise layers that a kernel applies to its values before it stores them."""
+
+import math
+from collections.abc import Container
+from dataclasses import dataclass, field
+
+from layerfold.dialect import (
+    Activation,
+    BatchMatMul,
+    DepthwiseConvolution2d,
+    ElementwiseBinary,
+    MultiplyAccumulate,
+    Op,
+    Value,
+    constant_value,
+)
+from layerfold.lowering.cpu.fusion.formulas import is_vectorized, needs_table
+from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
+from layerfold.lowering.emit.quantization import fits_int32
+from layerfold.numerics.elementwise import code_bounds, sum_multipliers
+
+Bounds = tuple[float, float]
+_UNBOUNDED = (-math.inf, math.inf)
+# More would save little, and a dispatch can bind only so many tensors.
+_MOST_LAYERS, _MOST_TENSORS = 12, 5
+
+
+@dataclass
+class Fusion:
+    """A kernel's layer, and those that follow it there. The `rest` are computed by their formulas.
+
+    A quantized product first has clamps, which are `bounds` on its codes, then perhaps an add and
+    more clamps; its rest is a table. Each layer's result is rounded as if it had been stored, so
+    fusing changes no bit.
+    """
+
+    ops: list[Op]
+    rest: list[Op] = field(default_factory=list)
+    bounds: Bounds = _UNBOUNDED
+    add: ElementwiseBinary | None = None
+    residual: Value | None = None
+    bounds_after_add: Bounds = _UNBOUNDED
+
+    @property
+    def result(self) -> Value:
+        return self.ops[-1].result
+
+    @property
+    def reads(self) -> list[Value]:
+        """The tensors from outside. Constants are in its code, but for the first layer's input."""
+        outside = (x for op in self.ops for x in op.operands if x.producer not in self.ops)
+        first = () if self.ops[0] in self.rest else self.ops[0].operands[:1]
+        return list(dict.fromkeys([*first, *(x for x in outside if constant_value(x) is None)]))
+
+
+def fuse(op: Op, taken: Container[Op], isa: InstructionSet) -> Fusion:
+    """`op` with all that can follow it in its kernel, short of the layers that others have."""
+    if not (isinstance(op, MultiplyAccumulate | BatchMatMul) and op.result.type.quantization):
+        followers = _followers(op, taken)
+        return Fusion([op, *followers], [op] * is_vectorized(op) + followers)
+    fusion = Fusion([op])
+    fusion.bounds = _absorb_clamps(fusion, taken)
+    add = fusion.result.sole_user
+    if isinstance(add, ElementwiseBinary) and add not in taken and _is_residual(add):
+        fusion.add, fusion.residual = add, add.right if add.left == fusion.result else add.left
+        fusion.ops.append(add)
+        fusion.bounds_after_add = _absorb_clamps(fusion, taken)
+    # A depthwise kernel stores in its inner loop, where a table in registers would spill.
+    has_room = isa.reads_memory or not isinstance(op, DepthwiseConvolution2d)
+    if has_room and (last := fusion.result.sole_user) and last not in taken and needs_table(last):
+        fusion.ops.append(last)
+        fusion.rest.append(last)
+    return fusion
+
+
+def _followers(head: Op, taken: Container[Op]) -> list[Op]:
+    """The longest run of elementwise layers after `head` of which others read only the last."""
+    members, best = [head], 1
+    while len(members) <= _MOST_LAYERS and not members[-1].result.is_output:
+        users = {user for op in members for user in op.result.users}.difference(members)
+        op = min(users, key=head.network.position, default=None)
+        if (
+            not op
+            or op in taken
+            or not is_vectorized(op, True)
+            or op.result.shape != head.result.shape
+        ):
+            break
+        members.append(op)
+        if len(Fusion(members).reads) > _MOST_TENSORS:
+            break
+        best = len(members) if len(users) == 1 else best
+    return members[1:best]
+
+
+def _absorb_clamps(fusion: Fusion, taken: Container[Op]) -> Bounds:
+    low, high = _UNBOUNDED
+    while isinstance(op := fusion.result.sole_user, Activation) and op not in taken:
+        if not (bounds := code_bounds(op)):
+            break
+        low, high = (min(max(end, bounds[0]), bounds[1]) for end in (low, high))
+        fusion.ops.append(op)
+    return low, high
+
+
+def _is_residual(op: ElementwiseBinary) -> bool:
+    if op.operation != "add" or op.left.shape != op.right.shape:
+        return False
+    narrow = all(value.type.dtype.itemsize == 1 for value in (*op.operands, op.result))
+    return narrow and fits_int32(sum_multipliers(op))

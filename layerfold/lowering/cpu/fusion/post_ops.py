@@ -1,0 +1,90 @@
+"""The end of every kernel: its post-ops, which are the fused elementwise layers, and the store."""
+
+import math
+from collections.abc import Mapping
+
+from layerfold.dialect import Activation, Op, Value, constant_value
+from layerfold.lowering.cpu.fusion.followers import Fusion
+from layerfold.lowering.cpu.fusion.formulas import byte_table, needs_table
+from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
+from layerfold.lowering.cpu.pixels import Pixels
+from layerfold.lowering.emit.dispatch import Buffer, Dispatch
+from layerfold.lowering.emit.expressions import Expr, Index, concatenate, constant
+from layerfold.lowering.portable.registry import formula
+
+
+class PostOps:
+    """It reads `tensors`, and writes to `target`. Depth-first fusion narrows both to a row."""
+
+    def __init__(
+        self,
+        fusion: Fusion,
+        dispatch: Dispatch,
+        isa: InstructionSet,
+        tensors: Mapping[Value, Pixels],
+        target: Pixels,
+    ) -> None:
+        self.fusion, self.tensors, self.target = fusion, dict(tensors), target
+        self.dispatch, self.isa, self._shape = dispatch, isa, fusion.result.shape or (1,)
+        self._constants: dict[Value, Pixels] = {}
+        self._tables = {
+            op: dispatch.constant(byte_table(op)) for op in filter(needs_table, fusion.rest)
+        }
+        self._formulas = {op: formula(op) for op in fusion.rest}
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether a vector may run on from one pixel's channels into the next one's."""
+        operands = [x for op in self.fusion.rest for x in op.operands if x.type.size > 1]
+        memories = [self.target, *(self.tensors[x] for x in operands if x in self.tensors)]
+        is_whole = all(x.type.size == math.prod(self._shape) for x in operands)
+        return is_whole and all(each.step == self._shape[-1] for each in memories)
+
+    def load(self, x: Value, pixel: Index, channel: Index, used: int, lanes: int) -> Expr:
+        """An operand as it broadcasts to `used` channels of a pixel. Other lanes hold anything."""
+        data, shape = constant_value(x), (1,) * (len(self._shape) - x.rank) + x.shape
+        if data is not None and data.size == 1:
+            return constant(data.item(), data.dtype, lanes)
+        if data is not None and x not in self._constants:
+            self._constants[x] = Pixels(
+                buffer=self.dispatch.constant(data), step=shape[-1], width=1
+            )
+        memory = self.tensors[x] if data is None else self._constants[x]
+        start = memory.at(self._own_pixel(pixel, shape))
+        if shape[-1] == 1 and x.type.size < math.prod(self._shape):
+            return start.load(1).padded(lanes)
+        return (start + channel).load(used).padded(lanes)
+
+    def _own_pixel(self, pixel: Index, shape: tuple[int, ...]) -> Index:
+        if shape[:-1] == self._shape[:-1]:
+            return pixel
+        own: Index = 0
+        for axis in (axis for axis, size in enumerate(shape[:-1]) if size > 1):
+            own = own * shape[axis] + pixel // math.prod(self._shape[axis + 1 : -1]) % shape[axis]
+        return own
+
+    def store(self, head: Expr, pixel: Index, channel: Index, used: int | None = None) -> None:
+        """`head` is the first layer's result for `used` channels, or for as many as it has."""
+        known = {self.fusion.ops[0].result: head}
+        self.compute(known, pixel, channel, used or len(head), len(head))
+
+    def compute(
+        self, known: dict[Value, Expr], pixel: Index, channel: Index, used: int, lanes: int
+    ) -> None:
+        for op in self.fusion.rest:
+            for x in (each for each in op.operands if each not in known):
+                known[x] = self.load(x, pixel, channel, used, lanes)
+            known[op.result] = self.apply(op, *(known[x] for x in op.operands))
+        (self.target.at(pixel) + channel).store(known[self.fusion.result][:used])
+
+    def apply(self, op: Op, *operands: Expr) -> Expr:
+        if isinstance(op, Activation) and op.bounds and op.result.type.is_float:
+            return self.isa.clamp(operands[0], *op.bounds)
+        if body := self._formulas[op]:
+            return body(*operands)
+        return self._looked_up(self._tables[op], operands[0])
+
+    def _looked_up(self, table: Buffer, codes: Expr) -> Expr:
+        size = 4 * self.isa.lanes
+        pieces = (codes[start : start + size].padded(size) for start in range(0, len(codes), size))
+        return concatenate([self.isa.look_up(table, each) for each in pieces])[: len(codes)]

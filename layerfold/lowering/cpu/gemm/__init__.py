@@ -1,0 +1,1 @@
+"""Matrix products and convolutions, and the microkernel that they share."""

@@ -1,0 +1,153 @@
+"""Where a GEMM finds its activations: in the input itself, or packed in scratch memory.
+
+The output is cut into lines of pixels. Packing copies what a line reads, converting it to the
+instruction's type and writing out the padding, so that the microkernel has no edges.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from layerfold.dialect import Convolution2d, MultiplyAccumulate, Slide
+from layerfold.lowering.cpu.factors import Factors
+from layerfold.lowering.cpu.family import Site
+from layerfold.lowering.cpu.gemm.microkernel import Segments
+from layerfold.lowering.cpu.pixels import Pixels
+from layerfold.lowering.emit.dispatch import Buffer
+from layerfold.lowering.emit.expressions import Expr, Index, as_index, constant
+from layerfold.lowering.emit.loops import block_start, branch, chunks, loop
+from layerfold.support.integers import ceil_div
+
+_COPIES_PER_ITERATION = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lines:
+    """`count` lines of `width` pixels, each of which reads `size` elements of the input.
+
+    With a `window`, a line is a row of the output. Without, it is a tile, and the last may overlap.
+    """
+
+    count: int
+    width: int
+    size: int
+    segments: Segments
+    is_packed: bool
+    window: tuple[Slide, ...] = ()
+
+    @classmethod
+    def pointwise(cls, op: MultiplyAccumulate, site: Site, depth: int, mr: int) -> "Lines":
+        """Each pixel reads `depth` of its own channels."""
+        channels, is_packed = op.input.shape[-1], not _is_ready(op, site, depth)
+        return cls(
+            count=ceil_div(op.input.type.size // channels, mr),
+            width=mr,
+            size=mr * channels,
+            segments=Segments(length=depth, pixel_step=channels if is_packed else site.input_step),
+            is_packed=is_packed,
+        )
+
+    @classmethod
+    def windowed(cls, op: Convolution2d, site: Site, depth: int) -> "Lines":
+        """Where its pixels adjoin, each row of a window is one segment."""
+        (down, across), (batch, _, _, channels) = op.window, op.input.shape
+        joined = across.size if across.dilation == 1 and depth == channels else 1
+        has_gaps = site.input_step > channels and joined > 1
+        has_gaps |= site.reads_line_buffer and down.size > 1
+        has_edges = down.is_padded or across.is_padded
+        is_packed = has_edges or has_gaps or not _is_ready(op, site, joined * depth)
+        step = channels if is_packed else site.input_step
+        row = across.reach if is_packed else down.dilation * across.extent
+        segments = Segments(
+            length=joined * depth,
+            pixel_step=across.stride * step,
+            taps=(down.size, across.size // joined),
+            tap_steps=(row * step, across.dilation * step),
+        )
+        return cls(
+            count=batch * down.outputs,
+            width=across.outputs,
+            size=down.size * across.reach * channels,
+            segments=segments,
+            is_packed=is_packed,
+            window=op.window,
+        )
+
+
+def _is_ready(op: MultiplyAccumulate, site: Site, length: int) -> bool:
+    """In place, a last multiply-add that is only partly filled would read past the input."""
+    product = site.isa.product_for(op)
+    return op.input.type.dtype == product.activation and length % product.depth == 0
+
+
+class InputPacker:
+    """Finds the `lines` of a layer's input `x`, and packs them."""
+
+    def __init__(self, op: MultiplyAccumulate, lines: Lines, factors: Factors, x: Pixels) -> None:
+        self._lines, self._factors, self._x, product = lines, factors, x, factors.product
+        self._channels = op.input.shape[-1]
+        self._pixels = op.input.type.size // self._channels
+        self._lanes = (
+            factors.isa.lanes * product.accumulator.itemsize // product.activation.itemsize
+        )
+
+    def first_pixel(self, line: Index) -> Index:
+        """Where the line starts in the output."""
+        width = self._lines.width
+        return line * width if self._lines.window else block_start(line, self._pixels, width)
+
+    def origin(self, line: Index) -> Buffer:
+        """Where the line's activations start in the input, if they need no packing."""
+        if not self._lines.window:
+            return self._x.at(self.first_pixel(line))
+        down, _ = self._lines.window
+        return self._row(line, line % down.outputs * down.stride)
+
+    def _row(self, line: Index, y: Index) -> Buffer:
+        down, _ = self._lines.window
+        return self._x.row(line // down.outputs * down.extent + y)
+
+    def pack(self, line: Index, slot: Buffer) -> None:
+        if self._lines.window:
+            self._pack_windows(line, slot)
+        else:
+            self._copy(self.origin(line), slot, self._lines.width)
+
+    def _copy(self, source: Buffer, slot: Buffer, pixels: int) -> None:
+        count, step = (1, 0) if self._x.step == self._channels else (pixels, self._x.step)
+        size, converted = pixels * self._channels // max(count, 1), self._factors.activations
+        with loop(0, count) as pixel:
+            start = source + pixel * step
+            self._write(slot + pixel * size, size, lambda at, n: converted((start + at).load(n)))
+
+    def _fill(self, slot: Buffer, count: int) -> None:
+        self._write(slot, count, lambda _, n: constant(self._factors.zero, slot.dtype, n))
+
+    def _write(self, slot: Buffer, count: int, vector: Callable[[Index, int], Expr]) -> None:
+        """Whole vectors, of which the last may overlap the one before."""
+        if not (lanes := min(self._lanes, count)):
+            return
+        for copies in chunks(count // lanes, _COPIES_PER_ITERATION):
+            with copies.loop() as first:
+                for copy in range(copies.size):
+                    offset = first * lanes + copy * lanes
+                    (slot + offset).store(vector(offset, lanes))
+        if count % lanes:
+            (slot + (count - lanes)).store(vector(count - lanes, lanes))
+
+    def _pack_windows(self, line: Index, slot: Buffer) -> None:
+        (down, across), channels = self._lines.window, self._channels
+        before, size = min(across.before, across.reach), across.reach * channels
+        inside = min(across.extent, across.reach - before)
+        with loop(0, down.size) as tap:
+            y = as_index(line % down.outputs * down.stride + tap * down.dilation - down.before)
+            row, end = slot + tap * size, (before + inside) * channels
+
+            def copy() -> None:
+                self._fill(row, before * channels)
+                self._copy(self._row(line, y), row + before * channels, inside)
+                self._fill(row + end, size - end)
+
+            if down.is_padded:
+                branch((y > -1) & (y < down.extent), copy, lambda: self._fill(row, size))
+            else:
+                copy()

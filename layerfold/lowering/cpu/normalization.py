@@ -1,0 +1,106 @@
+"""The kernels for softmax and layer normalization along the last axis."""
+
+import math
+from collections.abc import Callable
+
+from layerfold.dialect import LayerNormalization, Op, Softmax
+from layerfold.dialect.types import FLOAT32
+from layerfold.lowering.cpu.family import Family, KernelPlan, Layer, Site
+from layerfold.lowering.cpu.fusion.formulas import BYTES
+from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
+from layerfold.lowering.emit.expressions import Expr, Index, constant, where
+from layerfold.lowering.emit.functions import quick_exp2
+from layerfold.lowering.emit.loops import blocks, chunks, loop
+from layerfold.lowering.emit.quantization import from_real, to_real
+from layerfold.support.integers import ceil_div
+
+Combine = Callable[[Expr, Expr], Expr]
+
+
+class _ByPixel(Family[Layer, KernelPlan]):
+    """Each pixel's channels are gone over several times, while they are in cache."""
+
+    has_rows = False
+
+    @classmethod
+    def planned(cls, op: Layer, site: Site) -> KernelPlan:
+        """Two vectors at a time hide some of the latency of a total."""
+        vectors = 2 if op.result.shape[-1] >= 4 * site.isa.lanes else 1
+        return KernelPlan(isa=site.isa, lanes=vectors * site.isa.lanes)
+
+    def whole(self) -> None:
+        self.channels, lanes = self.op.result.shape[-1], self.isa.lanes
+        with loop(*self.dispatch.share(self.op.result.type.size // self.channels)) as pixel:
+
+            def real(first: Index, count: int) -> Expr:
+                return to_real((self.x.at(pixel) + first).load(count), self.source.type)
+
+            result = self.normalized(real)
+            with blocks(self.channels, lanes) as first:
+                self.post_ops.store(from_real(result(first), self.op.result.type), pixel, first)
+
+    def normalized(self, real: Callable[[Index, int], Expr]) -> Callable[[Index], Expr]:
+        """From a function that loads the input, to one that gives a vector of the result."""
+        raise NotImplementedError
+
+    def total(self, terms: Callable[[Index, int], Expr], combine: Combine, start: float) -> Expr:
+        """In one lane."""
+        lanes = self.plan.lanes
+        total = [constant(start, FLOAT32, lanes)]
+        added = ceil_div(self.channels, lanes) * (combine is Expr.__add__)
+        for run in chunks(self.channels, lanes):
+            with run.summing(total, added) as first:
+                total[0] = combine(total[0], terms(first, run.size).padded(lanes, start))
+        return total[0].folded(combine)
+
+
+def _fits(op: Op, isa: InstructionSet) -> bool:
+    is_plain = all(x.type.dtype in (FLOAT32, *BYTES) for x in (op.operands[0], op.result))
+    return is_plain and op.result.shape[-1] >= isa.lanes
+
+
+class Exponentials(_ByPixel[Softmax]):
+    name = "softmax"
+
+    @classmethod
+    def takes(cls, op: Op, isa: InstructionSet) -> bool:
+        return isinstance(op, Softmax) and op.axis in (-1, op.input.rank - 1) and _fits(op, isa)
+
+    def allocate(self) -> None:
+        self.powers = self.dispatch.scratch(self.op.result.shape[-1], FLOAT32)
+
+    def normalized(self, real: Callable[[Index, int], Expr]) -> Callable[[Index], Expr]:
+        # A NaN that this passes over reaches the sum anyway.
+        peak = self.total(real, lambda kept, x: where(x > kept, x, kept), -math.inf)
+        gain = self.op.beta * math.log2(math.e)
+
+        def power(first: Index, count: int) -> Expr:
+            powers = quick_exp2((real(first, count) - peak.padded(count)) * gain)
+            (self.powers + first).store(powers)
+            return powers
+
+        factor = (1 / self.total(power, Expr.__add__, 0)).padded(self.isa.lanes)
+        return lambda first: (self.powers + first).load(self.isa.lanes) * factor
+
+
+class LayerNorm(_ByPixel[LayerNormalization]):
+    name = "layer normalization"
+
+    @classmethod
+    def takes(cls, op: Op, isa: InstructionSet) -> bool:
+        is_last = isinstance(op, LayerNormalization) and op.reduced == (op.input.rank - 1,)
+        return is_last and _fits(op, isa)
+
+    def normalized(self, real: Callable[[Index, int], Expr]) -> Callable[[Index], Expr]:
+        rough, lanes = self.total(real, Expr.__add__, 0) / self.channels, self.isa.lanes
+        # In a constant row, the mean's rounding error would be all that is normalized.
+        rest = self.total(lambda first, n: real(first, n) - rough.padded(n), Expr.__add__, 0)
+        mean = rough + rest / self.channels
+
+        def square(first: Index, count: int) -> Expr:
+            deviation = real(first, count) - mean.padded(count)
+            return deviation * deviation
+
+        variance = self.total(square, Expr.__add__, 0) / self.channels
+        factor = (1 / (variance + self.op.epsilon).apply("math.sqrt")).padded(lanes)
+        return lambda first: (real(first, lanes) - mean.padded(lanes)) * factor

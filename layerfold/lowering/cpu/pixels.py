@@ -1,0 +1,33 @@
+"""A tensor as a kernel sees it."""
+
+from dataclasses import dataclass, replace
+
+from layerfold.lowering.emit.dispatch import Buffer
+from layerfold.lowering.emit.expressions import Index
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pixels:
+    """A tensor as pixels, each with the elements of its last axis. A row has `width` of them.
+
+    They start `step` elements apart, which is more than they have if they are part of a wider
+    tensor. A line buffer holds only so many `lines`, each row in the place of an earlier one.
+    """
+
+    buffer: Buffer
+    step: int
+    width: int
+    lines: int = 0
+
+    def at(self, pixel: Index) -> Buffer:
+        assert not self.lines
+        return self.buffer + pixel * self.step
+
+    def row(self, y: Index) -> Buffer:
+        return self.buffer + (y % self.lines if self.lines else y) * (self.width * self.step)
+
+    def around(self, y: Index) -> "Pixels":
+        """The same without a line buffer, but only for the pixels of this row."""
+        if not self.lines:
+            return self
+        return replace(self, buffer=self.row(y) + y * -(self.width * self.step), lines=0)

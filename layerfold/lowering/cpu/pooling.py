@@ -1,0 +1,114 @@
+"""The kernel for maximum and average pooling."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from itertools import product, starmap
+
+from layerfold.dialect import Op, Pooling2d, Slide
+from layerfold.dialect.types import FLOAT32, INT32, INT64
+from layerfold.lowering.cpu.family import Family, KernelPlan, Site
+from layerfold.lowering.cpu.fusion.formulas import BYTES
+from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
+from layerfold.lowering.emit.expressions import Expr, Index, as_index, constant
+from layerfold.lowering.emit.loops import blocks, loop, summing
+from layerfold.lowering.emit.quantization import centered, saturate, weighted_sum
+from layerfold.numerics.pooling import average_multipliers, cell_counts, divisors
+from layerfold.numerics.quantization import linear
+
+# A larger window is a loop.
+_MOST_UNROLLED = 9
+
+
+class Pool(Family[Pooling2d, KernelPlan]):
+    name = "pooling"
+
+    @classmethod
+    def takes(cls, op: Op, isa: InstructionSet) -> bool:
+        if not isinstance(op, Pooling2d) or op.function == "l2" or math.prod(op.size) > 2**22:
+            return False
+        is_plain = all(x.type.dtype in (FLOAT32, *BYTES) for x in (op.input, op.result))
+        return is_plain and op.result.shape[3] >= 3 and bool(cell_counts(op, False).all())
+
+    @classmethod
+    def window(cls, op: Pooling2d) -> Slide:
+        return op.window[0]
+
+    @classmethod
+    def planned(cls, op: Pooling2d, site: Site) -> KernelPlan:
+        # Several vectors at a time hide the latency of a sum, and bytes fill a register.
+        most = 4 if op.function != "max" or op.input.type.quantization else 1
+        return KernelPlan(isa=site.isa, lanes=site.isa.widest(op.result.shape[3], most))
+
+    def allocate(self) -> None:
+        op = self.op
+        self.channels, self.is_max = op.result.shape[3], op.function == "max"
+        if not self.is_max:
+            is_real = op.result.type.is_float
+            tables = [divisors(op).astype(FLOAT32)] if is_real else average_multipliers(op)
+            self.tables = list(map(self.dispatch.constant, tables))
+
+    def row(self, y: Index) -> None:
+        (down, across), used = self.op.window, min(self.channels, self.plan.lanes)
+        image, top = y // down.outputs * down.extent, y % down.outputs * down.stride - down.before
+        with loop(0, across.outputs) as x, blocks(self.channels, self.plan.lanes) as channel:
+
+            def cell(row: Index, column: Index) -> Expr:
+                start = self.x.row(image + row) + column * self.x.step + channel
+                return start.load(used).padded(self.plan.lanes)
+
+            corner = as_index(top), as_index(x * across.stride - across.before)
+            if self.is_max:
+                result = self._maximum(cell, corner)
+            else:
+                result = self._average(cell, corner, y % down.outputs * across.outputs + x)
+            self.post_ops.store(result, y * across.outputs + x, channel, used)
+
+    def _fold(
+        self, step: Callable[[Expr, Index, Index], Expr], start: Expr, corner: Sequence[Expr]
+    ) -> Expr:
+        """Over the cells of the window that are not padding. A maximum needs no blocks."""
+        rows, columns = (
+            (first.maximum(0), (first + axis.size).minimum(axis.extent))
+            for first, axis in zip(corner, self.op.window, strict=True)
+        )
+        total = [start]
+        height, width = (1, 1) if self.is_max else self.op.size
+        with (
+            summing(*rows, total, width, turns=height) as row,
+            summing(*columns, total, turns=width) as column,
+        ):
+            total[0] = step(total[0], row, column)
+        return total[0]
+
+    def _maximum(self, cell: Callable[[Index, Index], Expr], corner: Sequence[Expr]) -> Expr:
+        """Padding is read as the nearest cell, which is in the window anyway."""
+        source, result, maximum = self.op.input.type, self.op.result.type, self.isa.maximum
+        is_small = math.prod(self.op.size) <= _MOST_UNROLLED
+
+        def places(first: Expr, axis: Slide) -> list[Expr]:
+            taps = [first + tap for tap in range(axis.size if is_small else 1)]
+            return (
+                [each.maximum(0).minimum(axis.extent - 1) for each in taps]
+                if axis.is_padded
+                else taps
+            )
+
+        peak = reduce(maximum, starmap(cell, product(*map(places, corner, self.op.window))))
+        if not is_small:
+            peak = self._fold(lambda kept, *place: maximum(kept, cell(*place)), peak, corner)
+        if source.quantization == result.quantization and source.dtype == result.dtype:
+            return peak
+        return saturate(weighted_sum(linear(result, source), centered(peak, source)), result)
+
+    def _average(
+        self, cell: Callable[[Index, Index], Expr], corner: Sequence[Expr], window: Index
+    ) -> Expr:
+        source, result = self.op.input.type, self.op.result.type
+        zeros = constant(0, FLOAT32 if source.is_float else INT32, self.plan.lanes)
+        sums = self._fold(lambda total, *at: total + centered(cell(*at), source), zeros, corner)
+        numbers = [table[window].splat(self.plan.lanes) for table in self.tables]
+        if result.is_float:
+            return sums / numbers[0]
+        multiplier, shift = numbers
+        return saturate((sums.to(INT64) * multiplier + (1 << shift - 1)) >> shift, result)

@@ -1,0 +1,24 @@
+"""A rough measure of a layer's time, in float multiply-adds, for deciding what threads share."""
+
+from layerfold.dialect import Constant, Gather, Network, Op, Reshape, WhileLoop, walk
+from layerfold.dialect.ops.matrix import multiply_adds
+
+# Loading, finishing and storing an element; and how many products of bytes equal one of floats.
+_ELEMENT, _BYTES_TO_A_FLOAT = 12, 4
+# For each lane of a vector: about 0.3 ms. Waking workers and waiting for them takes half of that.
+_WORTH_THREADS = 2_500_000
+
+
+def work_of(op: Op) -> int:
+    if isinstance(op, Constant | Reshape):
+        return 0
+    touched = op.results if isinstance(op, Gather) else (*op.operands[:1], *op.results)
+    products = multiply_adds(op) // (_BYTES_TO_A_FLOAT if touched[0].type.quantization else 1)
+    return products + _ELEMENT * max(x.type.size for x in touched)
+
+
+def is_too_small_to_share(network: Network, lanes: int) -> bool:
+    """How long a loop takes is not known."""
+    ops = list(walk(network))
+    loops = any(isinstance(op, WhileLoop) for op in ops)
+    return not loops and sum(map(work_of, ops)) < _WORTH_THREADS * lanes

@@ -1,0 +1,1 @@
+"""The typed layer over MLIR's builders: expressions, loops, tensors, buffers and dispatches."""

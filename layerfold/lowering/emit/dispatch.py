@@ -1,0 +1,239 @@
+"""Code that works on memory directly: its buffers, its workgroups, and the call to it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+from iree.compiler import ir
+
+from layerfold.dialect.types import INT8
+from layerfold.lowering.emit.builder import create, current_module, inside, segments, value
+from layerfold.lowering.emit.expressions import (
+    INDEX,
+    Expr,
+    Index,
+    as_index,
+    element_type,
+    emit,
+    pooling_constants,
+)
+from layerfold.lowering.emit.loops import chunks
+from layerfold.lowering.emit.tensors import Tensor, tensor_type
+from layerfold.lowering.emit.weights import Blob
+from layerfold.numerics.packing import Packing
+from layerfold.support.memory import ALIGNMENT
+from layerfold.support.signature import Array, DType, Shape
+
+KERNEL = "layerfold.kernel"
+"""The mark of an executable that has only loops and vectors, and so can be compiled alone."""
+# In float multiply-adds. It is low, because a layer that is split like its neighbours finds its
+# input already in each worker's cache.
+_LEAST_WORK_PER_GROUP = 20_000
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Flat memory, from element `offset` on. `buffer + n` starts `n` elements later."""
+
+    mlir: ir.Value
+    dtype: DType
+    offset: Index = 0
+
+    def __add__(self, elements: Index) -> "Buffer":
+        return Buffer(self.mlir, self.dtype, self.offset + elements)
+
+    def load(self, count: int) -> Expr:
+        operands = [Expr(self.mlir, self.dtype), as_index(self.offset)]
+        return emit("vector.load", operands, self.dtype, count)
+
+    def __getitem__(self, index: Index) -> Expr:
+        operands = [Expr(self.mlir, self.dtype), as_index(self.offset + index)]
+        return emit("memref.load", operands, self.dtype, None)
+
+    def __setitem__(self, index: Index, scalar: Expr) -> None:
+        assert scalar.dtype == self.dtype
+        create("memref.store", [scalar.mlir, self.mlir, as_index(self.offset + index).mlir])
+
+    def gather(self, indices: Expr) -> Expr:
+        """The elements at a vector of indices, which must be in bounds."""
+        lanes = (
+            emit("vector.extract", [indices], indices.dtype, None, static_position=(lane,))
+            for lane in range(len(indices))
+        )
+        elements = [self[index.to(INDEX)] for index in lanes]
+        return emit("vector.from_elements", elements, self.dtype, len(indices))
+
+    def copy(self, source: "Buffer", count: int) -> None:
+        for run in chunks(count, ALIGNMENT // self.dtype.itemsize):
+            with run.loop() as first:
+                (self + first).store((source + first).load(run.size))
+
+    def store(self, vector: Expr) -> None:
+        """In pieces that are powers of two: LLVM may store any other length lane by lane."""
+        assert vector.dtype == self.dtype
+        whole = 1 << (len(vector).bit_length() - 1)
+        create("vector.store", [vector[:whole].mlir, self.mlir, as_index(self.offset).mlir])
+        if whole < len(vector):
+            (self + whole).store(vector[whole:])
+
+    def or_else(self, condition: Expr, other: "Buffer") -> "Buffer":
+        """This buffer where `condition` holds, and otherwise `other`."""
+        any_size = ir.MemRefType.get([ir.ShapedType.get_dynamic_size()], element_type(self.dtype))
+        memories = [value("memref.cast", [each.mlir], any_size) for each in (self, other)]
+        offsets = [as_index(each.offset) for each in (self, other)]
+        return Buffer(
+            value("arith.select", [condition.mlir, *memories], any_size),
+            self.dtype,
+            emit("arith.select", [condition, *offsets], INDEX, None),
+        )
+
+
+class Dispatch:
+    """An executable being written. Ask it for buffers inside `body`, then `call` it."""
+
+    def __init__(self, name: str, threads: int = 1) -> None:
+        module = current_module()
+        self._symbol, self._threads = f"{name}_{len(module.operations)}", threads
+        self._groups, self._binding = 1, ir.Type.parse("!stream.binding")
+        self._inputs: list[Tensor] = []
+        self._results: list[tuple[Shape, DType]] = []
+        self._ties: list[int] = []
+        self._blobs: list[tuple[Blob, ir.Value]] = []
+        self._own: tuple[Blob, ir.Value] | None = None
+        self._written: list[ir.Value] = []
+        private = {"sym_name": self._symbol, "sym_visibility": "private"}
+        with ir.InsertionPoint(module):
+            self._executable = create("stream.executable", regions=1, **private)
+
+    @contextmanager
+    def body(self, inputs: Sequence[Tensor], work: int = 0) -> Iterator[list[Buffer]]:
+        """Open a function for a CPU, which reads `inputs` and does `work` multiply-adds."""
+        self._groups = max(min(self._threads, work // _LEAST_WORK_PER_GROUP), 1)
+        self._executable.attributes[KERNEL] = ir.UnitAttr.get()
+        with self.grid(inputs, (self._groups, 1)) as buffers:
+            yield buffers
+
+    @contextmanager
+    def grid(
+        self, inputs: Sequence[Tensor], workgroups: tuple[int, int], invocations: int = 0
+    ) -> Iterator[list[Buffer]]:
+        """Open the function, for these workgroups. On a GPU, each has `invocations`."""
+        self._inputs = list(inputs)
+        with inside(self._executable):
+            self._export(workgroups)
+            with inside(create("builtin.module", regions=1)):
+                function = create("func.func", regions=1, sym_name=self._symbol)
+                if invocations:
+                    function.attributes["translation_info"] = ir.Attribute.parse(
+                        "#iree_codegen.translation_info<"
+                        "pipeline = #iree_gpu.spirv_pipeline<BaseLowering> "
+                        f"workgroup_size = [{invocations}, 1, 1]>"
+                    )
+                with inside(function, *[self._binding] * len(inputs)) as bindings:
+                    self._entry = function.regions[0].blocks[0]
+                    # Views go just before this mark, after the constants that they use.
+                    self._start = create("arith.constant", [], [element_type(INDEX)], value=_zero())
+                    with pooling_constants(self._entry):
+                        yield [
+                            self._view(x, t.size, t.dtype)
+                            for x, t in zip(bindings, inputs, strict=True)
+                        ]
+                    create("func.return")
+                self._put_results_last()
+                type = ir.FunctionType.get(self._entry.arguments.types, [])
+                function.attributes["function_type"] = ir.TypeAttr.get(type)
+            create("stream.executable.end")
+
+    def _export(self, workgroups: tuple[int, int]) -> None:
+        names = {"sym_name": self._symbol, "function_ref": ir.FlatSymbolRefAttr.get(self._symbol)}
+        with inside(create("stream.executable.export", regions=1, **names)):
+            create("stream.return", [as_index(count).mlir for count in (*workgroups, 1)])
+
+    def _put_results_last(self) -> None:
+        """A dispatch binds its operands before its results, in whatever order they came."""
+        self._start.erase()
+        for binding in self._written:
+            binding.replace_all_uses_with(self._new_binding())
+            self._entry.erase_argument(binding.arg_number)
+
+    def _new_binding(self) -> ir.Value:
+        return self._entry.add_argument(self._binding, ir.Location.current)
+
+    def _view(self, binding: ir.Value, size: int, dtype: DType, offset: int = 0) -> Buffer:
+        type = ir.MemRefType.get([size], element_type(dtype))
+        with ir.InsertionPoint(self._start):
+            memory = value("stream.binding.subspan", [binding, as_index(offset).mlir], type)
+        return Buffer(memory, dtype)
+
+    def constant(
+        self, array: Array, packing: Packing | None = None, shared: bool = False
+    ) -> Buffer:
+        """Constants travel in one binding, but for those that are `shared` with other dispatches.
+
+        For a layer's weights, `packing` says where in `array` each of them is.
+        """
+        if shared or self._own is None:
+            self._blobs.append(found := (Blob(), self._new_binding()))
+            self._own = self._own if shared else found
+        else:
+            found = self._own
+        blob, binding = found
+        return self._view(binding, array.size, array.dtype, blob.add(array, packing))
+
+    def result(self, shape: Shape, dtype: DType) -> Buffer:
+        self._results.append((shape, dtype))
+        self._ties.append(-1)
+        self._written.append(binding := self._new_binding())
+        return self._view(binding, math.prod(shape), dtype)
+
+    def update(self, index: int) -> None:
+        """Make the next result the input `index`, which is written in place."""
+        self._results.append((self._inputs[index].shape, self._inputs[index].dtype))
+        self._ties.append(index)
+
+    def scratch(self, size: int, dtype: DType) -> Buffer:
+        """Memory of this workgroup's own. As an unread result, IREE plans it with the tensors."""
+        size += -size % ALIGNMENT
+        return self.result((self._groups * size,), dtype) + self._group() * size
+
+    def share(self, total: int) -> tuple[Index, Index]:
+        """The start and the end of this workgroup's part of `total` items."""
+        group = self._group()
+        return group * total // self._groups, (group + 1) * total // self._groups
+
+    def _group(self) -> Index:
+        return 0 if self._groups == 1 else self.workgroup(0)
+
+    def workgroup(self, axis: int) -> Expr:
+        dimension = ir.IntegerAttr.get(element_type(INDEX), axis)
+        with ir.InsertionPoint(self._start):
+            return emit("stream.dispatch.workgroup.id", [], INDEX, None, dimension=dimension)
+
+    def call(self) -> list[Tensor]:
+        """Dispatch the finished code, and give its results, in order, with the scratch memory."""
+        operands = [*self._inputs, *(_as_tensor(blob) for blob, _ in self._blobs)]
+        dispatch = create(
+            "flow.dispatch",
+            [operand.mlir for operand in operands],
+            [tensor_type(*result) for result in self._results],
+            entry_points=[ir.SymbolRefAttr.get([self._symbol, self._symbol])],
+            operandSegmentSizes=segments(0, len(operands), 0, 0),
+            tied_operands=[ir.IntegerAttr.get(element_type(INDEX), each) for each in self._ties],
+        )
+        return [Tensor(y, *type) for y, type in zip(dispatch.results, self._results, strict=True)]
+
+
+def _zero() -> ir.Attribute:
+    return ir.IntegerAttr.get(element_type(INDEX), 0)
+
+
+def _as_tensor(blob: Blob) -> Tensor:
+    if tensor := Tensor.parameter(blob, (blob.size,), INT8):
+        return tensor
+    # IREE fills a uniform constant anew at each call, and fails if branches share that fill.
+    content = np.concatenate(blob.pieces)
+    if len(set(content[:4096])) < 2:
+        content = np.append(content, np.array([0, 1], content.dtype))
+    return Tensor.constant(content.view(INT8))

@@ -1,0 +1,1 @@
+"""IREE's compiler: its flags, the calls to it, and its failures."""

@@ -1,0 +1,204 @@
+"""Taking the kernels out of a lowered module, and leaving calls to their object files."""
+
+import hashlib
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from iree.compiler import ir
+
+from layerfold.dialect.types import INT32
+from layerfold.lowering.emit.builder import (
+    attribute,
+    create,
+    host_operations,
+    inside,
+    segments,
+    value,
+)
+from layerfold.lowering.emit.dispatch import KERNEL
+from layerfold.lowering.emit.expressions import INDEX, element_type
+from layerfold.lowering.iree.elf import calls_another
+from layerfold.lowering.iree.flags import cpu_features
+from layerfold.lowering.iree.objects import KernelSource
+from layerfold.lowering.profiling import layers_at
+from layerfold.support.memory import ALIGNMENT
+from layerfold.targets import Target
+
+_STUBS, _UNNAMED = "kernels", "layerfold_unnamed"
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Found:
+    """A kernel in the host program, and the dispatch that calls it."""
+
+    executable: ir.Operation
+    dispatch: ir.Operation
+    source: KernelSource
+    layout: ir.Attribute
+
+
+class Linker:
+    """Works on a copy of `module`. `sources` has each distinct kernel once."""
+
+    def __init__(self, module: ir.Module, target: Target) -> None:
+        with module.context, ir.Location.unknown():
+            self._host = module.operation.clone(ip=False).operation
+            self._symbols = ir.SymbolTable(self._host)
+            dispatches = [x for x in host_operations(self._host) if x.name == "flow.dispatch"]
+            called = {
+                x: self._symbols[x.attributes["entry_points"][0].value[0]] for x in dispatches
+            }
+            self._found = [
+                _taken_out(executable.operation, dispatch, target)
+                for dispatch, executable in called.items()
+                if KERNEL in executable.attributes
+            ]
+        self.sources = list({each.source.symbol: each.source for each in self._found}.values())
+
+    def link(self, objects: Mapping[str, bytes]) -> tuple[bytes, dict[str, bytes]]:
+        """The host program, and the files that it names.
+
+        A kernel that calls the C library stays in it, since only there does IREE supply that.
+        """
+        alone = {symbol for symbol, code in objects.items() if not calls_another(code, symbol)}
+        linked = [each for each in self._found if each.source.symbol in alone]
+        distinct = list({each.source.symbol: each for each in linked}.values())
+        with self._host.context, ir.Location.unknown():
+            if distinct:
+                with ir.InsertionPoint.at_block_begin(self._host.regions[0].blocks[0]):
+                    _stubs(distinct)
+            for each in linked:
+                entry = ir.SymbolRefAttr.get([_STUBS, _stub_name(each.source)])
+                each.dispatch.attributes["entry_points"] = attribute([entry])
+                each.executable.erase()
+        self._host.write_bytecode(buffer := io.BytesIO())
+        return buffer.getvalue(), {x.source.file: objects[x.source.symbol] for x in distinct}
+
+
+def _inside(operation: ir.Operation) -> list[ir.Operation]:
+    return [each.operation for each in operation.regions[0].blocks[0].operations]
+
+
+def _stub_name(source: KernelSource) -> str:
+    """It is what a profile calls the kernel."""
+    return source.symbol.removesuffix("_code")
+
+
+def _index(number: int) -> ir.Attribute:
+    return ir.IntegerAttr.get(element_type(INDEX), number)
+
+
+def _taken_out(executable: ir.Operation, dispatch: ir.Operation, target: Target) -> _Found:
+    """Its text has no layer's name in it, so equal code has an equal digest."""
+    _, module, _ = _inside(executable)
+    (function,) = _inside(module)
+    bindings = ", ".join(
+        ["#hal.pipeline.binding<storage_buffer>"] * len(function.regions[0].blocks[0].arguments)
+    )
+    layout = ir.Attribute.parse(f"#hal.pipeline.layout<bindings = [{bindings}]>")
+    public = {"sym_name": _UNNAMED, "sym_visibility": "public"}
+    with ir.InsertionPoint((holder := ir.Module.create()).body):
+        alone = create("hal.executable", regions=1, **public)
+    with inside(alone):
+        with inside(create("hal.executable.variant", regions=1, target=_target(target), **public)):
+            create("hal.executable.export", regions=2, layout=layout, ordinal=_index(0), **public)
+            # IREE makes every function local but its library's, so the assembler is told otherwise.
+            directives = [f".globl {_UNNAMED}", f".hidden {_UNNAMED}, {_UNNAMED}_library_query"]
+            with inside(create("builtin.module", regions=1, **{"llvm.module_asm": directives})):
+                _bind(function.clone().operation, layout)
+            create("hal.executable.variant_end")
+        create("hal.executable_end")
+    text = alone.get_asm(print_generic_op_form=True, use_local_scope=True, assume_verified=True)
+    del holder
+    mnemonic = executable.attributes["sym_name"].value.rpartition("_")[0]
+    symbol = f"{mnemonic}_{hashlib.sha256(text.encode()).hexdigest()[:16]}_code"
+    source = KernelSource(
+        symbol=symbol,
+        text=text.replace(_UNNAMED, symbol).encode(),
+        layers=layers_at(dispatch.location),
+    )
+    return _Found(executable=executable, dispatch=dispatch, source=source, layout=layout)
+
+
+def _target(target: Target) -> ir.Attribute:
+    """As IREE's embedded ELF for that CPU, but left as an object file."""
+    features = cpu_features(target) + ",+reserve-x18" * (target.architecture == "aarch64")
+    configuration = {
+        "cpu": target.cpu,
+        "cpu_features": features.lstrip(","),
+        "target_triple": f"{target.architecture}-unknown-unknown-eabi-elf",
+        "static_library_output": f"{_UNNAMED}.o",
+        "link_static": ir.BoolAttr.get(True),
+        **dict.fromkeys(
+            ("debug_symbols", "link_embedded", "link_ukernel_bitcode"), ir.BoolAttr.get(False)
+        ),
+    }
+    return ir.Attribute.parse(
+        f'#hal.executable.target<"llvm-cpu", "static", {attribute(configuration)}>'
+    )
+
+
+def _bind(function: ir.Operation, layout: ir.Attribute) -> None:
+    """Make a dispatch's function find its bindings and its workgroup as the HAL passes them."""
+    entry = function.regions[0].blocks[0]
+    for use in [use.owner.operation for binding in entry.arguments for use in binding.uses]:
+        binding, offset = use.operands
+        with ir.InsertionPoint(use):
+            memory = value(
+                "hal.interface.binding.subspan",
+                [offset],
+                use.result.type,
+                layout=layout,
+                binding=_index(ir.BlockArgument(binding).arg_number),
+                alignment=_index(ALIGNMENT),
+                operandSegmentSizes=segments(1, 0),
+            )
+        use.result.replace_all_uses_with(memory)
+        use.erase()
+    for each in _inside(function):
+        if each.name == "stream.dispatch.workgroup.id":
+            with ir.InsertionPoint(each):
+                fields = {"dimension": each.attributes["dimension"]}
+                group = value("hal.interface.workgroup.id", [], each.result.type, **fields)
+            each.result.replace_all_uses_with(group)
+            each.erase()
+    for index in reversed(range(len(entry.arguments))):
+        entry.erase_argument(index)
+    function.attributes["sym_name"] = attribute(_UNNAMED)
+    function.attributes["function_type"] = attribute(ir.FunctionType.get([], []))
+
+
+def _stubs(kernels: Sequence[_Found]) -> None:
+    """One executable, each of whose exports passes its call on to an object's function."""
+    pointers = [ir.Type.parse("!llvm.ptr")] * 3
+    type, status = ir.Type.parse("!llvm.func<i32 (ptr, ptr, ptr)>"), element_type(INT32)
+    stubs = create("hal.executable.source", regions=1, sym_name=_STUBS, sym_visibility="private")
+    with inside(stubs):
+        for ordinal, each in enumerate(kernels):
+            fields = {"sym_name": _stub_name(each.source), "layout": each.layout}
+            export = create("hal.executable.export", regions=2, ordinal=_index(ordinal), **fields)
+            *_, end = _inside(_inside(each.executable)[0])
+            with inside(export, ir.Type.parse("!hal.device")):
+                create("hal.return", [x.owner.clone().result for x in end.operands])
+        with inside(create("builtin.module", regions=1)):
+            for source in (each.source for each in kernels):
+                file = ir.Attribute.parse(f'#hal.executable.object<{{path = "{source.file}"}}>')
+                imported = {
+                    "hal.executable.objects": [file],
+                    "hal.import.static": ir.UnitAttr.get(),
+                }
+                create(
+                    "llvm.func", regions=1, sym_name=source.symbol, function_type=type, **imported
+                )
+                stub = create(
+                    "llvm.func", regions=1, sym_name=_stub_name(source), function_type=type
+                )
+                with inside(stub, *pointers) as arguments:
+                    fields = {
+                        "callee": ir.FlatSymbolRefAttr.get(source.symbol),
+                        "operandSegmentSizes": segments(3, 0),
+                        "op_bundle_sizes": segments(),
+                    }
+                    create("llvm.return", [value("llvm.call", arguments, status, **fields)])
+        create("hal.executable.source_end")

@@ -1,0 +1,1 @@
+"""The scales, tables and fixed-point arithmetic that the reference and the lowerings share."""

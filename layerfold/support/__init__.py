@@ -1,0 +1,1 @@
+"""What every tier uses: files, limits, child processes and signatures."""

@@ -1,0 +1,6 @@
+"""What the compiler and a profile agree on about a probe, which shows the core's peak."""
+
+PROBE = "probe"
+"""How the name of its dispatch starts."""
+PROBE_PRODUCTS = 1 << 26
+"""Its multiply-adds. It does nothing else."""

@@ -1,0 +1,163 @@
+"""A model's inputs and outputs, and the check of a caller's arrays against them."""
+
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Protocol, runtime_checkable
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from layerfold.errors import InputError, quoted, unknown
+from layerfold.support.limits import MOST_AXES, MOST_ELEMENTS
+
+__all__ = ["TensorSpec"]
+
+Array = NDArray[Any]
+DType = np.dtype[Any]
+Shape = tuple[int, ...]
+Shapes = Mapping[str, Sequence[int]]
+Arrays = Sequence[Array] | Mapping[str, Array]
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+_STORED_DTYPES = (
+    "float32",
+    "float16",
+    "bfloat16",
+    "int64",
+    "int32",
+    "int16",
+    "int8",
+    "uint8",
+    "bool",
+)
+_ARRAYS, _LISTS = (np.ndarray, np.generic), (list, tuple)
+
+
+def is_float(dtype: DType) -> bool:
+    """numpy does not count bfloat16 among its floats."""
+    return dtype.kind == "f" or dtype == BFLOAT16
+
+
+def describe(shape: Shape, dtype: DType) -> str:
+    return f"{dtype.name}[{'x'.join(map(str, shape))}]"
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """An input or an output. If it is quantized, a code `q` means `(q - zero_point) * scale`.
+
+    Quantized along `axis`, it has tuples: a scale and a zero point for each index of that axis.
+    """
+
+    name: str
+    shape: Shape
+    dtype: DType
+    scale: float | tuple[float, ...] | None = None
+    zero_point: int | tuple[int, ...] | None = None
+    axis: int | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __str__(self) -> str:
+        return describe(self.shape, self.dtype)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"dtype": self.dtype.name}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "TensorSpec":
+        if stored["dtype"] not in _STORED_DTYPES:
+            raise ValueError(unknown("dtype", stored["dtype"], _STORED_DTYPES))
+        spec = cls(**with_tuples(stored) | {"dtype": np.dtype(stored["dtype"])})
+        sizes = list(map(operator.index, spec.shape))
+        fits = len(sizes) <= MOST_AXES and math.prod(filter(None, sizes)) <= MOST_ELEMENTS
+        if not fits or min(sizes, default=0) < 0 or not isinstance(spec.name, str):
+            raise ValueError(f"no tensor can be named {quoted(spec.name)} and be {spec}")
+        return spec
+
+    def dequantize(self, array: Array) -> Array:
+        """The real numbers that `array` stands for."""
+        if self.scale is None:
+            return array
+        scale, zero_point = self._against(array)
+        return np.asarray((array - zero_point) * scale, np.float32)
+
+    def quantize(self, real: Array) -> Array:
+        """The nearest that this tensor can hold. In integers, NaN becomes zero."""
+        if is_float(self.dtype) or self.dtype == bool:
+            return real.astype(self.dtype)
+        (scale, zero_point), limits = self._against(real), np.iinfo(self.dtype)
+        codes = np.nan_to_num(np.rint(real / scale)) + zero_point
+        return np.asarray(np.clip(codes, limits.min, limits.max), self.dtype)
+
+    def _against(self, array: Array) -> tuple[Array, Array]:
+        shape = [-1 if axis == self.axis else 1 for axis in range(array.ndim)]
+        return np.reshape(self.scale or 1, shape), np.reshape(self.zero_point or 0, shape)
+
+
+def with_tuples(stored: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: tuple(each) if isinstance(each, list) else each for key, each in dict(stored).items()
+    }
+
+
+@runtime_checkable
+class Typed(Protocol):
+    """Data that knows its own type, as a `Tensor` does."""
+
+    def data_for(self, spec: TensorSpec) -> Array: ...
+
+
+def match(specs: Sequence[TensorSpec], arrays: Arrays, role: str = "input") -> list[Array]:
+    """`arrays` in the order of `specs`, each checked against its own. Nothing is converted."""
+    if not isinstance(arrays, _LISTS):
+        if not isinstance(arrays, Mapping):
+            raise InputError(f"give the {role}s as a list or a dict, not {type(arrays).__name__}")
+        arrays = _in_order(specs, arrays, role)
+    if len(arrays) != len(specs):
+        names = ", ".join(quoted(spec.name) for spec in specs)
+        raise InputError(f"the model has {len(specs)} {role}(s) ({names}), but got {len(arrays)}")
+    matched = list(arrays)
+    for index, array in enumerate(arrays):
+        spec = specs[
+            index
+        ]  # Every call passes here, and a strict `zip` takes longer than the rest.
+        if not isinstance(array, _ARRAYS):
+            if isinstance(array, Typed):
+                matched[index] = array.data_for(spec)
+                continue
+            found = type(array).__name__
+        elif array.shape != spec.shape or array.dtype.type is not spec.dtype.type:
+            found = describe(array.shape, array.dtype)
+        else:
+            continue
+        raise InputError(f"{role} {quoted(spec.name)} must be an array of {spec}, not {found}")
+    return matched
+
+
+def _in_order(specs: Sequence[TensorSpec], arrays: Mapping[str, Array], role: str) -> list[Array]:
+    names = [spec.name for spec in specs]
+    for name in arrays:
+        if name not in names:
+            raise InputError(unknown(role, name, names))
+    for name in names:
+        if name not in arrays:
+            raise InputError(f"{role} {quoted(name)} is missing")
+    return [arrays[name] for name in names]
+
+
+def check_shapes(inputs: Sequence[TensorSpec], shapes: Shapes) -> None:
+    """Shapes are static once a model is imported, so `shapes` can only repeat them."""
+    specs = {spec.name: spec for spec in inputs}
+    for name, shape in shapes.items():
+        if name not in specs:
+            raise InputError(unknown("input", name, specs))
+        if tuple(shape) != specs[name].shape:
+            raise InputError(
+                f"input {quoted(name)} is fixed as {specs[name]}; reshape the source model instead"
+            )

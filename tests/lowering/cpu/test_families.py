@@ -1,0 +1,324 @@
+"""The kernels besides the plain products, their depth-first fusion, and concats made in place."""
+
+import math
+import re
+
+import numpy as np
+import pytest
+
+import layerfold as lf
+from layerfold.lowering.cpu import work
+from layerfold.lowering.cpu.fusion import depth_first
+from layerfold.lowering.emit import dispatch
+from layerfold.lowering.emit.loops import SHORT_SUM
+from tests.support import layers
+from tests.support.machine import needs_cpu, run_on_arm
+from tests.support.networks import DTYPES, Cases
+
+seeds = pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(n, marks=pytest.mark.conformance) for n in range(1, 6))]
+)
+# A quick run gives each instruction set one type, and each type an instruction set.
+QUICK = {"host": DTYPES[:2], "x86-64-v3": ["int8"], "cortex-a76": DTYPES[::2], "cortex-a53": []}
+everywhere = pytest.mark.parametrize(
+    ("target", "dtype"),
+    [
+        pytest.param(target, dtype, marks=[pytest.mark.conformance] * (dtype not in quick))
+        for target, quick in QUICK.items()
+        for dtype in DTYPES
+    ],
+)
+WIDE = 16, 17, 21, 40, 67
+
+
+def results(cases, target, folder, threads=1, **options):
+    if target.startswith("cortex"):
+        return run_on_arm(cases.network, cases.inputs, target, folder, threads=threads, **options)
+    needs_cpu(target)
+    return cases.compiled(target, threads, **options)
+
+
+def kernels(network, **options):
+    model = lf.compile(network, profile=True, cache=False, **options)
+    return [each.kernel for each in model.dispatches]
+
+
+def followed(cases, x):
+    """By elementwise layers, whose other operands broadcast in every way."""
+    network, rescaled = cases.network, {"quantization": cases.quantization(0.05)}
+    for _ in range(cases.integer(0, 2)):
+        shape = [cases.pick(size, size, 1) for size in x.shape][cases.integer(0, x.rank) :]
+        known = network.constant(cases.data(shape), quantization=cases.quantization())
+        other, step = cases.pick(known, cases.input(shape)), cases.integer(0, 2)
+        if step == 0:
+            x = network.activation(x, cases.pick("hard_swish", "sigmoid", "relu"), **rescaled)
+        elif step == 1:
+            x = network.prelu(x, other, **rescaled)
+        else:
+            x = network.elementwise_binary(other, x, cases.pick("mul", "sub"), **rescaled)
+    return x
+
+
+def pooled(cases, x, function):
+    size = [cases.integer(1, min(n, 4)) for n in x.shape[1:3]]
+    fields = {"stride": cases.pick((1, 1), (2, 1)), "padding": [(n // 2, n - 1) for n in size]}
+    rescaled = cases.pick(x.type.quantization, cases.quantization())
+    return cases.network.pooling2d(x, function, size, **fields, quantization=rescaled)
+
+
+@seeds
+@everywhere
+@pytest.mark.sampled(4)
+def test_exact_layers(seed, target, dtype, tmp_path):
+    cases = Cases([seed, *f"{target}{dtype}".encode()], dtype)
+    network, rescaled = cases.network, {"quantization": cases.quantization(0.1)}
+
+    def image():
+        return cases.input((cases.pick(1, 2), *cases.shape(2, 9), cases.pick(3, 8, *WIDE)))
+
+    made = [
+        *(pooled(cases, image(), function) for function in ("max", "average")),
+        network.resize(image(), cases.shape(2, 12)),
+        network.reduce(image(), (1, 2), True, "mean", **rescaled),
+        network.reduce(cases.input((3, 2, cases.pick(*WIDE))), (1, 2), False, "max", **rescaled),
+        network.batch_mat_mul(
+            cases.input((2, 1, 9, 13)), cases.input((3, 21, 9)), True, True, **rescaled
+        ),
+        network.activation(image(), "tanh", **rescaled),
+        layers.dense(cases, groups=cases.pick(2, 3, 4)),
+        network.convolution2d(
+            cases.input((1, 9, 1, 6)), cases.weights((32, 3, 1, 3), 0), groups=2, **rescaled
+        ),
+    ]
+    for y in made:
+        cases.output(followed(cases, y))
+    cases.check(results(cases, target, tmp_path))
+
+
+@seeds
+@everywhere
+def test_layers_that_are_defined_to_within_a_step(seed, target, dtype, tmp_path):
+    cases = Cases([seed, *f"{target}{dtype}".encode()], dtype)
+    network, rescaled = cases.network, {"quantization": cases.quantization()}
+    for depth in cases.pick(1, 3, 5), cases.pick(*WIDE):
+        x, flags = cases.input((2, 5, 4, depth)), cases.pick((0, 0), (0, 1), (1, 0))
+        cases.output(network.resize(x, cases.shape(2, 12), "bilinear", *map(bool, flags)))
+        cases.output(network.softmax(x, beta=0.7, **rescaled))
+        cases.output(network.layer_normalization(x, **rescaled))
+    cases.check(results(cases, target, tmp_path), steps=1)
+
+
+def random_chain(cases):
+    network, x = cases.network, cases.input((1, cases.integer(9, 14), 30, cases.pick(3, 8)))
+    rescaled = {"quantization": cases.quantization(0.04)}
+    for step in cases.random.permutation(5):
+        size, depth = cases.pick(2, 3), x.shape[3]
+        fields = {
+            "stride": (cases.pick(1, 1, 2, 3), 1),
+            "dilation": (cases.pick(1, 2), 1),
+            "padding": [(cases.integer(2, 5), 2), (1, cases.integer(0, 1))],
+        }
+        if step == 0:
+            weights = cases.weights((cases.pick(4, 20), size, size, depth), 0)
+            x = network.convolution2d(x, weights, **fields, **rescaled)
+        elif step == 1:
+            weights = cases.weights((1, size, size, depth), 3)
+            x = network.depthwise_convolution2d(x, weights, **fields, **rescaled)
+        elif step == 2:
+            x = network.convolution2d(x, cases.weights((12, 1, 1, depth), 0), **rescaled)
+        else:
+            x = pooled(cases, x, "max") if step == 3 else followed(cases, x)
+    return x
+
+
+@pytest.fixture
+def eager(monkeypatch):
+    """Chains and threads, however small the layers are."""
+    monkeypatch.setattr(depth_first, "_WORTH_A_LINE_BUFFER", 0)
+    monkeypatch.setattr(depth_first, "_MOST_REPEATED", 9)
+    monkeypatch.setattr(dispatch, "_LEAST_WORK_PER_GROUP", 1)
+    monkeypatch.setattr(work, "_WORTH_THREADS", 0)
+
+
+@seeds
+@everywhere
+@pytest.mark.usefixtures("eager")
+def test_depth_first_fusion(seed, target, dtype, tmp_path):
+    cases = Cases([seed, *f"{target}{dtype}".encode()], dtype)
+    cases.output(random_chain(cases))
+    assert lf.emit(cases.network, "lowered", target).count("flow.dispatch @") <= 2
+    cases.check(results(cases, target, tmp_path, threads=cases.pick(1, 3)))
+
+
+@pytest.mark.parametrize("dtype", DTYPES[::2])
+@pytest.mark.usefixtures("eager")
+def test_concats_slices_and_pads_of_channels_are_not_copied(dtype):
+    cases = Cases(0, dtype)
+    network, same = cases.network, {"quantization": cases.quantization()}
+    x, padding = cases.input((1, 6, 13, 24), same["quantization"]), [(1, 1)] * 2
+
+    def convolved(x, channels, size):
+        weights = cases.weights((channels, size, size, x.shape[3]), 0)
+        return network.convolution2d(x, weights, padding=[(size // 2,) * 2] * 2, **same)
+
+    left, right = (network.slice(x, (0, 0, 0, at), (1, 6, 13, n)) for at, n in ((0, 4), (4, 20)))
+    first = convolved(right, 17, 1)
+    second = network.depthwise_convolution2d(
+        first, cases.weights((1, 3, 3, 17), 3), padding=padding, **same
+    )
+    joined = network.concat([second, convolved(left, 5, 3), first], 3)
+    cases.output(
+        network.pad(network.pooling2d(joined, "max", (2, 2), **same), [(0, 0)] * 3 + [(0, 3)])
+    )
+    assert sorted(kernels(network)) == ["copy", "depthwise", "gemm", "gemm", "pooling"]
+    cases.output(network.concat([left, second, joined, second], -1))
+    cases.output(network.transpose(first, (0, 3, 1, 2)))
+    cases.check(cases.compiled(threads=2))
+
+
+@seeds
+@pytest.mark.parametrize("target", ["host", "cortex-a53"])
+@pytest.mark.usefixtures("eager")
+@pytest.mark.parametrize("fast_math", [False, True])
+@pytest.mark.sampled(2)
+def test_winograd(seed, target, fast_math, tmp_path):
+    cases = Cases(seed)
+    for image, outputs in ((1, 23, 18, 33), 40), ((2, 4, 6, 64), 64), ((1, 30, 31, 64), 9):
+        padding = [(cases.integer(0, 2), 1), (1, cases.integer(0, 2))]
+        weights, bias = cases.weights((outputs, 3, 3, image[3]), 0), cases.bias(outputs)
+        y = cases.network.convolution2d(cases.input(image), weights, bias, padding=padding)
+        cases.output(followed(cases, y))
+    expected = lf.evaluate(cases.network, cases.inputs)
+    for ours, theirs in zip(
+        results(cases, target, tmp_path, 2, fast_math=fast_math), expected, strict=True
+    ):
+        assert np.linalg.norm(ours - theirs) < 1e-5 * np.linalg.norm(theirs)
+
+
+def test_winograd_can_be_turned_off():
+    cases = Cases(0)
+    x, weights = cases.input((1, 18, 18, 32)), cases.weights((32, 3, 3, 32), 0)
+    cases.output(cases.network.convolution2d(x, weights))
+    assert (kernels(cases.network), kernels(cases.network, winograd=False)) == (
+        ["winograd"],
+        ["gemm"],
+    )
+
+
+def test_a_small_model_stays_on_one_thread():
+    for side, is_small in (8, True), (200, False):
+        cases = Cases(0)
+        x, weights = cases.input((1, side, side, 32)), cases.weights((32, 1, 1, 32), 0)
+        cases.output(cases.network.convolution2d(x, weights))
+        assert lf.compile(cases.network, threads=2).plan.parts[0].is_small == is_small
+
+
+@seeds
+@pytest.mark.parametrize("target", ["cascadelake", "cortex-a76", "cortex-a710"])
+@pytest.mark.sampled(2)
+def test_dynamic_range_keeps_16_bits_of_each_pixel(seed, target, tmp_path, monkeypatch):
+    monkeypatch.setattr(work, "_WORTH_THREADS", 0)
+    cases = Cases([seed, *target.encode()], "float32")
+    network = cases.network
+    for pixels in 1, 7, cases.integer(20, 90):
+        inputs, outputs = cases.integer(32, 150), cases.integer(32, 150)
+        sizes = np.resize([1, 1e-20, 0, 1e20, 30], (pixels, 1))
+        x = cases.feed((cases.data((1, 1, pixels, inputs)) * sizes).astype(np.float32), None)
+        scales = lf.Quantization(cases.random.uniform(0.001, 0.01, outputs), axis=0)
+        weights = network.constant(cases.data((outputs, 1, 1, inputs), "int8"), quantization=scales)
+        cases.output(network.convolution2d(x, weights))
+        matrix = network.constant(
+            cases.data((outputs, inputs), "int8"), quantization=lf.Quantization(0.01)
+        )
+        cases.output(
+            network.activation(network.fully_connected(x, matrix, cases.bias(outputs)), "relu")
+        )
+    cases.inputs[1][0, 0, 5, 3], cases.inputs[1][0, 0, 6, -1] = np.nan, np.inf
+    assert set(kernels(network, target=target)) == {"dynamic range"}
+    found = results(cases, target, tmp_path, threads=2)
+    for ours, theirs in zip(found, lf.evaluate(network, cases.inputs), strict=True):
+        for got, wanted in zip(ours[0, 0].astype(float), theirs[0, 0].astype(float), strict=True):
+            if np.isfinite(wanted).all():
+                assert np.linalg.norm(got - wanted) <= 5e-5 * np.linalg.norm(wanted)
+            else:
+                assert not np.isfinite(got).all()
+
+
+@seeds
+@everywhere
+@pytest.mark.sampled(4)
+def test_narrow_groups_and_large_windows(seed, target, dtype, tmp_path):
+    cases = Cases([seed, *f"{target}{dtype}".encode()], dtype)
+    network, rescaled = cases.network, {"quantization": cases.quantization(0.1)}
+    for groups, size in (
+        (7, 8),
+        (3, 24),
+        (5, 3),
+        (2, 3),
+        (cases.integer(2, 9), cases.integer(1, 20)),
+    ):
+        depth, taps = cases.integer(1, 9), cases.pick(1, 3)
+        x, weights = (
+            cases.input((1, 4, 5, groups * depth)),
+            cases.weights((groups * size, taps, taps, depth), 0),
+        )
+        fields = {"groups": groups, "padding": [(cases.pick(0, taps // 2),) * 2] * 2}
+        cases.output(
+            network.convolution2d(x, weights, cases.bias(groups * size), **fields, **rescaled)
+        )
+    for taps in (5, 5), cases.pick((7, 7), (9, 3), (4, 6)):
+        channels, dilation = cases.pick(3, *WIDE), cases.shape(2, 2)
+        x, weights = (
+            cases.input((2, *(n + 1 for n in cases.shape(2, 20)), channels)),
+            cases.weights((1, *taps, channels), 3),
+        )
+        padding = [
+            (n * d // 2 + cases.pick(0, n), n * d // 2) for n, d in zip(taps, dilation, strict=True)
+        ]
+        fields = {"stride": cases.shape(2, 2), "dilation": dilation, "padding": padding}
+        cases.output(
+            network.depthwise_convolution2d(x, weights, cases.bias(channels), **fields, **rescaled)
+        )
+    cases.check(results(cases, target, tmp_path))
+
+
+def test_a_groups_work_does_not_grow_with_the_number_of_groups():
+    cases = Cases(0, "float32")
+    weights = cases.weights((440, 3, 3, 8), 0)
+    cases.output(cases.network.convolution2d(cases.input((1, 7, 7, 440)), weights, groups=55))
+    (part,) = lf.compile(cases.network, "cascadelake").plan.parts
+    assert part.module.nbytes < 3 * weights.type.bytes
+
+
+@pytest.mark.parametrize("depth", [144, 240])
+def test_a_residual_on_a_partly_filled_vector_spills_nothing(depth):
+    """A long sum keeps the totals of its blocks on the stack, but outside its inner loop."""
+    cases = Cases(0, "float32")
+    y = cases.network.convolution2d(
+        cases.input((1, 28, 28, depth)), cases.weights((40, 1, 1, depth), 0)
+    )
+    cases.output(y + cases.input(y.shape))
+    text = lf.emit(cases.network, "asm", "cascadelake")
+    loops = re.findall(r"(?s)\n(\.LBB\w+):((?:(?!\n\.LBB).)*?)\tj\w+\t\1\n", text)
+    inner = "".join(body for _, body in loops if "vfmadd" in body)
+    assert inner
+    assert not re.search(r"zmm.*\(%rsp\)", text if depth <= SHORT_SUM else inner)
+
+
+@pytest.mark.parametrize("function", ["sigmoid", "gelu"])
+def test_quick_functions_are_right_to_the_last_bits_and_in_their_tails(function):
+    cases = Cases(0, "float32")
+    x = np.float32([*np.linspace(-100, 100, 40001), 1e-20, -3e38, 3e38, np.inf, np.nan])
+    cases.output(cases.network.activation(cases.feed(x, None), function))
+    (ours,), (exact,) = cases.compiled(), lf.evaluate(cases.network, [x])
+    np.testing.assert_allclose(ours, exact, rtol=5e-7, atol=2e-7)
+    np.testing.assert_allclose(ours[x > -6], exact[x > -6], rtol=1e-4)
+
+
+def test_gelu_is_as_exact_below_zero_as_a_float32_erf_would_make_it():
+    """Most of a transformer's values are there. Such an erf is off by 1.5e-8 of `x` on average."""
+    cases, x = Cases(0, "float32"), np.linspace(-4, 0, 4096, dtype=np.float32)
+    cases.output(cases.network.activation(cases.feed(x, None), "gelu"))
+    errors = abs(cases.compiled()[0] - [v * math.erfc(-v / math.sqrt(2)) / 2 for v in x.tolist()])
+    assert errors.mean() < 1e-8
+    assert errors.max() < 7e-8
