@@ -9,8 +9,8 @@ import typer
 
 from layerfold.runtime import profiling
 from layerfold.tools import options
-from layerfold.tools.arrays import random_inputs
-from layerfold.tools.feeding import Feeding
+from layerfold.tools.inputs.arrays import random_inputs
+from layerfold.tools.inputs.feeding import Feeding
 from layerfold.tools.profiles import described, write_trace
 from layerfold.tools.terminal import report
 

@@ -11,9 +11,9 @@ from layerfold.errors import InputError, NetworkError, printable, quoted
 from layerfold.support.files import reading
 from layerfold.support.signature import Array, TensorSpec
 from layerfold.tools import options
-from layerfold.tools.arrays import are_unnamed, random_inputs, read_numpy
 from layerfold.tools.differences import Faults, Limits, Results
-from layerfold.tools.feeding import Feeding
+from layerfold.tools.inputs.arrays import are_unnamed, random_inputs, read_numpy
+from layerfold.tools.inputs.feeding import Feeding
 from layerfold.tools.layers import expose, prefix
 from layerfold.tools.terminal import note, report
 

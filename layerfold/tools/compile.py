@@ -7,7 +7,7 @@ import typer
 from layerfold.compiler import api
 from layerfold.runtime.plan import PLAN, listed_files
 from layerfold.tools import options
-from layerfold.tools.labels import packed_labels
+from layerfold.tools.inputs.labels import packed_labels
 from layerfold.tools.terminal import deliver, elides, report, working
 
 

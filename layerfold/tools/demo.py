@@ -5,8 +5,8 @@ import typer
 
 import layerfold as lf
 from layerfold.tools import options
-from layerfold.tools.arrays import random_inputs
 from layerfold.tools.bench import time_calls
+from layerfold.tools.inputs.arrays import random_inputs
 from layerfold.tools.terminal import report
 
 

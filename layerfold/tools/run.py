@@ -11,9 +11,9 @@ from layerfold.support.debugging import storable
 from layerfold.support.files import make_folder
 from layerfold.support.signature import Array, TensorSpec
 from layerfold.tools import options
-from layerfold.tools.arrays import write_outputs
-from layerfold.tools.feeding import Feeding
-from layerfold.tools.labels import Prediction, best, is_map, packed_labels, read_labels
+from layerfold.tools.inputs.arrays import write_outputs
+from layerfold.tools.inputs.feeding import Feeding
+from layerfold.tools.inputs.labels import Prediction, best, is_map, packed_labels, read_labels
 from layerfold.tools.layers import expose
 from layerfold.tools.terminal import note, report
 

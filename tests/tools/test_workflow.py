@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import layerfold as lf
-from layerfold.tools.labels import packed_labels
+from layerfold.tools.inputs.labels import packed_labels
 from tests.support.networks import small_classifier
 
 

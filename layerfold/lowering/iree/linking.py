@@ -93,10 +93,7 @@ def _taken_out(executable: ir.Operation, dispatch: ir.Operation, target: Target)
     """Its text has no layer's name in it, so equal code has an equal digest."""
     _, module, _ = _inside(executable)
     (function,) = _inside(module)
-    bindings = ", ".join(
-        ["#hal.pipeline.binding<storage_buffer>"] * len(function.regions[0].blocks[0].arguments)
-    )
-    layout = ir.Attribute.parse(f"#hal.pipeline.layout<bindings = [{bindings}]>")
+    layout = _layout(len(function.regions[0].blocks[0].arguments))
     public = {"sym_name": _UNNAMED, "sym_visibility": "public"}
     with ir.InsertionPoint((holder := ir.Module.create()).body):
         alone = create("hal.executable", regions=1, **public)
@@ -119,6 +116,12 @@ def _taken_out(executable: ir.Operation, dispatch: ir.Operation, target: Target)
         layers=layers_at(dispatch.location),
     )
     return _Found(executable=executable, dispatch=dispatch, source=source, layout=layout)
+
+
+def _layout(buffers: int) -> ir.Attribute:
+    """Unless its bindings may be indirect, IREE records its commands anew at each call."""
+    bindings = ", ".join(["#hal.pipeline.binding<storage_buffer, Indirect>"] * buffers)
+    return ir.Attribute.parse(f"#hal.pipeline.layout<bindings = [{bindings}], flags = Indirect>")
 
 
 def _target(target: Target) -> ir.Attribute:

@@ -10,7 +10,7 @@ import numpy as np
 from layerfold.errors import InputError, quoted
 from layerfold.support.files import text_of
 from layerfold.support.signature import Array, TensorSpec, is_float
-from layerfold.tools.tables import read_table
+from layerfold.tools.inputs.tables import read_table
 
 
 def read_numbers(file: BinaryIO, spec: TensorSpec, are_real: bool) -> tuple[Array, str]:

@@ -12,8 +12,8 @@ from PIL import ImageColor
 from layerfold.runtime import Model
 from layerfold.runtime.metadata import HIGHEST_RATE
 from layerfold.support.signature import Array
-from layerfold.tools.arrays import Preparation, read_inputs
-from layerfold.tools.images import Colour, Normalization
+from layerfold.tools.inputs.arrays import Preparation, read_inputs
+from layerfold.tools.inputs.images import Colour, Normalization
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import numpy as np
 from layerfold.errors import FileError, InputError, quoted
 from layerfold.support.files import reading, text_of
 from layerfold.support.signature import Array, Shape, TensorSpec
-from layerfold.tools.label_files import class_names
+from layerfold.tools.inputs.label_files import class_names
 
 _LARGEST_PACKED = 16 << 20
 

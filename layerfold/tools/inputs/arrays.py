@@ -15,9 +15,9 @@ from layerfold.runtime.metadata import InputMetadata
 from layerfold.support.debugging import storable
 from layerfold.support.files import reading, replacing
 from layerfold.support.signature import Array, TensorSpec, is_float, match
-from layerfold.tools.images import Colour, Normalization, read_image
-from layerfold.tools.numbers import read_numbers
-from layerfold.tools.sounds import read_sound
+from layerfold.tools.inputs.images import Colour, Normalization, read_image
+from layerfold.tools.inputs.numbers import read_numbers
+from layerfold.tools.inputs.sounds import read_sound
 from layerfold.tools.terminal import note
 
 _DAMAGE = (EOFError, MemoryError, TokenError, ValueError, zipfile.BadZipFile, zlib.error)
