@@ -50,7 +50,7 @@ class LoadedModule:
             device.lent.append(index := parameter_index(part))
             weights = rt.create_io_parameters_module(instance, index.create_provider(WEIGHTS_SCOPE))
             context = rt.VmContext(instance, [hal, weights, _clock(self._interruptions), *loaded])
-        except (RuntimeError, ValueError) as error:
+        except (IndexError, RuntimeError, ValueError) as error:
             raise FileError(f"IREE cannot load its module: {error}") from None
         self._loaded = {name: loaded[-1].lookup_function(name) for name in ("main", "reset")}
         self._loaded["context"] = context
