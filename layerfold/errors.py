@@ -47,6 +47,10 @@ class UnsupportedError(LayerfoldError):
         self.missing = tuple(missing)
 
 
+class OpenSizeError(UnsupportedError):
+    """What was asked of an open size has no one answer. A rule that meets this does not fire."""
+
+
 class InputError(LayerfoldError):
     """An array or an argument does not fit the model."""
 
@@ -83,7 +87,7 @@ def blaming(subject: object) -> Iterator[None]:
     try:
         yield
     except LayerfoldError as error:
-        error.args = (f"{subject}: {error}",)
+        error.args = error.args if subject is None else (f"{subject}: {error}",)
         raise
 
 
@@ -147,4 +151,5 @@ def fault_in(report: str) -> LayerfoldError | None:
     if not (rest := report.partition(_FAULT)[2]):
         return None
     message, end = json.JSONDecoder().raw_decode(rest)
-    return (BoundsError if rest.startswith(" (BoundsError)", end) else LayerfoldError)(message)
+    named = (x for x in (BoundsError, InputError) if rest.startswith(f" ({x.__name__})", end))
+    return next(named, LayerfoldError)(message)

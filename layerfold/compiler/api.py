@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from layerfold.compiler.cache import cached
 from layerfold.compiler.options import CompileOptions
-from layerfold.compiler.sources import ModelSource, as_source, read_source
+from layerfold.compiler.sources import ModelSource, Source, as_source, read_source
 from layerfold.errors import InputError, unknown
 from layerfold.importers.options import ImportOptions
 from layerfold.runtime.model import IREE_VERSION, Executable, Model, Placed
@@ -64,7 +64,7 @@ class Stage(StrEnum):
 
 
 def load(
-    path: PathLike,
+    path: Source,
     shapes: Shapes | None = None,
     *,
     signature: str | None = None,
@@ -74,7 +74,8 @@ def load(
 ) -> "Network":
     """Read a `.tflite`, `.onnx`, NNAPI `.json`, `.mlir` or `.mlirbc` file, or a `.lfm`'s network.
 
-    `shapes` gives inputs their shapes, by name. Those of MLIR cannot be changed.
+    In place of a path, it takes a file's bytes or an `onnx.ModelProto`. `shapes` gives inputs their
+    shapes, by name, with text for a size that is open; and open sizes a number, by their names.
     `signature` picks one of a TFLite model's, instead of its main graph. With `stand_ins`, an
     operator that layerfold lacks becomes a `stand_in` layer. `validate_shapes` holds a
     model to the shapes that it declares, as MLIR always is, and `allow_expanded_dims` does so but
@@ -117,7 +118,7 @@ def optimize(
 
 @_with_options
 def compile(
-    network: "Network | PathLike", target: Targets = "host", threads: int = 1, **options: Any
+    network: "Network | Source", target: Targets = "host", threads: int = 1, **options: Any
 ) -> Model:
     """Compile a Network, a file that `load` reads, or the text of the stage `lowered`."""
     chosen = CompileOptions(target, threads, **options)
@@ -129,7 +130,7 @@ def compile(
 
 @_with_options
 def export(
-    network: "Network | PathLike",
+    network: "Network | Source",
     path: PathLike,
     target: Targets = "host",
     threads: int = 1,
@@ -156,7 +157,7 @@ def export(
 
 @_with_options
 def emit(
-    network: "Network | PathLike",
+    network: "Network | Source",
     stage: Stage | str,
     target: Targets = "host",
     threads: int = 1,
@@ -173,7 +174,7 @@ def emit(
     build = _bare(network, CompileOptions(target, threads, **options))
     match stage:
         case Stage.NN:
-            return build.source.network.text(elide)
+            return build.network.text(elide)
         case Stage.OPTIMIZED:
             return build.optimized.text(elide)
         case Stage.CORE:
@@ -183,7 +184,7 @@ def emit(
 
 @_with_options
 def place(
-    network: "Network | PathLike", target: Targets = "host", threads: int = 1, **options: Any
+    network: "Network | Source", target: Targets = "host", threads: int = 1, **options: Any
 ) -> tuple[Placed, ...]:
     """Where `compile` would put each layer, in the order that they run, and why not elsewhere."""
     chosen = CompileOptions(target, threads, **options)
@@ -207,6 +208,8 @@ def precompile(
     if cpu.is_gpu:
         raise InputError(f"a layer is precompiled for a CPU, not for {cpu.name}")
     build = _bare(body, CompileOptions(cpu, threads, **options))
+    if build.lowered.is_open:
+        raise InputError("a precompiled layer cannot have open sizes; give them numbers")
     if not inputs or not isinstance(inputs[0], Value):
         raise InputError("give the values that the layer reads, as a list")
     (lowered,) = build.lowered.parts
@@ -226,5 +229,5 @@ def _build(source: ModelSource, options: CompileOptions, bare: bool = False) -> 
     return Build(source, options, bare=bare)
 
 
-def _bare(network: "Network | PathLike", options: CompileOptions) -> "Build":
+def _bare(network: "Network | Source", options: CompileOptions) -> "Build":
     return _build(as_source(network, options.importing), options, bare=True)

@@ -19,7 +19,9 @@ from layerfold.compiler.plugins import combined, declaring_files
 from layerfold.compiler.recovery import stored_source
 from layerfold.compiler.sources import ModelSource
 from layerfold.dialect import Network, storage
+from layerfold.dialect.guards import find_guards
 from layerfold.dialect.ops.control import refuse_stand_ins
+from layerfold.dialect.sizing import check_names, constraints_of, has_open_sizes
 from layerfold.errors import InputError, blaming
 from layerfold.lowering.backend import Compiled, Declined
 from layerfold.lowering.cpu.backend import CpuBackend
@@ -34,9 +36,11 @@ from layerfold.lowering.iree.compiler import (
 )
 from layerfold.lowering.iree.failures import explained
 from layerfold.lowering.iree.tools import Failure
+from layerfold.passes.feedback import with_feedback, with_growing_states
 from layerfold.passes.manager import Manager
 from layerfold.runtime.model import Dispatched, Model, Placed, module_bytes
 from layerfold.runtime.plan import Carried, Part, Plan
+from layerfold.support.constraints import Constraint
 from layerfold.support.signature import Array
 from layerfold.targets import AnyTarget, Gpu, Target, check_hint
 
@@ -74,9 +78,19 @@ class Build:
         self._code: dict[LoweredPart, Compiled] = {}
 
     @cached_property
+    def network(self) -> Network:
+        """The source's, with its feedback as state."""
+        network = self.source.network
+        if self.options.feedback:
+            network = with_feedback(network, self.options.feedback)
+        if has_open_sizes(network):
+            check_names(network)
+        return network
+
+    @cached_property
     def optimized(self) -> Network:
-        self._dump.show("nn", self.source.network.module)
-        network = self.source.network.copy()
+        self._dump.show("nn", self.network.module)
+        network = with_growing_states(self.network.copy())
         Manager(self.plugin.known).run(self.plugin.steps(self.options.passes), network)
         self._dump.show("optimized", network.module)
         return network
@@ -84,7 +98,7 @@ class Build:
     @cached_property
     def core(self) -> Network:
         """The network, optimized and decomposed into the ops that have lowerings."""
-        network = self.source.network
+        network = self.network
         if not network.outputs and not network.states:
             raise InputError("the network has no outputs; name one with `network.output`")
         for layer, hint in network.hints.items():
@@ -102,7 +116,13 @@ class Build:
         if self.source.lowered:
             with blaming(self.source.path):
                 return self._partitioner.read_back(self.source.lowered)
-        return self._partitioner.lowered(self.core, self._refusals)
+        return self._partitioner.lowered(self.core, self._refusals, self._constraints)
+
+    @property
+    def _constraints(self) -> list[Constraint]:
+        """Those of the source, which the passes may have folded away, and which name its layers."""
+        is_plain = has_open_sizes(self.network) and not find_guards(self.network)
+        return constraints_of(self.network.ops) if is_plain else []
 
     def settled(self) -> LoweredModel:
         """As it is placed once every part for a GPU has compiled. What one declines goes on."""
@@ -186,6 +206,8 @@ class Build:
             sinks=cut.sinks,
             parts=tuple(parts),
             carried=tuple(Carried(*each) for each in cut.carried),
+            is_open=lowered.is_open,
+            constraints=tuple(lowered.constraints),
         )
 
     def _fallback(self, lowered: LoweredModel, dump: Dump) -> LoweredModel | None:
@@ -216,7 +238,7 @@ class Build:
             return replace(model, source=self.source.lowered)
         parts = [*lowered.parts, *(fallback.parts if fallback else ())]
         packed = [each.packed for part in parts for each in part.parameters]
-        model = stored_source(model, self.source.network, packed)
+        model = stored_source(model, self.network, packed)
         return self._profiled(replace(model, plugin_ops=declaring_files(self.source.network)))
 
     def _profiled(self, model: Model) -> Model:

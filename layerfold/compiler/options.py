@@ -32,7 +32,8 @@ def _switch(default: Plain, help: str) -> Plain:
 class CompileOptions:
     """Several targets are an order of preference. `shapes` and `signature` are as for `load`, and
     `plugins` and `passes` as for `optimize`. `iree_flags` go to `iree-compile`, and the folder
-    `dump` gets every stage's MLIR. With `profile`, the same code comes with what a profile needs.
+    `dump` gets every stage's MLIR. Each output in `feedback` becomes that input's next value.
+    With `profile`, the same code comes with what a profile needs.
     """
 
     target: Targets = "host"
@@ -42,6 +43,7 @@ class CompileOptions:
     kernels: bool = _switch(True, "Use generated kernels, or only portable linalg.")
     cache: bool = True
     signature: str | None = None
+    feedback: Mapping[str, str] | bool = False
     plugins: "Plugins" = ()
     passes: "Step | None" = None
     iree_flags: Sequence[str] = ()
@@ -58,6 +60,8 @@ class CompileOptions:
         vars(self)["threads"] = check_threads(self.threads)
         for each in (each for each in SWITCHES if each.type is bool):
             vars(self)[each.name] = bool(getattr(self, each.name))
+        if not isinstance(self.feedback, Mapping | bool):
+            raise InputError("give feedback as True, or as a dict of an input for each output")
         if not isinstance(self.iree_flags, list | tuple):
             raise InputError("give IREE's flags as a list")
         for flag in self.iree_flags:

@@ -10,7 +10,8 @@ from iree.compiler import ir
 from layerfold.compiler.options import CompileOptions
 from layerfold.compiler.plugins import Plugin
 from layerfold.dialect import Network, Op, PreCompiled, Value, rule, walk
-from layerfold.errors import InputError
+from layerfold.dialect.sizing import constraints_of, has_open_sizes
+from layerfold.errors import InputError, quoted
 from layerfold.lowering.backend import Backend
 from layerfold.lowering.custom import claimant
 from layerfold.lowering.description import Description, read_lowered
@@ -19,6 +20,7 @@ from layerfold.lowering.halves import has_halves, stays_in_halves
 from layerfold.lowering.iree.compiler import Dump
 from layerfold.lowering.layers import LoweringContext
 from layerfold.lowering.program import lower
+from layerfold.lowering.state import growth
 from layerfold.passes import pipelines
 from layerfold.passes.decompose import Test, decomposition, sparing
 from layerfold.passes.manager import Manager, RuleSet
@@ -26,6 +28,7 @@ from layerfold.passes.partition import Candidate, Piece, Placing, Split, split
 from layerfold.passes.precision import reduce_to_float16
 from layerfold.runtime.model import IREE_VERSION, Placed
 from layerfold.runtime.plan import Indices, target_to_json
+from layerfold.support.constraints import Constraint, distinct
 from layerfold.support.signature import TensorSpec, check_shapes
 from layerfold.targets import AnyTarget
 
@@ -67,6 +70,8 @@ class LoweredModel:
     split: Split
     parts: list[LoweredPart]
     placement: tuple[Placed, ...] = ()
+    is_open: bool = False
+    constraints: Sequence[Constraint] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,7 +112,12 @@ class Partitioner:
         return claimant(self.plugin.lowerings, op) is not None
 
     def placed(self, core: Network, refusals: Refusals) -> Assignment:
+        is_open = has_open_sizes(core)
+        first_cpu = next((each for each in self.backends if not each.target.is_gpu), None)
+
         def refusal(backend: AnyBackend, op: Op) -> str | None:
+            if is_open and backend is not first_cpu:
+                return "the model has open sizes, so it runs whole on the first CPU of the targets"
             return backend.declines(op) or refusals.get((backend.target.name, op.name))
 
         candidates = {
@@ -135,18 +145,46 @@ class Partitioner:
             placement=placement,
         )
 
-    def lowered(self, core: Network, refusals: Refusals) -> LoweredModel:
-        assignment = self.placed(core, refusals)
+    def lowered(
+        self, core: Network, refusals: Refusals, constraints: Sequence[Constraint] = ()
+    ) -> LoweredModel:
+        assignment, is_open = self.placed(core, refusals), has_open_sizes(core)
         cut = split(assignment.network, assignment.layers)
+        if is_open:
+            constraints = distinct([*constraints, *constraints_of(core.ops)])
+            cut = self._with_open_states(cut)
         return LoweredModel(
             inputs=_specs(core.inputs),
             outputs=_specs(core.outputs),
             split=cut,
-            parts=list(map(self._lower, cut.pieces, assignment.backends)),
+            parts=[
+                self._lower(*each, constraints)
+                for each in zip(cut.pieces, assignment.backends, strict=True)
+            ],
             placement=assignment.placement,
+            is_open=is_open,
+            constraints=constraints,
         )
 
-    def _lower(self, piece: Piece, backend: AnyBackend) -> LoweredPart:
+    def _with_open_states(self, cut: Split) -> Split:
+        """The Session keeps them, and so they are tensors of the plan."""
+        (piece,), tensors, carried = cut.pieces, list(cut.tensors), list(cut.carried)
+        for name, state in (x for x in piece.network.states.items() if x[1].value.type.is_open):
+            if not self.weights:
+                raise InputError(
+                    f"state {quoted(name)} has an open size, which only a Session can keep; "
+                    "compile a .lfm, or export the model without feedback"
+                )
+            grows = growth(piece.network, state) is not None
+            carried.append((len(tensors), len(tensors) + 1, state.initial, grows))
+            tensors += state.value.type.spec(name), state.following.type.spec(name)
+        inputs, outputs = tuple(each[0] for each in carried), tuple(each[1] for each in carried)
+        piece = Piece(piece.network, piece.inputs + inputs, piece.outputs + outputs)
+        return cut._replace(tensors=tuple(tensors), pieces=[piece], carried=carried)
+
+    def _lower(
+        self, piece: Piece, backend: AnyBackend, constraints: Sequence[Constraint]
+    ) -> LoweredPart:
         network, layers = piece.network, list(dict.fromkeys(op.name for op in piece.network.ops))
         if self.options.float16 and has_halves(backend.target):
             Manager(self.plugin.known).run(reduce_to_float16, network)
@@ -158,15 +196,17 @@ class Partitioner:
             threads=1 if is_small else self.options.threads,
             lowerings=self.plugin.lowerings,
             layers=backend.layers,
+            is_open=has_open_sizes(network),
         )
         with collecting(self.weights) as parameters:
-            module = lower(network, context, bare=not self.weights)
+            module = lower(network, context, not self.weights, constraints)
         if not self.weights:
             Description(
                 inputs=_specs(network.inputs),
                 outputs=_specs(network.outputs),
                 target=backend.target.name,
                 features=backend.features,
+                is_open=context.is_open,
             ).write(module, target_to_json(backend.target))
         called = (op for op in walk(network, groups=False) if isinstance(op, PreCompiled))
         return LoweredPart(
@@ -195,6 +235,7 @@ class Partitioner:
             outputs=found.outputs,
             split=Split(tensors=tensors, sources=inputs, sinks=outputs, pieces=[], carried=[]),
             parts=[LoweredPart(backend=backend, module=module, inputs=inputs, outputs=outputs)],
+            is_open=found.is_open,
         )
 
 

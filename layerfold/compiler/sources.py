@@ -1,13 +1,14 @@
 """Models as they are given: as Networks, as files to import, or as compiled `.lfm` files."""
 
 import hashlib
+import io
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Protocol, cast
 
 from layerfold.compiler.options import checked_recipe, require_plugins
 from layerfold.errors import (
@@ -20,13 +21,23 @@ from layerfold.errors import (
     unknown,
 )
 from layerfold.importers.options import ImportOptions
-from layerfold.importers.registry import FORMATS, MLIR, Declared, Format
+from layerfold.importers.registry import FORMATS, MLIR, Declared, Format, format_of
 from layerfold.runtime.metadata import InputMetadata
 from layerfold.runtime.model import Model
 from layerfold.support.files import PathLike, reading
+from layerfold.support.limits import check_bytes
 
 if TYPE_CHECKING:
     from layerfold.dialect import Network
+
+
+class Message(Protocol):
+    """An `onnx.ModelProto`, without the import."""
+
+    def SerializeToString(self) -> bytes: ...
+
+
+Source = PathLike | bytes | Message
 
 
 class ModelSource(ABC):
@@ -71,7 +82,7 @@ class ModelFile(ModelSource):
     """It lets go of the file's bytes once they are parsed, so as not to hold weights thrice."""
 
     def __init__(
-        self, path: PathLike, content: bytes, format: Format, options: ImportOptions
+        self, path: PathLike | None, content: bytes, format: Format, options: ImportOptions
     ) -> None:
         self.path, self._content, self._format, self._options = path, content, format, options
         self._declared: Declared | None = []
@@ -85,7 +96,9 @@ class ModelFile(ModelSource):
                 self._declared = self._format.metadata(self._content, self._options)
             except ValueError:  # It does no harm to a caller who gives arrays.
                 self._declared = None
-            convert = self._format.parse(vars(self).pop("_content"), Path(self.path or ""))
+            convert = self._format.parse(
+                vars(self).pop("_content"), None if self.path is None else Path(self.path)
+            )
             return convert(self._options)
 
     @property
@@ -106,7 +119,7 @@ class ModelFile(ModelSource):
 class SavedModel(ModelSource):
     """A `.lfm` stands for the source that it was compiled from."""
 
-    def __init__(self, path: PathLike, model: Model, options: ImportOptions) -> None:
+    def __init__(self, path: PathLike | None, model: Model, options: ImportOptions) -> None:
         self.path, self._model, self._options = path, model, options
         self.lowered, self._recipe = _lowered(model.source), checked_recipe(model.recipe)
 
@@ -140,7 +153,19 @@ class SavedModel(ModelSource):
             require_plugins(self._recipe, given)
 
 
-def read_source(path: PathLike, options: ImportOptions) -> ModelSource:
+def _in_memory(content: bytes, options: ImportOptions) -> ModelSource:
+    check_bytes(len(content))
+    if content.startswith(b"PK"):
+        return SavedModel(None, Model.read(io.BytesIO(content)), options)
+    return ModelFile(None, content, format_of(content), options)
+
+
+def read_source(path: Source, options: ImportOptions) -> ModelSource:
+    if isinstance(path, bytes | bytearray | memoryview):
+        return _in_memory(bytes(path), options)
+    if type(path).__name__ == "ModelProto":
+        content = cast(Message, path).SerializeToString()
+        return ModelFile(None, content, FORMATS[".onnx"], options)
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"expected the path of a model, but got {type(path).__name__}")
     if Path(path).is_char_device() or Path(path).is_fifo():  # It might never end, or begin.
@@ -153,9 +178,10 @@ def read_source(path: PathLike, options: ImportOptions) -> ModelSource:
         return ModelFile(path, file.read(), FORMATS[suffix], options)
 
 
-def as_source(given: "Network | PathLike", options: ImportOptions) -> ModelSource:
-    if isinstance(given, str | os.PathLike):
-        return read_source(cast(PathLike, given), options)
+def as_source(given: "Network | Source", options: ImportOptions) -> ModelSource:
+    is_stored = isinstance(given, str | os.PathLike | bytes | bytearray | memoryview)
+    if is_stored or type(given).__name__ == "ModelProto":
+        return read_source(cast(Source, given), options)
     return GivenNetwork(given, options)
 
 

@@ -2,6 +2,7 @@
 
 from layerfold.dialect.axes import Elementwise, Transposable
 from layerfold.dialect.editing import Section
+from layerfold.dialect.encoding import OpenSize, OpenSizes
 from layerfold.dialect.graph import State
 from layerfold.dialect.guards import Merge, Switch
 from layerfold.dialect.layout import Layout, Spatial
@@ -65,6 +66,7 @@ from layerfold.dialect.ops.logic import (
 )
 from layerfold.dialect.ops.matrix import BatchMatMul, FullyConnected, MultiplyAccumulate
 from layerfold.dialect.ops.movement import (
+    Append,
     BroadcastTo,
     ChannelShuffle,
     Concat,
@@ -114,9 +116,10 @@ from layerfold.dialect.ops.recurrent import (
     Svdf,
     UnidirectionalSequenceLstm,
 )
-from layerfold.dialect.ops.reduction import Mean, Reduce, ReduceOperation, Reduction
+from layerfold.dialect.ops.reduction import CumulativeSum, Mean, Reduce, ReduceOperation, Reduction
 from layerfold.dialect.ops.resize import Resize, ResizeMethod
-from layerfold.dialect.ops.slicing import Selection, Slice, Splitter, StridedSlice
+from layerfold.dialect.ops.sizes import DefineSize, Iota, SameShape, Sizes, TruePlaces
+from layerfold.dialect.ops.slicing import Selection, Slice, Span, Splitter, StridedSlice
 from layerfold.dialect.ops.spectral import Rfft2d
 from layerfold.dialect.ops.structural import (
     Constant,
@@ -134,16 +137,19 @@ from layerfold.dialect.ops.structural import (
     constant_value,
 )
 from layerfold.dialect.registration import irdl
+from layerfold.dialect.requirements import require_at_least, unified
 from layerfold.dialect.rewriting import Rule, apply_rules, rule
 from layerfold.dialect.tensor import Tensor
 from layerfold.dialect.types import Quantization, TensorType, require
 from layerfold.dialect.window import Slide
+from layerfold.support.dimensions import Dim, is_open
 
 __all__ = [
     "OPS",
     "Activation",
     "ActivationFunction",
     "Addition",
+    "Append",
     "ArgMinMax",
     "Arithmetic",
     "BatchMatMul",
@@ -167,11 +173,14 @@ __all__ = [
     "Convolution",
     "Convolution2d",
     "Convolution3d",
+    "CumulativeSum",
     "Debug",
+    "DefineSize",
     "DepthToSpace",
     "DepthwiseConvolution2d",
     "Dequantize",
     "DetectionPostProcess",
+    "Dim",
     "Division",
     "Elementwise",
     "ElementwiseBinary",
@@ -191,6 +200,7 @@ __all__ = [
     "Group",
     "Indexing",
     "InstanceNormalization",
+    "Iota",
     "L2Normalization",
     "LayerNormalization",
     "Layout",
@@ -221,6 +231,8 @@ __all__ = [
     "NormalizationMethod",
     "Normalizing",
     "Op",
+    "OpenSize",
+    "OpenSizes",
     "Operand",
     "Pad",
     "PaddingMode",
@@ -246,17 +258,20 @@ __all__ = [
     "ReverseV2",
     "Rfft2d",
     "Rule",
+    "SameShape",
     "ScatterFunction",
     "ScatterNd",
     "Section",
     "Select",
     "Selection",
     "ShapeOf",
+    "Sizes",
     "Slice",
     "Slide",
     "Softmax",
     "SpaceToBatchNd",
     "SpaceToDepth",
+    "Span",
     "Spatial",
     "Splitter",
     "Stack",
@@ -274,6 +289,7 @@ __all__ = [
     "Transposable",
     "Transpose",
     "TransposeConvolution2d",
+    "TruePlaces",
     "Unary",
     "UnaryOperation",
     "UnidirectionalSequenceLstm",
@@ -285,7 +301,10 @@ __all__ = [
     "apply_rules",
     "constant_value",
     "irdl",
+    "is_open",
     "require",
+    "require_at_least",
     "rule",
+    "unified",
     "walk",
 ]

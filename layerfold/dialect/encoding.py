@@ -6,7 +6,7 @@ import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from iree.compiler import ir
@@ -14,9 +14,15 @@ from iree.compiler import ir
 from layerfold.dialect.contexts import count_weights
 from layerfold.dialect.types import Quantization, TensorType, require
 from layerfold.errors import NetworkError, unknown
+from layerfold.support.dimensions import Dim, as_size, is_open
 from layerfold.support.signature import BFLOAT16, Array, DType
 
 Pairs = tuple[tuple[int, int], ...]
+# An attribute with one of these annotations may hold open sizes, which are stored as text.
+OpenSize = Annotated[int, Dim]
+OpenSizes = Annotated[tuple[int, ...], Dim]
+OpenPairs = Annotated[Pairs, Dim]
+OpenRows = Annotated[tuple[tuple[int, ...], ...], Dim]
 
 _INTEGERS = {"int32": "i32", "int16": "i16", "int8": "i8"}
 _FLOATS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
@@ -34,22 +40,36 @@ def encode_type(type: TensorType) -> ir.Type:
         listed = ",".join(f"{scale:.17e}:{point}" for scale, point in pairs)
         tail = f", {listed}" if type.axis is None else f":{type.axis}, {{{listed}}}"
         element = f"!quant.uniform<{_STORAGE[type.dtype.name]}:f32{tail}>"
-    return ir.RankedTensorType.get(type.shape, ir.Type.parse(element))
+    unknown_size = ir.ShapedType.get_dynamic_size()
+    shape = [unknown_size if isinstance(size, Dim) else size for size in type.shape]
+    sizes = [ir.StringAttr.get(size.text) for size in type.shape if isinstance(size, Dim)]
+    encoding = ir.ArrayAttr.get(sizes) if sizes else None
+    return ir.RankedTensorType.get(shape, ir.Type.parse(element), encoding)
+
+
+def _shape(type: ir.Type) -> list[int | str]:
+    """The encoding has the text of each `?`."""
+    require(isinstance(type, ir.RankedTensorType), f"{type} is not a tensor of known rank")
+    places = [axis for axis in range(type.rank) if type.is_dynamic_dim(axis)]
+    if not places and type.encoding is None:
+        return list(type.shape)
+    texts = list(type.encoding) if isinstance(type.encoding, ir.ArrayAttr) else []
+    fits = 0 < len(texts) == len(places) and all(isinstance(x, ir.StringAttr) for x in texts)
+    require(fits, f'{type} needs an encoding that names each ?, as in tensor<?xf32, ["n"]>')
+    named = dict(zip(places, map(decode_text, texts), strict=True))
+    return [named.get(axis, size) for axis, size in enumerate(type.shape)]
 
 
 def decode_type(type: ir.Type) -> TensorType:
-    static = isinstance(type, ir.RankedTensorType) and type.has_static_shape
-    if not static or type.encoding is not None:
-        raise NetworkError(f"{type} is not a plain tensor of static shape")
-    element = str(type.element_type)
+    shape, element = _shape(type), str(type.element_type)
     if not (uniform := _UNIFORM.fullmatch(element)):
-        return TensorType(type.shape, _dtype(element, _ELEMENTS))
+        return TensorType(shape, _dtype(element, _ELEMENTS))
     storage, axis, listed = uniform.groups()
     pairs = [pair.partition(":") for pair in listed.split(",")]
     scales = [_scale(scale) for scale, _, _ in pairs]
     points = [int(point or 0) for _, _, point in pairs]
     quantization = Quantization(scales, points, int(axis) if axis else None)
-    return TensorType(type.shape, _dtype(storage, _STORAGE), quantization)
+    return TensorType(shape, _dtype(storage, _STORAGE), quantization)
 
 
 def _dtype(spelling: str, spellings: dict[str, str]) -> DType:
@@ -71,8 +91,8 @@ class Codec:
     """How one kind of attribute is stored. Either way, a value of another kind raises."""
 
     description: str
-    stored_as: str
-    """The name of MLIR's built-in attribute."""
+    stored_as: str | None
+    """The name of MLIR's built-in attribute, if it is always the same."""
     encode: Callable[[Any], ir.Attribute]
     decode: Callable[[ir.Attribute], Any]
 
@@ -91,6 +111,39 @@ def _decode_rows(attribute: ir.Attribute) -> tuple[tuple[int, ...], ...]:
 
 def _decode_pairs(attribute: ir.Attribute) -> Pairs:
     return tuple((low, high) for low, high in _decode_rows(attribute))
+
+
+def _encode_size(size: Any) -> ir.Attribute:
+    size = as_size(size)
+    return ir.StringAttr.get(size.text) if isinstance(size, Dim) else _CODECS[int].encode(size)
+
+
+def _decode_size(attribute: ir.Attribute) -> int:
+    is_text = isinstance(attribute, ir.StringAttr)
+    return as_size(decode_text(attribute) if is_text else ir.IntegerAttr(attribute).value)
+
+
+def _encode_sizes(given: Any) -> ir.Attribute:
+    if isinstance(given, str):
+        raise TypeError("text is one size")
+    sizes = list(map(as_size, given))
+    if not is_open(sizes):
+        return ir.DenseI64ArrayAttr.get(sizes)
+    return ir.ArrayAttr.get(list(map(_encode_size, sizes)))
+
+
+def _decode_sizes(attribute: ir.Attribute) -> tuple[int, ...]:
+    if isinstance(attribute, ir.ArrayAttr):
+        return tuple(map(_decode_size, attribute))
+    return tuple(ir.DenseI64ArrayAttr(attribute))
+
+
+def _encode_open_rows(rows: Any) -> ir.Attribute:
+    return ir.ArrayAttr.get(list(map(_encode_sizes, rows)))
+
+
+def _decode_open_rows(attribute: ir.Attribute) -> tuple[tuple[int, ...], ...]:
+    return tuple(map(_decode_sizes, ir.ArrayAttr(attribute)))
 
 
 def encode_array(array: Array) -> ir.Attribute:
@@ -157,6 +210,15 @@ _CODECS: dict[Any, Codec] = {
         "a list of arrays of integers", "array", _encode_rows, _decode_rows
     ),
     Pairs: Codec("a list of pairs of integers", "array", _encode_rows, _decode_pairs),
+    OpenSize: Codec("a size", None, _encode_size, _decode_size),
+    OpenSizes: Codec("an array of sizes", None, _encode_sizes, _decode_sizes),
+    OpenRows: Codec("a list of arrays of sizes", "array", _encode_open_rows, _decode_open_rows),
+    OpenPairs: Codec(
+        "a list of pairs of sizes",
+        "array",
+        _encode_open_rows,
+        lambda attribute: tuple((low, high) for low, high in _decode_open_rows(attribute)),
+    ),
     Array: Codec("a dense array", "dense_typed_elements", encode_array, decode_array),
     str: Codec("text", "string", ir.StringAttr.get, decode_text),
     tuple[float, ...]: Codec(

@@ -10,7 +10,7 @@ from iree.compiler import ir
 from layerfold.dialect import storage
 from layerfold.dialect.encoding import Codec
 from layerfold.dialect.types import require
-from layerfold.errors import NetworkError
+from layerfold.errors import NetworkError, OpenSizeError
 
 if TYPE_CHECKING:
     from layerfold.dialect.op import Op
@@ -99,5 +99,5 @@ class AttributeField(Field):
     def _convert(self, convert: Any, value: object) -> Any:
         try:
             return convert(value)
-        except (AttributeError, OverflowError, RuntimeError, TypeError, ValueError):
+        except (AttributeError, OpenSizeError, OverflowError, RuntimeError, TypeError, ValueError):
             raise NetworkError(f"{self.name} must be {self.codec.description}") from None

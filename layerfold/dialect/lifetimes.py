@@ -6,6 +6,7 @@ from typing import NamedTuple
 from layerfold.dialect.graph import Graph
 from layerfold.dialect.op import Op, Value
 from layerfold.dialect.ops.structural import Constant
+from layerfold.support.dimensions import typical
 
 
 class Lifetime(NamedTuple):
@@ -21,6 +22,7 @@ class Memory(NamedTuple):
     """`peak` bytes are live while `peak_layer` runs. `constants` are besides, and always live.
 
     This is of the graph as it stands: compiling fuses layers, and then needs less.
+    Each open size counts as 256.
     """
 
     lifetimes: list[Lifetime]
@@ -41,7 +43,7 @@ def plan_memory(graph: Graph) -> Memory:
             firsts |= dict.fromkeys(op.results, step)
             lasts |= dict.fromkeys((*op.operands, *op.results), step)
     lasts |= dict.fromkeys(graph.sinks, end)
-    lifetimes = [Lifetime(x, first, lasts[x], x.type.bytes) for x, first in firsts.items()]
+    lifetimes = [Lifetime(x, first, lasts[x], typical(x.type.bytes)) for x, first in firsts.items()]
     changes = [0] * (end + 2)
     for each in lifetimes:
         changes[each.first] += each.bytes

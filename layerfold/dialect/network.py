@@ -19,8 +19,9 @@ from layerfold.dialect.ports import Port
 from layerfold.dialect.tensor import Tensor
 from layerfold.dialect.types import Quantization, TensorType, require
 from layerfold.errors import FileError, NetworkError, blaming, quoted, unknown
+from layerfold.support.dimensions import Dim, as_size, is_open, names_in, substituted
 from layerfold.support.files import PathLike, as_path, replacing
-from layerfold.support.signature import Array, Shapes
+from layerfold.support.signature import Array, Shape, Shapes
 
 SomeOp = TypeVar("SomeOp", bound=Op)
 
@@ -65,12 +66,16 @@ class Network(Editable):
         self._add_results({Port("output", name): value for name, value in values.items()})
 
     def state(self, name: str, type: TensorType, initial: Array | None = None) -> Value:
-        """Add a tensor that a Session keeps between calls. It starts as `initial`, or as zeros."""
+        """Add a tensor that a Session keeps between calls. It starts as `initial`, or as zeros.
+
+        It may have one open size, a name. It then starts empty, and an update may change that size.
+        """
         with blaming(f"state {quoted(name)}"), self._located(name):
             require(isinstance(type, TensorType), "its type must be a TensorType")
+            first = verifier.first_type(type)
             if initial is None:
-                initial = np.full(type.shape, type.zero_points, type.dtype)
-            argument = Port("input", name, encoding.encode_array(Tensor(initial, type).data))
+                initial = np.full(first.shape, first.zero_points, first.dtype)
+            argument = Port("input", name, encoding.encode_array(Tensor(initial, first).data))
             result = Port("output", name, ir.UnitAttr.get())
         (value,) = self._add_arguments({argument: type})
         self._add_results({result: value})
@@ -98,14 +103,20 @@ class Network(Editable):
 
     def update(self, name: str, value: Value) -> None:
         """Make `value` what the state `name` holds in the next call."""
-        with blaming(f"state {quoted(name)}"):
-            places = {port.name: i for i, port in enumerate(self.results) if port.is_state}
-            require(name in places, "the network has no such state")
-            self.changing()
-            self.handle(value)
-            held = self.sinks[places[name]].type
-            require(value.type == held, f"it is {held}, not {value.type}")
-            self._rewire(self._return, places[name], value)
+        self.update_all({name: value})
+
+    def update_all(self, values: Mapping[str, Value]) -> None:
+        """Several at once. Each call rewrites the whole signature, which may be long."""
+        listed, sinks, states = self.results, self.sinks, self.states
+        places = {port.name: i for i, port in enumerate(listed) if port.is_state}
+        for name, value in values.items():
+            with blaming(f"state {quoted(name)}"):
+                require(name in places, "the network has no such state")
+                self.changing()
+                self.handle(value)
+                verifier.check_update(states[name].value.type, value.type)
+                sinks[places[name]] = value
+        self._set_results(listed, sinks)
 
     def build(
         self,
@@ -188,6 +199,15 @@ class Network(Editable):
         fields |= op.attributes | op.subgraphs | changes
         return self.build(type(op), **fields)
 
+    def respelled(self, x: Value, shape: Shape) -> Value:
+        """`x` with `shape`, if only a call can tell them apart; else `x` as it is."""
+        if x.shape == shape or x.network is not self or not is_open((x.shape, shape)):
+            return x
+        try:
+            return self.same_shape(x, shape)
+        except NetworkError:
+            return x
+
     def inline(self, network: "Network", inputs: Sequence[Value]) -> list[Value]:
         """Add the layers of another network, reading these inputs, and give its outputs."""
         require(not network.states, "a network with state cannot be inlined")
@@ -223,7 +243,7 @@ class Network(Editable):
         require(target is None or isinstance(target, str), "a hint is the name of a target")
         if name not in (names := {op.name for op in self.ops}):
             raise NetworkError(unknown("layer", name, names))
-        self._set_hints(self.hints | {name: target})
+        self.set_hints(self.hints | {name: target})
 
     @property
     def hints(self) -> dict[str, str]:
@@ -234,7 +254,7 @@ class Network(Editable):
         except (AttributeError, TypeError, ValueError):
             raise NetworkError(f"{_HINTS} must hold pairs: a layer's name, and a target") from None
 
-    def _set_hints(self, hints: Mapping[str, str | None]) -> None:
+    def set_hints(self, hints: Mapping[str, str | None]) -> None:
         with self.module.context:
             pairs = [list(map(ir.StringAttr.get, pair)) for pair in hints.items() if pair[1]]
             if pairs:
@@ -256,20 +276,50 @@ class Network(Editable):
         return self.copy()
 
     def with_shapes(self, shapes: Shapes) -> "Network":
-        """A copy whose inputs have these shapes, by name. Every other shape is inferred anew."""
-        network, inputs = self.blank(), self.inputs
-        for name in shapes:
+        """A copy whose inputs have these shapes, by name, or whose open sizes have these numbers.
+
+        Every other shape is inferred anew.
+        """
+        inputs, names = self.inputs, self.open_sizes
+        sizes = {name: size for name, size in shapes.items() if isinstance(size, int)}
+        for name, shape in shapes.items():
+            if isinstance(shape, int):
+                require(name in names, unknown("open size", name, names))
+                continue
             require(name in inputs, unknown("input", name, inputs))
-        types = {name: x.type.with_shape(shapes.get(name, x.shape)) for name, x in inputs.items()}
+            for size, given in zip(inputs[name].shape, shape, strict=False):
+                if isinstance(size, Dim) and size.is_name:
+                    sizes.setdefault(size.text, as_size(given))
+        return self._copied(sizes, {k: x for k, x in shapes.items() if not isinstance(x, int)})
+
+    def with_sizes(self, sizes: Mapping[str, int]) -> "Network":
+        """A copy in which these names give way to numbers, or to expressions of other names."""
+        return self._copied(sizes, {})
+
+    def _copied(
+        self, sizes: Mapping[str, int], shapes: Mapping[str, Sequence[int | str]]
+    ) -> "Network":
+        def type_of(x: Value) -> TensorType:
+            return x.type.with_shape(substituted(x.shape, sizes))
+
+        network, inputs = self.blank(), self.inputs
+        types = {name: type_of(x) for name, x in inputs.items()}
+        types |= {name: types[name].with_shape(shape) for name, shape in shapes.items()}
         copies = dict(zip(inputs.values(), network.add_inputs(types), strict=True))
         for name, state in self.states.items():
-            copies[state.value] = network.state(name, state.value.type, state.initial)
-        network.copy_layers(self.ops, copies)
+            copies[state.value] = network.state(name, type_of(state.value), state.initial)
+        for op in self.ops:
+            copy = network.rebuild(op, [copies[x] for x in op.operands], **op.with_sizes(sizes))
+            copies.update(zip(op.results, copy.results, strict=True))
         network.add_outputs({name: copies[y] for name, y in self.outputs.items()})
-        for name, state in self.states.items():
-            network.update(name, copies[state.following])
-        network._set_hints(self.hints)
+        network.update_all({name: copies[x.following] for name, x in self.states.items()})
+        network.set_hints(self.hints)
         return network
+
+    @property
+    def open_sizes(self) -> list[str]:
+        """The names of those that its inputs and its state have."""
+        return sorted(names_in([x.shape for x in self.sources]))
 
     def memory(self) -> Memory:
         """When each tensor is live, and the most bytes that are live at once."""

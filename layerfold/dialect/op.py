@@ -1,6 +1,6 @@
 """Ops and values: Python's views of the MLIR module, which is the only graph."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from inspect import Parameter, Signature
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, get_origin, get_type_hints
@@ -20,6 +20,7 @@ from layerfold.dialect.fields import (
 )
 from layerfold.dialect.types import CODES, Quantization, TensorType, require
 from layerfold.errors import NetworkError, quoted, running
+from layerfold.support.dimensions import Dim, is_open, substituted
 from layerfold.support.signature import Shape
 
 if TYPE_CHECKING:
@@ -62,6 +63,9 @@ class Value:
         """`other` itself, or its numbers as a constant of this value's dtype."""
         if isinstance(other, Value):
             return other
+        if isinstance(other, Dim):
+            size = self.network.sizes([other], ())
+            return self.network.cast(size, dtype=self.type.dtype)
         numbers = np.asarray(other)
         with np.errstate(all="ignore"):
             stored = numbers.astype(self.type.dtype)
@@ -305,6 +309,17 @@ class Op:
     def result(self) -> Value:
         require(len(self.mlir.results) == 1, f"nn.{self.mnemonic} has several results")
         return Value(self.network, self, 0)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it has an open size anywhere."""
+        values = (*self.operands, *self.results)
+        return any(x.type.is_open for x in values) or is_open(list(self.attributes.values()))
+
+    def with_sizes(self, sizes: Mapping[str, int]) -> dict[str, Any]:
+        """The fields that change if these names of open sizes are replaced."""
+        fields = {k: substituted(x, sizes) for k, x in self.attributes.items() if is_open(x)}
+        return fields | {k: x.with_sizes(sizes) for k, x in self.subgraphs.items() if sizes}
 
     @property
     def is_dead(self) -> bool:

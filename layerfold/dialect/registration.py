@@ -25,7 +25,7 @@ def _operation(kind: type[Op]) -> str:
     required = [f for f in kind.fields if isinstance(f, AttributeField) and f.default is REQUIRED]
     regions = [field.name for field in kind.region_fields]
     lines = [f"%{name} = irdl.base {_TENSOR}" for name in (*operands, *results)]
-    lines += [f'%{f.name} = irdl.base "#builtin.{f.codec.stored_as}"' for f in required]
+    lines += [f"%{f.name} = {_constraint(f.codec.stored_as)}" for f in required]
     lines += [f"%{name} = irdl.region" for name in regions]
     listed = {
         "operands({})": [f"{name}: {how}%{name}" for name, how in operands.items()],
@@ -36,6 +36,10 @@ def _operation(kind: type[Op]) -> str:
     lines += [f"irdl.{form.format(', '.join(items))}" for form, items in listed.items() if items]
     body = "".join(f"    {line}\n" for line in lines)
     return f"  irdl.operation @{kind.mnemonic} {{\n{body}  }}\n"
+
+
+def _constraint(attribute: str | None) -> str:
+    return f'irdl.base "#builtin.{attribute}"' if attribute else "irdl.any"
 
 
 def _variadicity(field: OperandField) -> str:

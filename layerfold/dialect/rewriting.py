@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from inspect import signature
 from types import UnionType
-from typing import Any, get_args, get_type_hints
+from typing import Any, cast, get_args, get_type_hints
 
 from iree.compiler import ir, rewrite
 
 from layerfold.dialect.network import Network
 from layerfold.dialect.op import OPS, Op, Value
 from layerfold.dialect.types import require
-from layerfold.errors import NetworkError, running
+from layerfold.errors import NetworkError, OpenSizeError, running
 
 Replacement = Value | list[Value] | tuple[Value, ...] | None
 Kinds = tuple[type[Op], ...]
@@ -116,10 +116,14 @@ class _Driver:
         return False
 
     def _replacement(self, rule: Rule, op: Op) -> list[Value] | None:
-        with self.network.before(op):
-            if (returned := rule.function(op)) is None:
-                return None
-        values = self.network.check_replacement(op.results, returned)
+        try:
+            with self.network.before(op):
+                returned = rule.function(op)
+        except OpenSizeError:
+            return None
+        if returned is None:
+            return None
+        values = self.network.check_replacement(op.results, self._as_written(op, returned))
         ready = all(self.network.precedes(value, op) for value in values)
         require(ready, "its replacement must be computed before it")
         self.fired += 1
@@ -128,6 +132,15 @@ class _Driver:
         if self.watcher:
             self.watcher(rule, op, values)
         return values
+
+    def _as_written(self, op: Op, returned: Replacement) -> Replacement:
+        """A size that only a call can show to be equal to the old one is given its spelling."""
+        values = returned if isinstance(returned, list | tuple) else [returned]
+        if len(values) != len(op.results) or not all(isinstance(x, Value) for x in values):
+            return returned
+        with self.network.before(op):
+            pairs = zip(values, op.results, strict=True)
+            return [self.network.respelled(cast(Value, new), old.shape) for new, old in pairs]
 
     def _sweep(self, suspects: list[Op | None], rewriter: rewrite.PatternRewriter) -> None:
         while suspects:

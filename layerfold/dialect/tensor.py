@@ -1,6 +1,6 @@
 """Data, paired with its type."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -32,7 +32,9 @@ class Tensor:
 
     def data_for(self, spec: TensorSpec) -> Array:
         """The data, if `spec` has just this type."""
-        if self.type.spec(spec.name) != spec:
+        if replace(self.type.spec(spec.name), shape=spec.shape) != spec or not spec.fits(
+            self.data.shape
+        ):
             wanted = f"{spec} (scale {spec.scale}, zero point {spec.zero_point})"
             wanted = str(spec) if spec.scale is None else wanted
             raise InputError(f"{quoted(spec.name)} must be a tensor of {wanted}, not {self.type}")

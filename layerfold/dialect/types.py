@@ -1,14 +1,15 @@
 """Tensor types, as plain Python values."""
 
 import math
-import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from layerfold.errors import NetworkError
+from layerfold.support.dimensions import Dim, as_size, is_open
 from layerfold.support.limits import MOST_AXES, MOST_ELEMENTS
 from layerfold.support.signature import (
     BFLOAT16,
@@ -67,7 +68,10 @@ class Quantization:
 
 @dataclass(frozen=True, init=False)
 class TensorType:
-    """A static shape, how each element is stored and, if it is quantized, what it means."""
+    """A shape, how each element is stored and, if it is quantized, what it means.
+
+    An open size is given as text, a name or an expression, and is then held as a `Dim`.
+    """
 
     shape: Shape
     dtype: DType
@@ -75,20 +79,21 @@ class TensorType:
 
     def __init__(
         self,
-        shape: Iterable[int],
+        shape: Iterable[int | str],
         dtype: DTypeLike = "float32",
         quantization: Quantization | None = None,
     ):
         try:
-            shape, dtype = tuple(map(operator.index, shape)), np.dtype(dtype)
-        except TypeError as error:
+            shape, dtype = tuple(map(as_size, shape)), np.dtype(dtype)
+        except (TypeError, ValueError) as error:
             raise NetworkError(f"a type needs a shape of integers and a dtype: {error}") from None
         vars(self).update(shape=shape, dtype=dtype, quantization=quantization)
         if len(shape) > MOST_AXES:
             raise NetworkError(f"a tensor has {len(shape)} axes, and the limit is {MOST_AXES}")
-        if min(shape, default=0) < 0:
+        fixed = [size for size in self.shape if not isinstance(size, Dim)]
+        if min(fixed, default=0) < 0:
             raise NetworkError(f"the shape {shape} has a negative size")
-        if math.prod(filter(None, shape)) > MOST_ELEMENTS:
+        if math.prod(filter(None, fixed)) > MOST_ELEMENTS:
             raise NetworkError(f"the shape {shape} is too large: over {MOST_ELEMENTS:,} elements")
         if dtype not in DTYPES:
             raise NetworkError(f"tensors hold {', '.join(map(str, DTYPES))}, not {dtype}")
@@ -111,6 +116,10 @@ class TensorType:
     @property
     def rank(self) -> int:
         return len(self.shape)
+
+    @property
+    def is_open(self) -> bool:
+        return is_open(self.shape)
 
     @property
     def size(self) -> int:
@@ -181,7 +190,7 @@ class TensorType:
         """`axes` counted from the front, once each and in order."""
         return tuple(sorted({self.normalize(axis) for axis in axes}))
 
-    def with_shape(self, shape: Iterable[int]) -> "TensorType":
+    def with_shape(self, shape: Iterable[int | str]) -> "TensorType":
         return TensorType(shape, self.dtype, self.quantization)
 
     def squeezed(self) -> Shape:
@@ -203,7 +212,8 @@ class TensorType:
 
     def spec(self, name: str) -> TensorSpec:
         """This type as a model's input or output."""
-        spec = TensorSpec(name, self.shape, self.dtype, axis=self.axis)
+        shape = tuple(str(size) if isinstance(size, Dim) else size for size in self.shape)
+        spec = TensorSpec(name, cast(Shape, shape), self.dtype, axis=self.axis)
         if (quantization := self.quantization) is None:
             return spec
         if self.axis is None:

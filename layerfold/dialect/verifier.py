@@ -7,6 +7,7 @@ from layerfold.dialect.guards import find_guards
 from layerfold.dialect.op import Declared, Op
 from layerfold.dialect.types import TensorType, require
 from layerfold.errors import NetworkError, blaming, quoted
+from layerfold.support.dimensions import Dim
 
 if TYPE_CHECKING:
     from layerfold.dialect.network import Network
@@ -19,13 +20,28 @@ def verify(network: "Network") -> None:
                 network.decode_type(value.mlir.type)
     for name, (value, following, initial) in network.states.items():
         with blaming(f"state {quoted(name)}"):
-            require(following.type == value.type, f"it is {value.type}, not {following.type}")
-            fits = (initial.shape, initial.dtype) == (value.shape, value.type.dtype)
+            check_update(value.type, following.type)
+            first = first_type(value.type)
+            fits = (initial.shape, initial.dtype) == (first.shape, first.dtype)
             require(fits, f"its initial value does not fit {value.type}")
     for op in network.ops:
         with blaming(op):
             _verify_op(op)
     find_guards(network)
+
+
+def first_type(state: TensorType) -> TensorType:
+    """The type that a state starts with: empty along its open axis, if it has one."""
+    sizes = [size for size in state.shape if isinstance(size, Dim)]
+    require(not sizes[1:] and all(x.is_name for x in sizes), "it can have one open size, a name")
+    return state.with_shape(0 if isinstance(size, Dim) else size for size in state.shape)
+
+
+def check_update(state: TensorType, update: TensorType) -> None:
+    pairs = zip(state.shape, update.shape, strict=False)
+    grown = (new if isinstance(old, Dim) else old for old, new in pairs)
+    fits = state.rank == update.rank and update == state.with_shape(grown)
+    require(fits, f"it is {state}, not {update}")
 
 
 def _verify_op(op: Op) -> None:

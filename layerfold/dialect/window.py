@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from layerfold.dialect.encoding import Pairs
+from layerfold.dialect.requirements import require_at_least
 from layerfold.dialect.types import require
+from layerfold.support.dimensions import greatest, is_at_least, least
 from layerfold.support.integers import ceil_div
 
 
@@ -26,22 +29,27 @@ class Slide:
 
     def __post_init__(self) -> None:
         require(min(self.size, self.stride, self.dilation) > 0, _POSITIVE)
-        require(min(self.before, self.after) >= 0, "padding cannot be negative")
-        require(self.extent > 0, "a window cannot slide over an empty axis")
-        require(self.outputs > 0, f"a window of {self.span} does not fit an axis of {self.extent}")
+        for margin in self.before, self.after:
+            require_at_least(margin, 0, "padding cannot be negative")
+        require_at_least(self.extent, 1, "a window cannot slide over an empty axis")
+        message = f"a window of {self.span} does not fit an axis of {self.extent}"
+        if self.ceil:
+            require_at_least(self.outputs, 1, message)
+        else:
+            require_at_least(self.before + self.extent + self.after, self.span, message)
 
     @property
     def span(self) -> int:
         """The cells from a window's first tap to its last."""
         return (self.size - 1) * self.dilation + 1
 
-    @property
+    @cached_property
     def outputs(self) -> int:
         room = self.before + self.extent + self.after - self.span
         if not self.ceil:
             return room // self.stride + 1
         steps = ceil_div(room, self.stride)
-        return steps + (steps * self.stride < self.before + self.extent)
+        return steps + least(greatest(self.before + self.extent - steps * self.stride, 0), 1)
 
     @property
     def reach(self) -> int:
@@ -50,8 +58,8 @@ class Slide:
 
     @property
     def is_padded(self) -> bool:
-        """Whether any window reads padding."""
-        return self.before > 0 or self.reach > self.extent
+        """Whether any window may read padding."""
+        return self.before != 0 or not is_at_least(self.extent, self.reach)
 
     @property
     def is_trivial(self) -> bool:

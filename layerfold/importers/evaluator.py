@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from layerfold.dialect import Network, Op, TensorType, Value, WhileLoop, require
-from layerfold.errors import UnsupportedError
+from layerfold.dialect import Network, Op, Sizes, TensorType, Value, WhileLoop, require
+from layerfold.errors import OpenSizeError, UnsupportedError
 from layerfold.importers.refusals import NeedsValues
+from layerfold.importers.sizes import SizeEvaluator
 from layerfold.reference.interpreter import evaluate_op, has_reference
 from layerfold.support.signature import Array
 
@@ -23,8 +24,9 @@ class ConstantEvaluator:
     def __init__(self) -> None:
         self._arrays: dict[Value, Array] = {}
         self._sources: dict[Value, frozenset[Value]] = {}
+        self.sizes = SizeEvaluator(self)
 
-    def _pending(self, value: Value, done: Callable[[Value], bool]) -> list[Op]:
+    def pending(self, value: Value, done: Callable[[Value], bool]) -> list[Op]:
         """The layers that `value` depends on, each after its operands', short of those `done`."""
         ordered: dict[Op, None] = {}
         waiting = [(value, False)]
@@ -44,9 +46,11 @@ class ConstantEvaluator:
         def of(each: Value) -> frozenset[Value]:
             return self._sources.get(each, frozenset([each]))
 
-        for op in self._pending(value, self._sources.__contains__):
+        for op in self.pending(value, self._sources.__contains__):
             if has_reference(op):
                 found = frozenset[Value]().union(*map(of, op.operands))
+                if not found and (op.is_open or op.has_effect):
+                    found = frozenset(op.results)
                 self._sources |= dict.fromkeys(op.results, found)
         return of(value)
 
@@ -57,7 +61,7 @@ class ConstantEvaluator:
         """The data of a value that becomes an attribute. It is refused if it is not known."""
         if not self.is_known(value):
             raise self.refusal(value, f"with its {role} computed at run time")
-        for op in self._pending(value, self._arrays.__contains__):
+        for op in self.pending(value, self._arrays.__contains__):
             fits = not op.operands or all(y.type.size <= _LARGEST for y in op.results)
             require(fits, f"its {role} comes of a tensor that is too large")
             arrays = evaluate_op(op, [self._arrays[x] for x in op.operands])
@@ -67,6 +71,8 @@ class ConstantEvaluator:
     def refusal(self, value: Value, message: str) -> UnsupportedError:
         """For what could be imported if `value` were known."""
         sources = self.sources(value)
+        if any(isinstance(x.producer, Sizes) for x in sources):
+            return OpenSizeError(message.replace("computed at run time", "made of open sizes"))
         names = [name for x in sources for name, each in x.network.inputs.items() if each == x]
         return NeedsValues(message, (), names) if names else UnsupportedError(message)
 
@@ -82,8 +88,9 @@ class ConstantEvaluator:
         values = [inner.input(f"carried{index}", type) for index, type in enumerate(carried)]
         copies = {x: inner.input(f"read{i}", x.type) for i, x in enumerate(self.passed(read))}
         self._sources |= {copy: self.sources(x) for x, copy in copies.items()}
+        self.sizes.pass_on(copies)
         for x in (each for each in read if each not in copies):
-            inner.copy_layers(self._pending(x, copies.__contains__), copies)
+            inner.copy_layers(self.pending(x, copies.__contains__), copies)
         for index, y in enumerate(build(inner, [*values, *(copies[x] for x in read)])):
             inner.output(f"result{index}", y)
         inner.erase_dead()

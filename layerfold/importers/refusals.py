@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from layerfold.errors import NetworkError, UnsupportedError, printable, quoted
+from layerfold.errors import NetworkError, OpenSizeError, UnsupportedError, printable, quoted
 
 
 class NeedsValues(UnsupportedError):
@@ -37,6 +37,7 @@ class Shortfall:
     def __init__(self) -> None:
         self._layers: dict[str, dict[str, None]] = {}
         self._inputs: set[str] = set()
+        self._has_open_sizes = False
 
     def __bool__(self) -> bool:
         return bool(self._layers)
@@ -51,6 +52,7 @@ class Shortfall:
             yield
         except UnsupportedError as error:
             self.note(f"{operator} {error}".strip(), layer)
+            self._has_open_sizes |= isinstance(error, OpenSizeError)
             self._inputs |= error.inputs if isinstance(error, NeedsValues) else set()
 
     def report(self) -> None:
@@ -63,6 +65,8 @@ class Shortfall:
             for what, (first, *others) in sorted(self._layers.items())
         ]
         message, missing = f"layerfold cannot import{''.join(lines)}", sorted(self._layers)
+        if self._has_open_sizes:
+            message += "\ngive such a size a number, with --shape NAME=N or shapes={NAME: N}"
         if self._inputs:
             return NeedsValues(message, missing, self._inputs)
         return UnsupportedError(message, missing)

@@ -21,13 +21,13 @@ class Format:
     """`parse` reads a file's bytes, and gives what converts them. That need not hold on to them."""
 
     name: str
-    parse: Callable[[bytes, Path], Conversion]
+    parse: Callable[[bytes, Path | None], Conversion]
     metadata: Callable[[bytes, ImportOptions], Declared] = lambda content, options: []
     is_whole: Callable[[bytes], bool] = lambda content: True
     """False if the file may have weights in others."""
 
 
-def _tflite(content: bytes, path: Path) -> Conversion:
+def _tflite(content: bytes, path: Path | None) -> Conversion:
     from layerfold.importers.tflite import import_tflite
 
     return partial(import_tflite, content)
@@ -39,19 +39,19 @@ def _tflite_metadata(content: bytes, options: ImportOptions) -> Declared:
     return read_metadata(content, options.signature)
 
 
-def _onnx(content: bytes, path: Path) -> Conversion:
+def _onnx(content: bytes, path: Path | None) -> Conversion:
     from layerfold.importers.onnx import Source, import_onnx
 
     return partial(import_onnx, Source.parse(content, path))
 
 
-def _nnapi(content: bytes, path: Path) -> Conversion:
+def _nnapi(content: bytes, path: Path | None) -> Conversion:
     from layerfold.importers import nnapi
 
     return partial(nnapi.import_nnapi, nnapi.Model.from_json(content))
 
 
-def _mlir(content: bytes, path: Path) -> Conversion:
+def _mlir(content: bytes, path: Path | None) -> Conversion:
     from layerfold.dialect import Network
 
     return lambda options: options.check(Network.parse(content, options.allow_expanded_dims))
@@ -67,3 +67,13 @@ FORMATS = {
     ".mlir": MLIR,
     ".mlirbc": MLIR,
 }
+
+
+def format_of(content: bytes) -> Format:
+    """For bytes that have no file's name. ONNX has no mark, but begins with no letter."""
+    if content[4:8] == b"TFL3":
+        return FORMATS[".tflite"]
+    start = content[:256].decode("utf-8-sig", errors="replace").lstrip()[:1]
+    if start == "{":
+        return FORMATS[".json"]
+    return MLIR if start.isalpha() or start in ("/", "#", "!", '"') else FORMATS[".onnx"]

@@ -7,8 +7,10 @@ from iree.compiler import ir
 from layerfold.dialect import TensorType, Value
 from layerfold.dialect.encoding import encode_type
 from layerfold.lowering.emit.builder import attribute, create
-from layerfold.lowering.emit.expressions import INDEX, element_type
-from layerfold.lowering.emit.tensors import Tensor, tensor_type
+from layerfold.lowering.emit.expressions import INDEX, as_index, element_type
+from layerfold.lowering.emit.tensors import Tensor, open_extents, retyped, tensor_type
+from layerfold.support.dimensions import is_open
+from layerfold.support.signature import DType, Shape
 
 
 def present(values: Iterable[Value]) -> list[Value]:
@@ -17,6 +19,29 @@ def present(values: Iterable[Value]) -> list[Value]:
 
 def types(values: Iterable[Value]) -> list[ir.Type]:
     return [tensor_type(value.shape, value.type.dtype) for value in present(values)]
+
+
+def outer_type(shape: Shape, dtype: DType) -> ir.Type:
+    """As the caller of `main` sees a tensor: with all its axes, even if some are open."""
+    unknown_size = ir.ShapedType.get_dynamic_size()
+    return tensor_type([unknown_size if is_open(size) else size for size in shape], dtype)
+
+
+def _open_axes(shape: Shape) -> list[ir.Value]:
+    return [as_index(size).mlir for size in shape if is_open(size)]
+
+
+def entering(handle: ir.Value, x: Value) -> Tensor:
+    shape, dtype = x.shape, x.type.dtype
+    if is_open(shape):
+        handle = retyped(handle, tensor_type(shape, dtype), _open_axes(shape), open_extents(shape))
+    return Tensor(handle, shape, dtype)
+
+
+def leaving(y: Tensor) -> ir.Value:
+    if not is_open(y.shape):
+        return y.mlir
+    return retyped(y.mlir, outer_type(y.shape, y.dtype), open_extents(y.shape), _open_axes(y.shape))
 
 
 def tensors(handles: Iterable[ir.Value], values: Iterable[Value]) -> list[Tensor]:
@@ -29,14 +54,19 @@ def declare(
     name: str,
     inputs: Sequence[Value],
     outputs: Sequence[Value],
+    more: Sequence[ir.Type] = (),
     **fields: object,
 ) -> ir.Operation:
-    """A function with no body yet."""
+    """A function with no body yet. It takes `more` after its inputs."""
 
     def encodings(values: Sequence[Value]) -> list[dict[str, object]]:
         """Inside, integers have no sign; IREE's tools learn from this that one is uint8, say."""
-        plain = (TensorType(value.shape, value.type.dtype) for value in present(values))
-        return [{"iree.abi.encoding": encode_type(type)} for type in plain]
+        elements = (encode_type(TensorType((), x.type.dtype)).element_type for x in present(values))
+        pairs = zip(outer(values), elements, strict=True)
+        return [{"iree.abi.encoding": ir.RankedTensorType.get(t.shape, each)} for t, each in pairs]
+
+    def outer(values: Sequence[Value]) -> list[ir.Type]:
+        return [outer_type(x.shape, x.type.dtype) for x in present(values)]
 
     return create(
         "func.func",
@@ -44,8 +74,8 @@ def declare(
         (),
         1,
         sym_name=name,
-        function_type=ir.FunctionType.get(types(inputs), types(outputs)),
-        arg_attrs=attribute(encodings(inputs)),
+        function_type=ir.FunctionType.get([*outer(inputs), *more], outer(outputs)),
+        arg_attrs=attribute(encodings(inputs) + [{}] * len(more)),
         res_attrs=attribute(encodings(outputs)),
         **fields,
     )

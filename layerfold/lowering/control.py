@@ -11,6 +11,7 @@ from layerfold.errors import BoundsError, run_time_fault
 from layerfold.lowering import abi
 from layerfold.lowering.emit.builder import create, current_module, inside
 from layerfold.lowering.emit.expressions import Expr, constant, element_type, emit
+from layerfold.lowering.emit.nests import lowering_openly
 from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.portable.generic import element
 from layerfold.lowering.portable.indexing import lowest_place, may_fail
@@ -42,7 +43,7 @@ def check_bounds(network: Network, tensor: Callable[[Value], Tensor]) -> None:
     """Fail if an index was out of range. It comes last, so that the host waits only once."""
     found = {}
     for op in (each for each in network.ops if isinstance(each, Indexing) and may_fail(each)):
-        with ir.Location.name(op.name):
+        with ir.Location.name(op.name), lowering_openly(1 if op.is_open else None):
             found[op] = lowest_place(op, tensor(op.indices))
     for op, lowest in {op: element(each, 0) for op, each in found.items()}.items():
         message = run_time_fault(f"{op}: {op.out_of_range}", BoundsError)

@@ -10,7 +10,6 @@ from layerfold.errors import FileError, TargetError
 from layerfold.lowering import abi
 from layerfold.lowering.emit.builder import attribute, new_context
 from layerfold.lowering.emit.dispatch import KERNEL
-from layerfold.lowering.emit.tensors import tensor_type
 from layerfold.support.signature import TensorSpec
 from layerfold.targets import AnyTarget
 
@@ -24,6 +23,7 @@ class Description(NamedTuple):
     outputs: tuple[TensorSpec, ...]
     target: str
     features: tuple[str, ...]
+    is_open: bool = False
 
     def write(self, module: ir.Module, requires: dict[str, object]) -> None:
         """`requires` describes the whole target, for whoever loads the module."""
@@ -48,6 +48,7 @@ def read_lowered(text: bytes, target: AnyTarget, bare: bool) -> tuple[ir.Module,
             outputs=next(specs),
             target=stored["target"],
             features=tuple(stored["features"]),
+            is_open=bool(stored.get("is_open")),
         )
     except (AttributeError, KeyError, TypeError, ValueError):
         raise FileError(f"its function main must keep the {_KEY} that it was given") from None
@@ -56,7 +57,7 @@ def read_lowered(text: bytes, target: AnyTarget, bare: bool) -> tuple[ir.Module,
         raise TargetError(f"its kernels need {needs}; compile it for {found.target}")
     with module.context, ir.Location.unknown():
         inputs, outputs = (
-            [tensor_type(spec.shape, spec.dtype) for spec in side if spec.size]
+            [abi.outer_type(spec.sizes, spec.dtype) for spec in side if spec.size]
             for side in (found.inputs, found.outputs)
         )
         wanted = ir.FunctionType.get(inputs, outputs)
@@ -65,7 +66,7 @@ def read_lowered(text: bytes, target: AnyTarget, bare: bool) -> tuple[ir.Module,
         for operation in module.body.operations:  # An edited kernel may have anything in it.
             if KERNEL in operation.attributes:
                 del operation.attributes[KERNEL]
-        if not bare:
+        if not bare and not found.is_open:
             abi.take_buffers(main)
     return module, found
 

@@ -6,19 +6,27 @@ from dataclasses import dataclass
 from iree.compiler import ir
 
 from layerfold.dialect import (
+    Append,
     BroadcastTo,
     Conditional,
     Constant,
+    DefineSize,
     Network,
     Op,
     PreCompiled,
     Value,
     WhileLoop,
 )
+from layerfold.dialect.sizing import constraints_of
 from layerfold.lowering import abi, control
+from layerfold.lowering.constraints import check_ready, define_size
 from layerfold.lowering.custom import Lowering, claimant
+from layerfold.lowering.emit.nests import lowering_openly
+from layerfold.lowering.emit.sizes import host_sizes
 from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.portable import lower_op
+from layerfold.lowering.portable.movement import extended
+from layerfold.support.constraints import Constraint, distinct
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,16 +36,14 @@ class LoweringContext:
     threads: int
     lowerings: Sequence[Lowering]
     layers: Callable[["LoweringContext", Network], "Layers"]
+    is_open: bool = False
+    """Whether the outermost network has open sizes."""
 
     def lower(self, network: Network, sources: Sequence[Tensor]) -> list[Tensor]:
         """The tensor of each result of `network`, given each argument's. Empty ones have none."""
         layers = self.layers(self, network)
         layers.tensors.update(zip(abi.present(network.sources), sources, strict=True))
-        for op in network.ops:
-            layers.visit(op)
-        results = list(map(layers.tensor, abi.present(network.sinks)))
-        control.check_bounds(network, layers.tensor)
-        return results
+        return layers.lower()
 
 
 class Layers:
@@ -47,6 +53,26 @@ class Layers:
         self.context, self.network = context, network
         self.claimed = {op: by for op in network.ops if (by := claimant(context.lowerings, op))}
         self.tensors: dict[Value, Tensor] = {}
+        self.roomy: dict[Op, Tensor] = {}
+        """For an `append` to a state, that state's memory with room for the result."""
+
+    def lower(self, constraints: Sequence[Constraint] = ()) -> list[Tensor]:
+        """As the context's. It checks these `constraints` besides those of the layers."""
+        ops = self.network.ops
+        with host_sizes():
+            own = constraints_of(ops) if self.context.is_open else []
+            waiting = check_ready(distinct([*constraints, *own]))
+            for op in ops:
+                if isinstance(op, DefineSize):
+                    with ir.Location.name(op.name):
+                        self.tensors[op.result] = self.tensor(op.input)
+                        define_size(op, self.tensors[op.result])
+                    waiting = check_ready(waiting)
+                elif any(y.type.size for y in op.results) or op.must_run:
+                    self.visit(op)
+            results = list(map(self.tensor, abi.present(self.network.sinks)))
+            control.check_bounds(self.network, self.tensor)
+        return results
 
     def visit(self, op: Op) -> None:
         if not isinstance(op, Constant | BroadcastTo):
@@ -61,8 +87,11 @@ class Layers:
         return self.tensors[value]
 
     def lower_op(self, op: Op) -> None:
-        with ir.Location.name(op.name):
-            if theirs := self.claimed.get(op):
+        is_open = self.context.is_open and op.is_open and not op.region_fields
+        with ir.Location.name(op.name), lowering_openly(self.context.threads if is_open else None):
+            if isinstance(op, Append) and op in self.roomy:
+                self.tensors[op.result] = extended(op, self.roomy[op], self.tensor(op.rows))
+            elif theirs := self.claimed.get(op):
                 made = theirs.emit(op, list(map(self.tensor, op.operands)))
                 self.tensors.update(zip(op.results, made, strict=True))
             elif isinstance(op, Conditional | WhileLoop | PreCompiled):

@@ -9,6 +9,7 @@ from iree.compiler import ir
 from layerfold.dialect import Op
 from layerfold.dialect.ops.matrix import multiply_adds
 from layerfold.lowering.emit.builder import host_operations, new_context
+from layerfold.support.dimensions import is_open, typical
 from layerfold.support.probing import PROBE
 
 _KERNEL = "layerfold.kernel "
@@ -18,9 +19,9 @@ def kernel_location(ops: Sequence[Op], kernel: str) -> ir.Location:
     facts = {
         "layers": list(dict.fromkeys(op.name for op in ops)),
         "kernel": kernel,
-        "multiply_adds": sum(map(multiply_adds, ops)),
+        "multiply_adds": str(total) if is_open(total := sum(map(multiply_adds, ops))) else total,
         "arithmetic": "integers"
-        if max(ops, key=multiply_adds).operands[0].type.quantization
+        if max(ops, key=lambda op: typical(multiply_adds(op))).operands[0].type.quantization
         else "floats",
     }
     return ir.Location.name(_KERNEL + json.dumps(facts), ir.Location.name(ops[0].name))

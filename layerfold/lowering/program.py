@@ -1,23 +1,41 @@
 """Lowering a whole network, to a new module of the dialects that IREE accepts."""
 
+from collections.abc import Mapping, Sequence
+from typing import cast
+
 from iree.compiler import ir
 
-from layerfold.dialect import Network, WhileLoop, walk
+from layerfold.dialect import Network, Value, WhileLoop, walk
+from layerfold.dialect.types import INT64
+from layerfold.errors import quoted
 from layerfold.lowering import abi
+from layerfold.lowering.constraints import define, demand
 from layerfold.lowering.control import declare_clock
-from layerfold.lowering.emit.builder import create, inside, new_context
+from layerfold.lowering.emit.builder import create, inside, new_context, value
+from layerfold.lowering.emit.expressions import INDEX, Expr, as_index, element_type
+from layerfold.lowering.emit.sizes import host_names, host_sizes
 from layerfold.lowering.layers import LoweringContext
-from layerfold.lowering.state import Variable
+from layerfold.lowering.state import Variable, borrowed, growth
+from layerfold.support.constraints import Constraint
+from layerfold.support.dimensions import Dim, names_in
 
 
-def lower(network: Network, context: LoweringContext, bare: bool) -> ir.Module:
-    """A module with a function `main`.
+def lower(
+    network: Network, context: LoweringContext, bare: bool, constraints: Sequence[Constraint] = ()
+) -> ir.Module:
+    """A module with a function `main`, which checks `constraints` besides those of its layers.
 
-    After its inputs, `main` takes a buffer to write each output into, unless it is `bare`.
-    Tensors with no elements are left out of its signature. State is kept in the module's
-    variables, and then it has a function `reset` too.
+    After its inputs, `main` takes a buffer to write each output into, unless it is `bare` or has
+    open sizes. Tensors with no elements are left out of its signature. State is kept in the
+    module's variables, and then it has a function `reset` too.
+
+    The caller keeps any state with an open size. `main` takes a buffer for each, and then each of
+    their sizes in the order of their names. It returns their updates after its outputs.
     """
     inputs, outputs = list(network.inputs.values()), list(network.outputs.values())
+    lent = [each for each in network.states.values() if each.value.type.is_open]
+    names = sorted(names_in([each.value.shape for each in lent]))
+    outputs += (each.following for each in lent)
     with new_context(), ir.Location.unknown():
         module = ir.Module.create()
         with ir.InsertionPoint(module.body):
@@ -25,20 +43,53 @@ def lower(network: Network, context: LoweringContext, bare: bool) -> ir.Module:
             variable = Variable(states) if states else None
             if not bare and any(isinstance(op, WhileLoop) for op in walk(network)):
                 declare_clock()
-            main = abi.declare("main", inputs, outputs)
+            more = [ir.Type.parse("!hal.buffer")] * len(lent) + [element_type(INT64)] * len(names)
+            main = abi.declare("main", inputs, outputs, more)
             if variable:
                 with inside(abi.declare("reset", [], [])):
                     variable.reset()
                     create("func.return")
-        with inside(main, *main.attributes["function_type"].value.inputs) as arguments:
-            given = dict(zip(abi.present(inputs), abi.tensors(arguments, inputs), strict=True))
+        with (
+            inside(main, *main.attributes["function_type"].value.inputs) as arguments,
+            host_sizes(),
+        ):
+            given = dict(zip(abi.present(inputs), arguments, strict=False))
+            buffers, sizes = (
+                arguments[len(given) :][: len(lent)],
+                arguments[len(given) + len(lent) :],
+            )
+            for name, size in zip(names, sizes, strict=True):
+                define(name, Expr(size, INT64), f"the state's size {name} passes the limit")
+            _read_sizes(network, given)
+            layers = context.layers(context, network)
+            layers.tensors |= {x: abi.entering(handle, x) for x, handle in given.items()}
             if variable:
-                given |= zip((each.value for each in states), variable.load(), strict=True)
-            results = context.lower(network, [given[x] for x in abi.present(network.sources)])
-            found = dict(zip(abi.present(network.sinks), results, strict=True))
+                layers.tensors |= zip((each.value for each in states), variable.load(), strict=True)
+            for state, buffer in zip(lent, buffers, strict=True):
+                layers.tensors[state.value] = borrowed(buffer, state.value)
+                if append := growth(network, state):
+                    layers.roomy[append] = borrowed(buffer, state.following)
+            found = dict(zip(abi.present(network.sinks), layers.lower(constraints), strict=True))
             if variable:
                 variable.store([found[each.following] for each in states])
-            create("func.return", [found[y].mlir for y in abi.present(outputs)])
-        if not bare:
+            create("func.return", [abi.leaving(found[y]) for y in abi.present(outputs)])
+        if not bare and not context.is_open:
             abi.take_buffers(main)
     return module
+
+
+def _read_sizes(network: Network, given: Mapping[Value, ir.Value]) -> None:
+    """A name is defined by the first axis that has it. Every other axis must agree."""
+    others = []
+    for name, x in (each for each in network.inputs.items() if each[1] in given):
+        for axis, size in (each for each in enumerate(x.shape) if isinstance(each[1], Dim)):
+            extent = Expr(
+                value("tensor.dim", [given[x], as_index(axis).mlir], element_type(INDEX)), INDEX
+            )
+            message = f"axis {axis} of input {quoted(name)} must be {size}"
+            if cast(Dim, size).is_name and str(size) not in host_names():
+                define(str(size), extent, f"{message}, and within the limit on elements")
+            else:
+                others.append((extent, size, f"{message}, as the other inputs have that"))
+    for extent, size, message in others:
+        demand(extent.equals(size), message)

@@ -10,11 +10,12 @@ from itertools import accumulate
 import numpy as np
 from iree.compiler import ir
 
-from layerfold.dialect import State
+from layerfold.dialect import Append, Network, State, Value
 from layerfold.dialect.types import UINT8
 from layerfold.lowering.emit.builder import create, segments, value
 from layerfold.lowering.emit.expressions import as_index
-from layerfold.lowering.emit.tensors import Tensor, literal, stored, tensor_type
+from layerfold.lowering.emit.tensors import Tensor, literal, open_extents, stored, tensor_type
+from layerfold.support.dimensions import names_in
 from layerfold.support.memory import ALIGNMENT
 from layerfold.support.signature import Array
 
@@ -74,3 +75,19 @@ class Variable:
 
 def _groups() -> dict[str, ir.Attribute]:
     return {"operandSegmentSizes": segments(1, 0, 1, 1, 0)}
+
+
+def growth(network: Network, state: State) -> Append | None:
+    """The layer that updates `state` by adding rows, if a caller can tell beforehand how many."""
+    op = state.following.producer
+    is_foreseen = names_in(state.following.shape) <= set(network.open_sizes)
+    return op if isinstance(op, Append) and op.input == state.value and is_foreseen else None
+
+
+def borrowed(buffer: ir.Value, x: Value) -> Tensor:
+    """The start of the caller's `buffer`. A dispatch that is tied to it writes there."""
+    type, extents = tensor_type(x.shape, x.type.dtype), open_extents(x.shape)
+    fields = {"target_encoding": type, "operandSegmentSizes": segments(1, len(extents), 0, 0)}
+    return Tensor(
+        value("hal.tensor.import", [buffer, *extents], type, **fields), x.shape, x.type.dtype
+    )

@@ -26,9 +26,14 @@ def divisors(op: Pooling) -> Array:
     return np.maximum(cell_counts(op, op.count_padding), 1)
 
 
-def average_multipliers(op: Pooling) -> tuple[Array, Array]:
-    """The fixed-point multiplier and shift that take each window's sum to steps of the result."""
-    counts, places = np.unique(divisors(op), return_inverse=True)
+def every_count(op: Pooling) -> Array:
+    """All that a divisor can be, from 1 up."""
+    return np.arange(math.prod(op.size)) + 1
+
+
+def average_multipliers(op: Pooling, by: Array) -> tuple[Array, Array]:
+    """The fixed-point multiplier and shift that take a sum to steps, for each divisor in `by`."""
+    counts, places = np.unique(by, return_inverse=True)
     cells = math.prod(op.size)
     fixed = [total(op.result.type, op.input.type, cells, count) for count in counts.tolist()]
     multipliers, shifts = np.array([(*each.multipliers, each.shift) for each in fixed]).T

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from layerfold.dialect import BatchMatMul, MultiplyAccumulate, TensorType, constant_value
 from layerfold.dialect.ops.matrix import multiply_adds
+from layerfold.support.dimensions import is_open
 from layerfold.support.signature import Array, is_float
 
 
@@ -69,12 +70,14 @@ def accumulator_scales(op: MultiplyAccumulate | BatchMatMul) -> Array:
 def fits_accumulator(op: MultiplyAccumulate | BatchMatMul, with_bias: bool) -> bool:
     """Whether int32 holds each sum of products of centred codes, whatever the input is."""
     x, weights, *rest = op.operands
+    if isinstance(op, BatchMatMul) and is_open(op.depth):
+        return False
     added: Array | int = 0
     if rest and with_bias:
         if (bias := constant_value(rest[0])) is None:
             return False
         added = np.abs(bias.astype(np.float64))
-    depth = multiply_adds(op) // max(op.result.type.size, 1)
+    depth = multiply_adds(op) // (op.result.type.size or 1)
     if depth * x.type.span * weights.type.span + np.max(added) < 2**31:
         return True
     if (known := constant_value(weights)) is None or isinstance(op, BatchMatMul):

@@ -5,9 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from layerfold.dialect import Network, Op, TensorType, Value
-from layerfold.errors import BoundsError, CheckError, UnsupportedError, blaming
+from layerfold.dialect import DefineSize, Network, Op, TensorType, Value
+from layerfold.dialect.sizing import constraints_of
+from layerfold.errors import CheckError, InputError, UnsupportedError, blaming
 from layerfold.reference.control import SKIPPED, step
+from layerfold.support.constraints import bound_sizes
+from layerfold.support.dimensions import greatest, names_in, substituted
 from layerfold.support.signature import Array, Arrays, match
 
 # Random floats must often pass the limits of common clamps, such as 6.
@@ -15,6 +18,8 @@ _SPREAD, _SMALL_INTEGERS = 8, 8
 _ROUNDING = {"float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
 # Reassociating floats moves the few codes that lie at a tie, and those by one step.
 _SHARE_OF_TIES = 0.02
+# The first open size, and how much larger each next one is.
+_TRIED_SIZES = (5, 2), (8, 0), (32, 32), (64, 0), (224, 0), (1024, 0), (1, 0)
 
 
 class Checker:
@@ -25,10 +30,22 @@ class Checker:
 
     def __init__(self, network: Network, inputs: bool | Arrays) -> None:
         self.network, self._guessed = network, set[Op]()
-        self._arrays = {x: _noise(x.type, seed) for seed, x in enumerate(network.sources)}
-        if not isinstance(inputs, bool):
+        given, self._sizes = {}, dict.fromkeys(network.open_sizes, 0)
+        if isinstance(inputs, bool):
+            self._sizes = _fitting_sizes(network)
+        else:
             specs = [x.type.spec(name) for name, x in network.inputs.items()]
-            self._arrays |= zip(network.inputs.values(), match(specs, inputs), strict=True)
+            given = dict(zip(network.inputs.values(), match(specs, inputs), strict=True))
+            if not any(each.value.type.is_open for each in network.states.values()):
+                self._sizes = bound_sizes(specs, [array.shape for array in given.values()])
+        self._arrays = {x: self._noise(x, seed) for seed, x in enumerate(network.sources)}
+        self._arrays |= {x: y for x, y in given.items() if y.shape == self._arrays[x].shape}
+        for op in (each for each in network.ops if isinstance(each, DefineSize)):
+            self._array(op.result)
+
+    def _noise(self, x: Value, seed: int) -> Array:
+        sizes = dict.fromkeys(names_in(x.shape), 1) | self._sizes
+        return _noise(x.type.with_shape(greatest(n, 0) for n in substituted(x.shape, sizes)), seed)
 
     def compare_rewrite(self, op: Op, values: Sequence[Value]) -> None:
         expected = list(map(self._array, op.results))
@@ -81,10 +98,24 @@ class Checker:
     def _evaluate(self, op: Op) -> list[Array]:
         """What cannot be evaluated gives noise, so that the layers after it can be checked."""
         try:
-            return step(op, [self._arrays[x] for x in op.operands], lambda name, array: None)
-        except (BoundsError, UnsupportedError):
+            operands = [self._arrays[x] for x in op.operands]
+            return step(op, operands, lambda name, array: None, self._sizes)
+        except (InputError, UnsupportedError):
             self._guessed.add(op)
-            return [_noise(y.type, seed) for seed, y in enumerate(op.results)]
+            if isinstance(op, DefineSize):
+                self._sizes[str(op.size)] = 1
+            return [self._noise(y, seed) for seed, y in enumerate(op.results)]
+
+
+def _fitting_sizes(network: Network) -> dict[str, int]:
+    """The first of a few choices that meets the constraints. Unequal sizes show more faults."""
+    names = network.open_sizes
+    constraints = [x for x in constraints_of(network.ops if names else ()) if x.names <= {*names}]
+    choices = [
+        {name: least + index * step for index, name in enumerate(names)}
+        for least, step in _TRIED_SIZES
+    ]
+    return next((x for x in choices if all(each.holds(x) for each in constraints)), choices[0])
 
 
 def _noise(type: TensorType, seed: int) -> Array:

@@ -26,6 +26,10 @@ def bound_as_clamp(op: Arithmetic) -> Value | None:
     for x, other in (op.left, op.right), (op.right, op.left):
         if (c := constant_value(other)) is None or c.size != 1 or x.type != type or not type.size:
             continue
+        if type.is_open:
+            if not type.is_float or np.isnan(bound := float(c.item())):
+                continue
+            return _clamp(x, bound, math.inf) if is_lower else _clamp(x, -math.inf, bound)
         # The bound is what the layer makes of the furthest input, whatever the scale of `c`.
         far = np.broadcast_to(filling(-math.inf if is_lower else math.inf, type), type.shape)
         results = evaluate_op(op, [far, c] if x == op.left else [c, far])[0]

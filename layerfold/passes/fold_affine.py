@@ -26,6 +26,7 @@ from layerfold.dialect import (
 )
 from layerfold.numerics.quantization import to_real
 from layerfold.passes.matching import own_constant, sole
+from layerfold.support.dimensions import is_open
 from layerfold.support.signature import Array, DType
 
 
@@ -79,7 +80,9 @@ def _arithmetic(op: Arithmetic) -> _Affine | None:
     on_left = constant_value(op.right) is not None
     x, other = (op.left, op.right) if on_left else (op.right, op.left)
     # A constant with more elements than any axis of `x` is not worth reading.
-    if x.shape != op.result.shape or other.type.size > max(x.shape, default=1):
+    if other.type.is_open or x.shape != op.result.shape:
+        return None
+    if other.type.size > max((size for size in x.shape if not is_open(size)), default=1):
         return None
     if (c := _numbers(other)) is None:
         return None

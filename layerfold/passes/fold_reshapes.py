@@ -7,6 +7,7 @@ from layerfold.dialect import (
     Pad,
     Permutation,
     Reshape,
+    SameShape,
     Selection,
     Splitter,
     Tile,
@@ -53,12 +54,14 @@ def sink_reshapes(op: Elementwise) -> Value | None:
 
 
 @rule
-def identity_movement(op: BroadcastTo | Concat | Pad | Selection | Splitter | Tile) -> Value | None:
+def identity_movement(
+    op: BroadcastTo | Concat | Pad | SameShape | Selection | Splitter | Tile,
+) -> Value | None:
     """f(x) -> x, for a slice of everything, a pad of nothing, a concat of one, and the like."""
     x, *others = op.operands
     if others or len(op.results) > 1 or op.result.type != x.type:
         return None
-    return None if isinstance(op, Selection) and any(r.step < 0 for r in op.ranges) else x
+    return None if isinstance(op, Selection) and any(r.step < 0 for r in op.spans) else x
 
 
 RULES = (identity_reshape, compose_reshapes, sink_reshapes, identity_movement)

@@ -7,6 +7,7 @@ from layerfold.dialect import BatchToSpaceNd, Layout, Permutation, Reshape, Valu
 from layerfold.dialect.axes import Order, inverse
 from layerfold.passes.matching import sole
 from layerfold.passes.views import View, view_of
+from layerfold.support.dimensions import is_open
 from layerfold.support.signature import Shape
 
 
@@ -26,7 +27,8 @@ def recognize_channel_shuffle(op: Reshape) -> Value | None:
         return None
     x, view = found
     for axis, size in enumerate(x.shape):
-        for groups in (run.size for run in view if 1 < run.size < size and size % run.size == 0):
+        counts = (run.size for run in view if not is_open((run.size, size)))
+        for groups in (count for count in counts if 1 < count < size and size % count == 0):
             split = (
                 math.prod(x.shape[:axis]),
                 groups,
@@ -40,7 +42,7 @@ def recognize_channel_shuffle(op: Reshape) -> Value | None:
 
 def _spreadings(deep: Shape, wide: Shape) -> Iterator[tuple[int, Layout, Shape, Order]]:
     """Each depth_to_space between these shapes: its block and layout, a reshape and a transpose."""
-    if len(deep) != 4 or len(wide) != 4 or (b := wide[2] // deep[2]) < 2:
+    if len(deep) != 4 or len(wide) != 4 or is_open(b := wide[2] // deep[2]) or b < 2:
         return
     n, h, w, c = *deep[:3], wide[3]
     if wide == (n, h * b, w * b, c):

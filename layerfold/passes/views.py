@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from layerfold.dialect import Value
 from layerfold.dialect.axes import Order, inverse
+from layerfold.support.dimensions import exact_quotient, magnitude
 from layerfold.support.signature import Shape
 
 
@@ -36,21 +37,24 @@ def view_of(shape: Shape, order: Order) -> View:
 def through(first: View, second: View) -> View | None:
     """`second` over what `first` gives, if their loops can be cut at each other's boundaries."""
     left, pieces = list(first), {}
-    for run in sorted(second, key=lambda run: run.stride):
+    for run in sorted(second, key=lambda run: magnitude(run.stride)):
         wanted, taken = run.size, list[Run]()
-        while wanted > 1:
-            size, stride = left.pop()
-            if max(size, wanted) % (share := min(size, wanted)):
+        while wanted != 1:
+            if not left:
                 return None
-            left += [Run(size // share, stride * share)] * (size > share)
+            size, stride = left.pop()
+            share, whole = sorted((size, wanted), key=magnitude)
+            if exact_quotient(whole, share) is None:
+                return None
+            left += [Run(size // share, stride * share)] * (size != share)
             taken.insert(0, Run(share, stride))
             wanted //= share
         pieces[run] = taken
-    return _coalesced(piece for run in second for piece in pieces[run])
+    return None if left else _coalesced(piece for run in second for piece in pieces[run])
 
 
 def built(x: Value, view: View, shape: Shape) -> Value:
     """reshape(transpose(reshape(x))), for a view of `x`."""
-    stored = tuple(sorted(range(len(view)), key=lambda axis: -view[axis].stride))
+    stored = tuple(sorted(range(len(view)), key=lambda axis: magnitude(view[axis].stride))[::-1])
     split = x.network.reshape(x, [view[axis].size for axis in stored] or [1])
     return x.network.reshape(x.network.transpose(split, inverse(stored) or [0]), shape)

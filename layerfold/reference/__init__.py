@@ -16,6 +16,7 @@ from layerfold.reference import (  # noqa: F401  Each family registers its ops.
     recurrent,
     reduction,
     resize,
+    sizes,
     slicing,
     spectral,
     structural,

@@ -19,6 +19,8 @@ def as_constants(op: Op) -> list[Value] | None:
         known.append(array)
     if not known or isinstance(op, Marker) or op.has_effect or not has_reference(op):
         return None
+    if op.is_open:
+        return None
     types = [result.type for result in op.results]
     limit = max(_GROWTH * sum(array.nbytes for array in known), _SMALL)
     if sum(type.size for type in types) > sum(array.size for array in known):

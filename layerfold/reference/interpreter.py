@@ -1,6 +1,6 @@
 """Evaluating one op."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import singledispatch
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from layerfold.dialect import Filtering, Op, Spatial, TensorType, Verbatim, require
 from layerfold.dialect.types import HALVES
 from layerfold.errors import UnsupportedError, running
+from layerfold.support.dimensions import substituted
 from layerfold.support.signature import Array
 
 
@@ -46,6 +47,16 @@ def evaluate_op(op: Op, operands: Sequence[Array]) -> list[Array]:
             f"its reference gave {len(results)} results, not {len(types)}",
         )
         return [_as(type, each) for type, each in zip(types, results, strict=True)]
+
+
+def evaluate_at(op: Op, operands: Sequence[Array], sizes: Mapping[str, int]) -> list[Array]:
+    """The same for an op with open sizes, as its twin that has these numbers for them."""
+    types = [y.type.with_shape(substituted(y.shape, sizes)) for y in op.results]
+    if not any(type.size for type in types):
+        return [np.empty(type.shape, type.dtype) for type in types]
+    network, pairs = op.network.blank(), enumerate(zip(op.operands, operands, strict=True))
+    inputs = network.add_inputs({str(i): x.type.with_shape(array.shape) for i, (x, array) in pairs})
+    return evaluate_op(network.rebuild(op, inputs, **op.with_sizes(sizes)), operands)
 
 
 def _as(type: TensorType, result: Array | None) -> Array:

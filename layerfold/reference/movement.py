@@ -1,6 +1,7 @@
 import numpy as np
 
 from layerfold.dialect import (
+    Append,
     BroadcastTo,
     ChannelShuffle,
     Concat,
@@ -74,3 +75,8 @@ def tile(op: Tile, x: Array) -> Array:
 @compute.register
 def broadcast_to(op: BroadcastTo, x: Array) -> Array:
     return np.broadcast_to(x, op.shape)
+
+
+@compute.register
+def append(op: Append, x: Array, rows: Array) -> Array:
+    return np.concatenate([x, rows])

@@ -25,7 +25,7 @@ def pooling(op: Pooling, x: Array) -> Array:
             return peaks
         return saturate(linear(result, source)(peaks.astype(np.int64)), result)
     if op.function == "average" and result.quantization:
-        multipliers, shifts = average_multipliers(op)
+        multipliers, shifts = average_multipliers(op, divisors(op))
         sums = summed(centered(x, source))
         return saturate((sums * multipliers + (1 << (shifts - 1))) >> shifts, result)
     real = to_real(x, source).astype(np.float64)

@@ -1,6 +1,6 @@
 import numpy as np
 
-from layerfold.dialect import Reduction
+from layerfold.dialect import CumulativeSum, Reduction
 from layerfold.numerics.quantization import centered, from_real, saturate, to_real
 from layerfold.numerics.reduction import rescaling
 from layerfold.reference.interpreter import compute
@@ -20,3 +20,12 @@ def reduction(op: Reduction, x: Array) -> Array:
     if op.kind == "mean":
         folded = (folded - np.fmod(folded, op.count)) // op.count
     return np.asarray(folded).astype(result.dtype)
+
+
+@compute.register
+def cumulative_sum(op: CumulativeSum, x: Array) -> Array:
+    x = np.moveaxis(x, op.axis, 0)[:: -1 if op.reverse else 1]
+    sums = np.cumsum(x, 0, np.float64 if op.result.type.is_float else x.dtype)
+    if op.exclusive:
+        sums = np.concatenate([np.zeros_like(sums[:1]), sums[:-1]])
+    return np.moveaxis(sums[:: -1 if op.reverse else 1], 0, op.axis)

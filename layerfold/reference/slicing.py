@@ -11,7 +11,7 @@ def _box(x: Array, begin: Shape, size: Shape) -> Array:
 
 @compute.register
 def slice_(op: Slice, x: Array) -> Array:
-    return _box(x, op.begin, op.size)
+    return x[np.ix_(*(first + np.arange(count) * step for first, count, step in op.spans))]
 
 
 @compute.register

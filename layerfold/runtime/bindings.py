@@ -22,13 +22,15 @@ ELEMENTS = {
     "uint8": rt.HalElementType.UINT_8,
 }
 
+# To ask a dtype for its name takes microseconds.
+_ELEMENTS_BY_TYPE = {np.dtype(name).type: element for name, element in ELEMENTS.items()}
+
 
 class Binding:
     """An input or an output. IREE works on the caller's memory if it can, and else on `spare`."""
 
     def __init__(self, device: rt.HalDevice, spec: TensorSpec, is_input: bool) -> None:
         self._allocator, self._spec, self._is_input = device.allocator, spec, is_input
-        self._element = ELEMENTS[spec.dtype.name]
         self.spare = aligned(spec.shape, spec.dtype)
         self.spare_handle = self.handle(self.spare) if spec.size else None
         self.is_large = self.spare.nbytes >= _WORTH_SHARING
@@ -41,9 +43,13 @@ class Binding:
 
     def handle(self, array: Array) -> rt.HalBuffer | rt.HalBufferView:
         """IREE's name for the memory of `array`, which the caller must keep alive."""
-        buffer = self._allocator.import_host_allocation(
-            array.reshape(-1).view(np.uint8), _MEMORY, _USAGE
-        )
-        return (
-            rt.HalBufferView(buffer, self._spec.shape, self._element) if self._is_input else buffer
-        )
+        buffer = imported(self._allocator, array)
+        return viewed(buffer, array) if self._is_input else buffer
+
+
+def imported(allocator: rt.HalAllocator, array: Array) -> rt.HalBuffer:
+    return allocator.import_host_allocation(array.reshape(-1).view(np.uint8), _MEMORY, _USAGE)
+
+
+def viewed(buffer: rt.HalBuffer, like: Array) -> rt.HalBufferView:
+    return rt.HalBufferView(buffer, like.shape, _ELEMENTS_BY_TYPE[like.dtype.type])

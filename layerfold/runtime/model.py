@@ -51,7 +51,7 @@ class Dispatched(NamedTuple):
     name: str
     layers: tuple[str, ...]
     kernel: str
-    multiply_adds: int = 0
+    multiply_adds: int | str = 0
     arithmetic: str = "floats"
 
 

@@ -4,6 +4,7 @@ import os
 import threading
 import weakref
 from collections.abc import Generator, Sequence
+from typing import cast
 
 import iree.runtime as rt
 import numpy as np
@@ -32,12 +33,7 @@ class LoadedModule:
         self._interruptions: list[BaseException] = []
 
         def trace(key: str, views: Sequence[rt.HalBufferView]) -> None:
-            shown.append(
-                traced(
-                    key,
-                    views[0].map().asarray((views[0].byte_length,), np.dtype(np.uint8)).tobytes(),
-                )
-            )
+            shown.append(traced(key, *(bytes_of(view).tobytes() for view in views)))
 
         try:
             loaded = [
@@ -69,6 +65,15 @@ class LoadedModule:
             if self._shown:
                 self._show()
 
+    def results(self, arguments: rt.VmVariantList, count: int) -> rt.VmVariantList:
+        """What `main` returns. It is the caller's to free, so that the next call has its memory."""
+        self._returned = returned = rt.VmVariantList(count)
+        try:
+            self.call(arguments)
+        finally:
+            self._returned = rt.VmVariantList(0)
+        return returned
+
     def _show(self) -> None:
         shown, self._shown[:] = list(self._shown), []
         for layer, array in shown:
@@ -77,6 +82,12 @@ class LoadedModule:
     def reset(self) -> None:
         if self._loaded["reset"] is not None:
             self.call(rt.VmVariantList(0), "reset")
+
+
+def bytes_of(view: rt.HalBufferView) -> Array:
+    """They last as long as the view does."""
+    size, dtype = view.byte_length, np.dtype(np.uint8)
+    return cast(Array, view.map().asarray((size,), dtype)) if size else np.empty(0, dtype)
 
 
 def parameter_index(part: Part) -> rt.ParameterIndex:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
+from layerfold.support.constraints import Constraint
+from layerfold.support.dimensions import Dim, is_open, names_in
 from layerfold.support.memory import ALIGNMENT, realigned
 from layerfold.support.signature import Array, TensorSpec, with_tuples
 from layerfold.targets import AnyTarget, Gpu, Target
@@ -51,22 +53,31 @@ class Part:
 
 
 class Carried(NamedTuple):
-    """State that parts share: `tensor` is at first `initial`, and then the last `update`."""
+    """State that parts share, or of open size: `tensor` is `initial`, then the last `update`.
+
+    If it `grows`, its update is made in place, after what it holds.
+    """
 
     tensor: int
     update: int
     initial: Array
+    grows: bool = False
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Plan:
-    """`parts` run in order, from the model's inputs, `sources`, to its outputs, `sinks`."""
+    """`parts` run in order, from the model's inputs, `sources`, to its outputs, `sinks`.
+
+    One that `is_open` has open sizes, which must meet its `constraints`, and a single part.
+    """
 
     tensors: tuple[TensorSpec, ...]
     sources: Indices
     sinks: Indices
     parts: tuple[Part, ...]
     carried: tuple[Carried, ...] = ()
+    is_open: bool = False
+    constraints: tuple[Constraint, ...] = ()
 
     @property
     def targets(self) -> list[str]:
@@ -95,6 +106,8 @@ class Plan:
                 each._asdict() | {"initial": store.file("state", ".bin", each.initial)}
                 for each in self.carried
             ],
+            "open": self.is_open,
+            "constraints": [each.to_json() for each in self.constraints],
         }
 
     @classmethod
@@ -109,10 +122,13 @@ class Plan:
                 raise ValueError("a part names weights that it does not have")
             return weights[offset : offset + size]
 
-        def carried(tensor: int, update: int, initial: str) -> Carried:
+        def carried(tensor: int, update: int, initial: str, grows: bool = False) -> Carried:
             first, second = indices([tensor, update])
             spec = tensors[first]
-            return Carried(first, second, read(initial).view(spec.dtype).reshape(spec.shape))
+            shape = [0 if is_open(size) else size for size in spec.sizes]
+            return Carried(
+                first, second, read(initial).view(spec.dtype).reshape(shape), bool(grows)
+            )
 
         return cls(
             tensors=tensors,
@@ -131,10 +147,12 @@ class Plan:
                 for each in stored["parts"]
             ),
             carried=tuple(carried(**each) for each in stored["carried"]),
+            is_open=bool(stored.get("open")),
+            constraints=tuple(map(Constraint.from_json, stored.get("constraints", ()))),
         )
 
     def __post_init__(self) -> None:
-        known = {*self.sources, *(each.tensor for each in self.carried)}
+        known = set(self._given)
         known.update(index for index, spec in enumerate(self.tensors) if not spec.size)
         for part in self.parts:
             if not known.issuperset(part.inputs):
@@ -142,6 +160,17 @@ class Plan:
             known.update(part.outputs)
         if not self.parts or not known >= {*self.sinks, *(each.update for each in self.carried)}:
             raise ValueError("no part gives an output")
+        axes = [size for index in self._given for size in self.tensors[index].sizes]
+        named = {size.text for size in axes if isinstance(size, Dim) and size.is_name}
+        grown = [self.tensors[each.update].sizes for each in self.carried if each.grows]
+        is_plain = self.is_open or not any(spec.is_open for spec in self.tensors)
+        is_alone = not self.parts[1:] and not self.parts[0].target.is_gpu
+        if not is_plain or not names_in([axes, grown]) <= named or (self.is_open and not is_alone):
+            raise ValueError("its open sizes do not fit its parts")
+
+    @property
+    def _given(self) -> Indices:
+        return *self.sources, *(each.tensor for each in self.carried)
 
 
 def listed_files(content: bytes) -> list[str]:

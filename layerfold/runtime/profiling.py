@@ -14,6 +14,8 @@ from typing import Any
 from layerfold.errors import InputError, LayerfoldError, printable
 from layerfold.runtime.model import Dispatched, Model
 from layerfold.runtime.module import parameter_index
+from layerfold.support.constraints import bound_sizes
+from layerfold.support.dimensions import as_size, substituted, typical
 from layerfold.support.memory import WEIGHTS_SCOPE
 from layerfold.support.probing import PROBE, PROBE_PRODUCTS
 from layerfold.support.signature import Array, TensorSpec
@@ -39,7 +41,14 @@ def profile(model: Model, inputs: Sequence[Array], threads: int = 1) -> list[Ste
     part, *others = (plan := model.plan).parts
     if others or part.target.is_gpu:
         raise InputError("a profile is of a model that runs on a CPU alone")
+    if plan.carried:
+        raise InputError("a profile is of a model without feedback, whose sizes its inputs give")
     part.target.require_runnable()
+    sizes = bound_sizes(model.inputs, [array.shape for array in inputs])
+    dispatches = [
+        each._replace(multiply_adds=typical(substituted(as_size(each.multiply_adds), sizes)))
+        for each in model.dispatches
+    ]
     threads = 1 if part.is_small else threads
     given = dict(zip(plan.sources, inputs, strict=True))
     with tempfile.TemporaryDirectory() as scratch:
@@ -54,14 +63,17 @@ def profile(model: Model, inputs: Sequence[Array], threads: int = 1) -> list[Ste
         flags = [*loads, f"--task_topology_group_count={threads}"]
         for index in (each for each in part.inputs if plan.tensors[each].size):
             given[index].tofile(folder / f"{index}.bin")
-            flags.append(f"--input={_spelled(plan.tensors[index])}=@{index}.bin")
-        flags += (f"--input=&{_spelled(y)}" for i in part.outputs if (y := plan.tensors[i]).size)
+            flags.append(f"--input={_spelled(given[index])}=@{index}.bin")
+        if not plan.is_open:
+            flags += (
+                f"--input=&{_spelled(y)}" for i in part.outputs if (y := plan.tensors[i]).size
+            )
         events = _events(folder, "local-sync" if threads == 1 else "local-task", "main", flags)
         peaks = {
             kind: _peak(folder, kind, loads[:1] if model.probe else loads) * threads
             for kind in {each.arithmetic for each in model.dispatches if each.multiply_adds}
         }
-    return _steps(events, model.dispatches, peaks)
+    return _steps(events, dispatches, peaks)
 
 
 def _peak(folder: Path, arithmetic: str, loads: list[str]) -> float:
@@ -71,7 +83,7 @@ def _peak(folder: Path, arithmetic: str, loads: list[str]) -> float:
     return PROBE_PRODUCTS / least * 1e3
 
 
-def _spelled(spec: TensorSpec) -> str:
+def _spelled(spec: TensorSpec | Array) -> str:
     element = _ELEMENTS.get(spec.dtype.name, f"{spec.dtype.kind}{8 * spec.dtype.itemsize}")
     return "x".join([*map(str, spec.shape), element])
 
@@ -120,7 +132,7 @@ def _steps(
             each, own = sharing[turns[name]], durations[name][turns[name] :: len(sharing)]
             turns[name] += 1
             time = statistics.median(own) * len(own) / _CALLS
-            rate = each.multiply_adds * len(own) / _CALLS / max(time, 1e-3)
+            rate = int(each.multiply_adds) * len(own) / _CALLS / max(time, 1e-3)
             of_peak = rate / peaks[each.arithmetic] if each.multiply_adds else None
             steps.append(
                 Step(
@@ -128,7 +140,7 @@ def _steps(
                     kernel=each.kernel,
                     start_us=clock,
                     microseconds=time,
-                    multiply_adds=each.multiply_adds,
+                    multiply_adds=int(each.multiply_adds),
                     of_peak=of_peak,
                 )
             )

@@ -21,6 +21,7 @@ from layerfold.errors import (
 from layerfold.runtime import devices
 from layerfold.runtime.cpu import CpuPart
 from layerfold.runtime.model import IREE_VERSION, Executable
+from layerfold.runtime.open_part import OpenPart
 from layerfold.runtime.plan import Plan
 from layerfold.runtime.sequence import PartSequence
 from layerfold.support.debugging import Debugging, observer
@@ -76,8 +77,11 @@ class Session:
         self._has_threads = any(gpus) or (
             self.threads > 1 and not all(p.is_small for p in plan.parts)
         )
-        self._runner: CpuPart | PartSequence | _Lost
-        if others or any(gpus) or (first.inputs, first.outputs) != (plan.sources, plan.sinks):
+        self._runner: CpuPart | OpenPart | PartSequence | _Lost
+        if plan.is_open:
+            cpu = devices.cpu(1 if first.is_small else self.threads)
+            self._runner = OpenPart(plan, cpu, self._observe)
+        elif others or any(gpus) or (first.inputs, first.outputs) != (plan.sources, plan.sinks):
             self._runner = PartSequence(plan, gpus, self.threads, self._observe)
         else:
             cpu = devices.cpu(1 if first.is_small else self.threads)

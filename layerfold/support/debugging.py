@@ -32,13 +32,15 @@ def observer(debug: Debugging) -> Observer:
     return partial(_save, Path(debug))
 
 
-def trace_key(layer: str, shape: Shape, dtype: DType) -> str:
+def trace_key(layer: str, shape: Shape | None, dtype: DType) -> str:
     """What a compiled Debug layer gives IREE with its bytes, whose type there has no sign."""
     return json.dumps([layer, dtype.name, shape])
 
 
-def traced(key: str, content: bytes) -> tuple[str, Array]:
+def traced(key: str, content: bytes, sizes: bytes = b"") -> tuple[str, Array]:
+    """An open shape is not in the key, but follows the content."""
     layer, dtype, shape = json.loads(key)
+    shape = np.frombuffer(sizes, np.int64).tolist() if shape is None else shape
     return layer, np.ndarray(shape, dtype, bytearray(content))
 
 

@@ -1,9 +1,9 @@
 """A model's inputs and outputs, and the check of a caller's arrays against them."""
 
 import math
-import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any, Protocol, runtime_checkable
 
 import ml_dtypes
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layerfold.errors import InputError, quoted, unknown
+from layerfold.support.dimensions import Dim, as_size, is_open, names_in
 from layerfold.support.limits import MOST_AXES, MOST_ELEMENTS
 
 __all__ = ["TensorSpec"]
@@ -18,7 +19,8 @@ __all__ = ["TensorSpec"]
 Array = NDArray[Any]
 DType = np.dtype[Any]
 Shape = tuple[int, ...]
-Shapes = Mapping[str, Sequence[int]]
+Shapes = Mapping[str, Sequence[int | str] | int]
+"""A shape by the name of its input, or a number by the name of an open size."""
 Arrays = Sequence[Array] | Mapping[str, Array]
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
@@ -41,8 +43,9 @@ def is_float(dtype: DType) -> bool:
     return dtype.kind == "f" or dtype == BFLOAT16
 
 
-def describe(shape: Shape, dtype: DType) -> str:
-    return f"{dtype.name}[{'x'.join(map(str, shape))}]"
+def describe(shape: Sequence[int | str], dtype: DType) -> str:
+    is_plain = all(str(size).isdigit() for size in shape)
+    return f"{dtype.name}[{('x' if is_plain else ', ').join(map(str, shape))}]"
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ class TensorSpec:
     """An input or an output. If it is quantized, a code `q` means `(q - zero_point) * scale`.
 
     Quantized along `axis`, it has tuples: a scale and a zero point for each index of that axis.
+    An open size is text: a name, or an expression such as `past + 1`.
     """
 
     name: str
@@ -59,9 +63,23 @@ class TensorSpec:
     zero_point: int | tuple[int, ...] | None = None
     axis: int | None = None
 
+    @cached_property
+    def sizes(self) -> Shape:
+        """Its shape, with each open size as an expression to compute with."""
+        return tuple(map(as_size, self.shape))
+
+    @property
+    def is_open(self) -> bool:
+        return is_open(self.sizes)
+
     @property
     def size(self) -> int:
-        return math.prod(self.shape)
+        return math.prod(self.sizes)
+
+    def fits(self, shape: Shape) -> bool:
+        """Whether it may have this shape, as far as its fixed sizes tell."""
+        pairs = zip(self.shape, shape, strict=False)
+        return len(shape) == len(self.shape) and all(isinstance(a, str) or a == b for a, b in pairs)
 
     def __str__(self) -> str:
         return describe(self.shape, self.dtype)
@@ -74,8 +92,8 @@ class TensorSpec:
         if stored["dtype"] not in _STORED_DTYPES:
             raise ValueError(unknown("dtype", stored["dtype"], _STORED_DTYPES))
         spec = cls(**with_tuples(stored) | {"dtype": np.dtype(stored["dtype"])})
-        sizes = list(map(operator.index, spec.shape))
-        fits = len(sizes) <= MOST_AXES and math.prod(filter(None, sizes)) <= MOST_ELEMENTS
+        sizes = [size for size in spec.sizes if not isinstance(size, Dim)]
+        fits = len(spec.shape) <= MOST_AXES and math.prod(filter(None, sizes)) <= MOST_ELEMENTS
         if not fits or min(sizes, default=0) < 0 or not isinstance(spec.name, str):
             raise ValueError(f"no tensor can be named {quoted(spec.name)} and be {spec}")
         return spec
@@ -124,15 +142,16 @@ def match(specs: Sequence[TensorSpec], arrays: Arrays, role: str = "input") -> l
         raise InputError(f"the model has {len(specs)} {role}(s) ({names}), but got {len(arrays)}")
     matched = list(arrays)
     for index, array in enumerate(arrays):
-        spec = specs[
-            index
-        ]  # Every call passes here, and a strict `zip` takes longer than the rest.
+        # Every call passes here, and a strict `zip` takes longer than the rest.
+        spec = specs[index]
         if not isinstance(array, _ARRAYS):
             if isinstance(array, Typed):
                 matched[index] = array.data_for(spec)
                 continue
             found = type(array).__name__
-        elif array.shape != spec.shape or array.dtype.type is not spec.dtype.type:
+        elif array.dtype.type is not spec.dtype.type or (
+            array.shape != spec.shape and not spec.fits(array.shape)
+        ):
             found = describe(array.shape, array.dtype)
         else:
             continue
@@ -152,12 +171,14 @@ def _in_order(specs: Sequence[TensorSpec], arrays: Mapping[str, Array], role: st
 
 
 def check_shapes(inputs: Sequence[TensorSpec], shapes: Shapes) -> None:
-    """Shapes are static once a model is imported, so `shapes` can only repeat them."""
+    """Once a model is compiled, `shapes` can only repeat those that it has."""
     specs = {spec.name: spec for spec in inputs}
     for name, shape in shapes.items():
+        if name in names_in([spec.sizes for spec in inputs]):
+            raise InputError(f"{quoted(name)} is compiled as an open size; fix it in the source")
         if name not in specs:
             raise InputError(unknown("input", name, specs))
-        if tuple(shape) != specs[name].shape:
+        if isinstance(shape, int) or tuple(shape) != specs[name].shape:
             raise InputError(
                 f"input {quoted(name)} is fixed as {specs[name]}; reshape the source model instead"
             )

@@ -111,7 +111,7 @@ def _finite(number: float) -> float | None:
 def _facts(spec: TensorSpec, array: Array) -> dict[str, Any]:
     array = storable(array)
     values = np.where(np.isfinite(array), array.astype(object), np.array(None)).tolist()
-    return vars(spec) | {"dtype": spec.dtype.name, "values": values}
+    return spec.to_json() | {"shape": array.shape, "values": values}
 
 
 def _summary(spec: TensorSpec, array: Array) -> str:

@@ -3,9 +3,10 @@
 from typing import ClassVar
 
 from layerfold.dialect.axes import Order
-from layerfold.dialect.encoding import Pairs
+from layerfold.dialect.encoding import OpenPairs, OpenSizes, Pairs
 from layerfold.dialect.layout import Layout, Spatial
 from layerfold.dialect.ops.matrix import MultiplyAccumulate
+from layerfold.dialect.requirements import require_at_least, unified
 from layerfold.dialect.types import TensorType, require
 from layerfold.dialect.window import Slide, slides
 from layerfold.support.signature import Shape
@@ -35,7 +36,7 @@ class Filtering(MultiplyAccumulate, Spatial):
 
     def require_depth(self, read: int) -> None:
         given = self.image[-1]
-        require(read == given, f"the weights read {read} channels, but the input has {given}")
+        unified(read, given, f"the weights read {read} channels, but the input has {given}")
 
 
 class Convolution(Filtering):
@@ -46,7 +47,7 @@ class Convolution(Filtering):
 
     stride: tuple[int, ...] = (1, 1)
     dilation: tuple[int, ...] = (1, 1)
-    padding: Pairs = ((0, 0), (0, 0))
+    padding: OpenPairs = ((0, 0), (0, 0))
 
     @property
     def taps(self) -> Shape:
@@ -105,7 +106,7 @@ class Convolution3d(Convolution, name="convolution3d"):
 
     stride: tuple[int, ...] = (1, 1, 1)
     dilation: tuple[int, ...] = (1, 1, 1)
-    padding: Pairs = ((0, 0), (0, 0), (0, 0))
+    padding: OpenPairs = ((0, 0), (0, 0), (0, 0))
     layout: Layout = Layout.NDHWC
 
     dimensions: ClassVar[int | None] = 3
@@ -130,7 +131,7 @@ class TransposeConvolution2d(Filtering, name="transpose_convolution2d"):
 
     stride: tuple[int, ...] = (1, 1)
     padding: Pairs = ((0, 0), (0, 0))
-    output_size: tuple[int, ...] = ()
+    output_size: OpenSizes = ()
     layout: Layout = Layout.NHWC
 
     @property
@@ -144,6 +145,8 @@ class TransposeConvolution2d(Filtering, name="transpose_convolution2d"):
         require(valid, "give (before, after) for the height and the width, none of them negative")
         axes = zip(self.image[1:3], self.filters[1:3], self.stride, self.padding, strict=True)
         size = self.output_size or tuple((n - 1) * s + k - sum(pair) for n, k, s, pair in axes)
-        fits = len(size) == 2 and min(*size, *self.image[1:3]) > 0
-        require(fits, "the input and the result need a positive height and width")
+        message = "the input and the result need a positive height and width"
+        require(len(size) == 2, message)
+        for each in *size, *self.image[1:3]:
+            require_at_least(each, 1, message)
         return self.filtered(size)

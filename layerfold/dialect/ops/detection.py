@@ -2,7 +2,9 @@
 
 import math
 
+from layerfold.dialect.encoding import OpenSize
 from layerfold.dialect.op import Op, Operand
+from layerfold.dialect.requirements import unified_shapes
 from layerfold.dialect.types import INT32, TensorType, require
 
 
@@ -17,14 +19,15 @@ class NonMaxSuppression(Op, name="non_max_suppression"):
 
     boxes: Operand
     scores: Operand
-    limit: int
+    limit: OpenSize
     iou_threshold: float
     score_threshold: float = -math.inf
 
     def infer(self) -> TensorType:
         boxes, scores = self.boxes.type, self.scores.type
-        fits = scores.rank == 2 and boxes.size and boxes.shape == (scores.shape[1], 4)
-        require(fits, f"it needs boxes [N, 4] and scores [C, N], not {boxes} and {scores}")
+        message = f"it needs boxes [N, 4] and scores [C, N], not {boxes} and {scores}"
+        require(scores.rank == 2, message)
+        unified_shapes(boxes.shape, (scores.shape[1], 4), message)
         require(boxes.is_float and scores.is_float, "the boxes and the scores must be floats")
         require(0 <= self.iou_threshold <= 1, "iou_threshold must be from 0 to 1")
         return TensorType((scores.shape[0], self.limit), INT32)

@@ -2,14 +2,14 @@
 
 import math
 from enum import StrEnum, auto
+from functools import partial, reduce
+from itertools import zip_longest
 from typing import ClassVar
-
-import numpy as np
 
 from layerfold.dialect.axes import Elementwise
 from layerfold.dialect.op import Operand
+from layerfold.dialect.requirements import unified
 from layerfold.dialect.types import BOOL, TensorType, require
-from layerfold.errors import NetworkError
 from layerfold.support.signature import Shape
 
 
@@ -233,9 +233,10 @@ class Prelu(Elementwise, name="prelu"):
 
 
 def broadcast(*shapes: Shape) -> Shape:
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        raise NetworkError(
-            f"the shapes {' and '.join(map(str, shapes))} do not broadcast"
-        ) from None
+    """As in numpy. An open size is never taken to be 1: it must equal what it meets."""
+    if all(shape == shapes[0] for shape in shapes):
+        return tuple(shapes[0]) if shapes else ()
+    message = f"the shapes {' and '.join(map(str, shapes))} do not broadcast"
+    axes = zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)
+    met = ([size for size in sizes if size != 1] or [1] for sizes in axes)
+    return tuple(reduce(partial(unified, message=message), sizes) for sizes in met)[::-1]

@@ -1,12 +1,16 @@
 """Layers that read or write at indices which another tensor holds."""
 
+import math
 from enum import StrEnum, auto
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from layerfold.dialect.encoding import OpenSizes
 from layerfold.dialect.op import Op, Operand, Value, Verbatim
+from layerfold.dialect.requirements import require_at_least, unified_shapes
 from layerfold.dialect.types import BOOL, INT32, INT64, TensorType, require
+from layerfold.support.dimensions import least
 from layerfold.support.signature import Array, Shape
 
 
@@ -36,7 +40,7 @@ class Indexing(Op):
 
     @property
     def out_of_range(self) -> str:
-        lowest = (-size * (self.bounds != Bounds.STRICT) for size in self.extents)
+        lowest = (-size * int(self.bounds != Bounds.STRICT) for size in self.extents)
         ranges = (f"{low} to {size - 1}" for low, size in zip(lowest, self.extents, strict=True))
         return f"an index is out of range; it must be from {', '.join(ranges)}"
 
@@ -61,10 +65,12 @@ class Gather(Indexing, Verbatim, name="gather"):
     def infer(self) -> TensorType:
         source, indices, batch = self.input.type, _checked(self.indices), self.batch_dims
         axis = source.normalize(self.axis)
-        require(source.shape[axis], "an empty axis cannot be indexed")
-        fits = 0 <= batch <= axis and source.shape[:batch] == indices[:batch]
-        require(fits, f"{source} and {self.indices.type} do not share {batch} leading axes")
-        return source.moved((*source.shape[:axis], *indices[batch:], *source.shape[axis + 1 :]))
+        _require_places(source.shape[axis], indices, "an empty axis cannot be indexed")
+        message = f"{source} and {self.indices.type} do not share {batch} leading axes"
+        require(0 <= batch <= axis, message)
+        shared = unified_shapes(source.shape[:batch], indices[:batch], message)
+        before, after = source.shape[batch:axis], source.shape[axis + 1 :]
+        return source.moved((*shared, *before, *indices[batch:], *after))
 
 
 class GatherNd(Indexing, Verbatim, name="gather_nd"):
@@ -102,7 +108,7 @@ class ScatterNd(Indexing, name="scatter_nd"):
     updates: Operand
     input: Operand | None = None
     function: ScatterFunction = ScatterFunction.UPDATE
-    shape: tuple[int, ...] = ()
+    shape: OpenSizes = ()
     bounds: Bounds = Bounds.FROM_END
 
     @property
@@ -114,7 +120,9 @@ class ScatterNd(Indexing, name="scatter_nd"):
         require(not (self.input and self.shape), "give an input or a shape, but not both")
         result = self.input.type if self.input else updates.moved(self.shape)
         wanted = result.moved(_picked(result.shape, self.indices))
-        require(updates == wanted, f"the updates must be {wanted}, not {updates}")
+        message = f"the updates must be {wanted}, not {updates}"
+        unified_shapes(updates.shape, wanted.shape, message)
+        require(updates.moved(()) == wanted.moved(()), message)
         logical = self.function in ("update", "maximum", "minimum")
         require(logical or updates.dtype != BOOL, f"bools have no {self.function}")
         return result
@@ -126,10 +134,17 @@ def _checked(indices: Value) -> Shape:
     return indices.shape
 
 
+def _require_places(extent: int, indices: Shape, message: str) -> None:
+    """An empty axis has no place for any index."""
+    require_at_least(extent, least(math.prod(indices), 1), message)
+
+
 def _picked(shape: Shape, indices: Value) -> Shape:
     """The shape of what `indices` picks out of a tensor."""
     require(_checked(indices), "the indices need an axis for the subscripts")
     *leading, depth = indices.shape
-    fits = 0 < depth <= len(shape) and all(shape[:depth])
-    require(fits, f"{depth} subscripts cannot index the shape {shape}")
+    message = f"{depth} subscripts cannot index the shape {shape}"
+    require(0 < depth <= len(shape), message)
+    for extent in shape[:depth]:
+        _require_places(extent, indices.shape, message)
     return (*leading, *shape[depth:])

@@ -6,6 +6,7 @@ from layerfold.dialect.axes import Order, composed
 from layerfold.dialect.layout import Layout
 from layerfold.dialect.op import Op, Operand, Value
 from layerfold.dialect.ops.elementwise import broadcast
+from layerfold.dialect.requirements import require_at_least, unified, unified_shapes
 from layerfold.dialect.types import FLOAT32, INT16, INT32, INT64, TensorType, require
 from layerfold.support.signature import Shape
 
@@ -44,6 +45,7 @@ class MultiplyAccumulate(Op):
         weights = self.weights.type
         channels = weights.shape[self.channel_axis]
         require(weights.size, "the weights are empty")
+        require(not weights.is_open, f"the weights cannot have an open size: {weights}")
         source, declared = self.input.type, self.declared
         is_byte = source.quantization and source.axis is None and source.dtype.itemsize == 1
         if is_byte and not declared.quantization and self.declared_dtype(FLOAT32) == INT32:
@@ -81,8 +83,8 @@ class FullyConnected(MultiplyAccumulate, name="fully_connected"):
     def infer(self) -> TensorType:
         require(self.weights.rank == 2, f"the weights must be a matrix, not {self.weights.type}")
         depth = self.weights.shape[1 - self.channel_axis]
-        fits = self.input.shape[-1:] == (depth,)
-        require(fits, f"the weights need an input of [..., {depth}], not {self.input.type}")
+        message = f"the weights need an input of [..., {depth}], not {self.input.type}"
+        unified_shapes(self.input.shape[-1:], (depth,), message)
         return self.accumulated(self.input.shape[:-1])
 
 
@@ -132,6 +134,12 @@ class BatchMatMul(Op, name="batch_mat_mul"):
         """How many axes come after the matrices."""
         return int(self.layout.endswith("c"))
 
+    @property
+    def depth(self) -> int:
+        """How many products each sum has."""
+        rows = composed(self.left.shape, self.perms[0])[: self.left.rank - self.trailing]
+        return rows[-2 if self.transpose_left else -1]
+
     def infer(self) -> TensorType:
         *perms, order = self.perms
         ranks = self.left.rank, self.right.rank, max(self.left.rank, self.right.rank)
@@ -141,7 +149,8 @@ class BatchMatMul(Op, name="batch_mat_mul"):
             self._shape(x.type.permuted(perm), *flags)
             for (x, *flags), perm in zip(self.sides, perms, strict=True)
         )
-        require(depth == inner > 0, f"rows of {depth} cannot meet columns of {inner}")
+        message = f"rows of {depth} cannot meet columns of {inner}"
+        require_at_least(unified(depth, inner, message), 1, message)
         batch = broadcast(tuple(first), tuple(second))
         place = len(batch) - self.trailing
         shape = (*batch[:place], rows, columns, *batch[place:])
@@ -161,8 +170,7 @@ class BatchMatMul(Op, name="batch_mat_mul"):
 def multiply_adds(op: Op) -> int:
     """Of a layer that sums products, as its definition counts them; 0 for any other."""
     if isinstance(op, BatchMatMul):
-        rows = composed(op.left.shape, op.perms[0])[: op.left.rank - op.trailing]
-        return op.result.type.size * rows[-2 if op.transpose_left else -1]
+        return op.result.type.size * op.depth
     if not isinstance(op, MultiplyAccumulate):
         return 0
     return op.places * op.weights.type.size

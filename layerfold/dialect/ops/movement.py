@@ -5,10 +5,11 @@ from enum import StrEnum, auto
 from itertools import accumulate, combinations
 
 from layerfold.dialect.axes import Order, Transposable, inverse
-from layerfold.dialect.encoding import Pairs
+from layerfold.dialect.encoding import OpenPairs, OpenSizes
 from layerfold.dialect.op import Operand, Verbatim
-from layerfold.dialect.ops.elementwise import broadcast
+from layerfold.dialect.requirements import require_at_least, unified, unified_shapes
 from layerfold.dialect.types import TensorType, require
+from layerfold.support.dimensions import greatest, least
 from layerfold.support.signature import Shape
 
 
@@ -16,7 +17,7 @@ class Reshape(Verbatim, name="reshape"):
     """The same elements, in the same order, with another shape."""
 
     input: Operand
-    shape: tuple[int, ...]
+    shape: OpenSizes
 
     def destination(self, axis: int) -> int | None:
         """Where an axis of the input goes, unless it is split or joined."""
@@ -26,7 +27,7 @@ class Reshape(Verbatim, name="reshape"):
 
     def infer(self) -> TensorType:
         source = self.input.type
-        require(math.prod(self.shape) == source.size, f"{source} cannot become {self.shape}")
+        unified(math.prod(self.shape), source.size, f"{source} cannot become {self.shape}")
         return source.moved(self.shape)
 
 
@@ -116,16 +117,31 @@ class Concat(Transposable, Verbatim, name="concat"):
             return self._tiled([first, *others])
         axis = first.normalize(self.axis)
 
-        def sized(size: int) -> TensorType:
-            return first.moved((*first.shape[:axis], size, *first.shape[axis + 1 :]))
-
+        rest = first.shape[:axis] + first.shape[axis + 1 :]
         for other in others:
             if other.dtype == first.dtype and first.axis is None and other.axis is None:
                 same = other.quantization == first.quantization
                 require(same, f"{first} and {other} differ in quantization; `quantize` one first")
-            fits = other.rank == first.rank and other == sized(other.shape[axis])
-            require(fits, f"{first} and {other} may differ only in the size of axis {axis}")
-        return sized(sum(value.shape[axis] for value in self.inputs))
+            message = f"{first} and {other} may differ only in the size of axis {axis}"
+            is_alike = (other.dtype, other.quantization) == (first.dtype, first.quantization)
+            require(other.rank == first.rank and is_alike, message)
+            rest = unified_shapes(rest, other.shape[:axis] + other.shape[axis + 1 :], message)
+        total = sum(value.shape[axis] for value in self.inputs)
+        return first.moved((*rest[:axis], total, *rest[axis:]))
+
+
+class Append(Verbatim, name="append"):
+    """`concat` along the first axis. If that updates a state, its memory grows in place."""
+
+    input: Operand
+    rows: Operand
+
+    def infer(self) -> TensorType:
+        source, rows = self.input.type, self.rows.type
+        message = f"{source} and {rows} may differ only in the size of their first axis"
+        require(source.rank and rows.rank and source.moved(()) == rows.moved(()), message)
+        rest = unified_shapes(source.shape[1:], rows.shape[1:], message)
+        return source.moved((source.shape[0] + rows.shape[0], *rest))
 
 
 class Stack(Transposable, Verbatim, name="stack"):
@@ -144,7 +160,9 @@ class Stack(Transposable, Verbatim, name="stack"):
         require(self.inputs, "it needs 1 operand or more")
         first, count = self.inputs[0].type, len(self.inputs)
         for other in self.inputs:
-            require(other.type == first, f"the inputs differ: {first} and {other.type}")
+            message = f"the inputs differ: {first} and {other.type}"
+            first = first.with_shape(unified_shapes(first.shape, other.shape, message))
+            require(other.type.with_shape(first.shape) == first, message)
         axis = first.moved((count, *first.shape)).normalize(self.axis)
         return first.moved((*first.shape[:axis], count, *first.shape[axis:]))
 
@@ -162,7 +180,7 @@ class Pad(Transposable, Verbatim, name="pad"):
     """
 
     input: Operand
-    padding: Pairs
+    padding: OpenPairs
     value: float = 0.0
     mode: PaddingMode = PaddingMode.CONSTANT
 
@@ -178,10 +196,11 @@ class Pad(Transposable, Verbatim, name="pad"):
         require(whole, f"{source} cannot hold {self.value:g}")
         axes = list(zip(source.shape, self.padding, strict=True))
         for size, pair in axes:
-            require(min(pair) >= 0, "padding cannot be negative")
-            mirrored = max(size - (self.mode == "reflect"), 0)
-            fits = self.mode == "constant" or max(pair) <= mirrored
-            require(fits, f"an axis of {size} is too short to mirror {max(pair)} cells")
+            for cells in pair:
+                require_at_least(cells, 0, "padding cannot be negative")
+            if self.mode != "constant" and (cells := greatest(*pair)):
+                message = f"an axis of {size} is too short to mirror {cells} cells"
+                require_at_least(size, cells + least(cells, int(self.mode == "reflect")), message)
         return source.moved(size + sum(pair) for size, pair in axes)
 
 
@@ -197,9 +216,9 @@ class ChannelShuffle(Transposable, Verbatim, name="channel_shuffle"):
     def infer(self) -> TensorType:
         source = self.input.type
         size = source.shape[source.normalize(self.axis)]
-        require(
-            self.groups > 0 and size % self.groups == 0, f"groups must divide an axis of {size}"
-        )
+        message = f"groups must divide an axis of {size}"
+        require(self.groups > 0, message)
+        unified(size % self.groups, 0, message)
         return source.moved(source.shape)
 
 
@@ -221,14 +240,16 @@ class Tile(Transposable, Verbatim, name="tile"):
     """The input, repeated `multiples[i]` times along each axis `i`."""
 
     input: Operand
-    multiples: tuple[int, ...]
+    multiples: OpenSizes
 
     extent_fields = ("multiples",)
 
     def infer(self) -> TensorType:
         source = self.input.type
-        fits = len(self.multiples) == source.rank and min(self.multiples, default=0) >= 0
-        require(fits, f"multiples needs a count for each axis of {source}")
+        message = f"multiples needs a count for each axis of {source}"
+        require(len(self.multiples) == source.rank, message)
+        for count in self.multiples:
+            require_at_least(count, 0, message)
         return source.moved(n * size for n, size in zip(self.multiples, source.shape, strict=True))
 
 
@@ -236,12 +257,14 @@ class BroadcastTo(Transposable, Verbatim, name="broadcast_to"):
     """The input, repeated to fill `shape` by numpy's rules."""
 
     input: Operand
-    shape: tuple[int, ...]
+    shape: OpenSizes
 
     extent_fields, broadcasts = ("shape",), True
 
     def infer(self) -> TensorType:
         source, result = self.input.type, self.input.type.moved(self.shape)
-        fits = broadcast(source.shape, self.shape) == self.shape
-        require(fits, f"{source} cannot be broadcast to {self.shape}")
+        message = f"{source} cannot be broadcast to {self.shape}"
+        require(source.rank <= result.rank, message)
+        for size, wanted in zip(source.shape[::-1], self.shape[::-1], strict=False):
+            unified(wanted if size == 1 else size, wanted, message)
         return result

@@ -1,12 +1,14 @@
 """Layers that scale values by a statistic of their neighbours."""
 
 import math
+from collections.abc import Sequence
 from enum import StrEnum, auto
 from typing import ClassVar
 
 from layerfold.dialect.axes import Transposable
 from layerfold.dialect.layout import Layout, Spatial
-from layerfold.dialect.op import Operand
+from layerfold.dialect.op import Operand, Value
+from layerfold.dialect.requirements import require_at_least
 from layerfold.dialect.types import TensorType, require
 
 
@@ -50,16 +52,20 @@ class LayerNormalization(Transposable, name="layer_normalization"):
         return self.input.type.distinct_axes(self.axes)
 
     def infer(self) -> TensorType:
-        sizes = [self.input.shape[axis] for axis in self.reduced]
-        require(all(sizes), f"an empty axis cannot be normalized: {self.input.type}")
+        _require_elements(self.input, [self.input.shape[axis] for axis in self.reduced])
         return self.computed(self.input.shape, self.input)
+
+
+def _require_elements(x: Value, sizes: Sequence[int]) -> None:
+    for size in sizes:
+        require_at_least(size, 1, f"an empty axis cannot be normalized: {x.type}")
 
 
 class Normalizing(Spatial):
     """Keeps the shape of its input."""
 
     def infer(self) -> TensorType:
-        require(all(self.image[1:]), f"an empty axis cannot be normalized: {self.input.type}")
+        _require_elements(self.input, self.image[1:])
         return self.computed(self.input.shape, self.input)
 
 

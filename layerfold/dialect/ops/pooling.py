@@ -3,7 +3,7 @@
 from enum import StrEnum, auto
 from typing import ClassVar
 
-from layerfold.dialect.encoding import Pairs
+from layerfold.dialect.encoding import OpenPairs
 from layerfold.dialect.layout import Layout, Spatial
 from layerfold.dialect.types import TensorType
 from layerfold.dialect.window import Slide, slides
@@ -21,7 +21,7 @@ class Pooling(Spatial):
     function: PoolingFunction
     size: tuple[int, ...]
     stride: tuple[int, ...] = (1, 1)
-    padding: Pairs = ((0, 0), (0, 0))
+    padding: OpenPairs = ((0, 0), (0, 0))
     count_padding: bool = False
     ceil: bool = False
 
@@ -53,7 +53,7 @@ class Pooling3d(Pooling, name="pooling3d"):
     """As `pooling2d`. The fields go depth, height, width."""
 
     stride: tuple[int, ...] = (1, 1, 1)
-    padding: Pairs = ((0, 0), (0, 0), (0, 0))
+    padding: OpenPairs = ((0, 0), (0, 0), (0, 0))
     layout: Layout = Layout.NDHWC
 
     dimensions: ClassVar[int | None] = 3

@@ -3,7 +3,9 @@
 from enum import StrEnum, auto
 
 from layerfold.dialect.axes import Order, Transposable
+from layerfold.dialect.encoding import OpenSize
 from layerfold.dialect.op import Op, Operand
+from layerfold.dialect.requirements import require_at_least
 from layerfold.dialect.types import INT32, INT64, TensorType, require
 
 
@@ -31,7 +33,7 @@ class ArgMinMax(Transposable, name="arg_min_max"):
     def infer(self) -> TensorType:
         source = self.input.type.moved(self.input.shape)
         axis = source.normalize(self.axis)
-        require(source.shape[axis], "an empty axis cannot be searched")
+        require_at_least(source.shape[axis], 1, "an empty axis cannot be searched")
         shape = source.shape[:axis] + source.shape[axis + 1 :]
         result = TensorType(shape, self.declared_dtype(INT32))
         require(result.dtype in (INT32, INT64), "its result must be int32 or int64")
@@ -45,10 +47,12 @@ class TopK(Op, name="top_k"):
     """
 
     input: Operand
-    k: int
+    k: OpenSize
 
     def infer(self) -> tuple[TensorType, TensorType]:
         source = self.input.type
-        require(source.rank and 0 <= self.k <= source.shape[-1], f"{source} has no top {self.k}")
+        require(source.rank, message := f"{source} has no top {self.k}")
+        require_at_least(self.k, 0, message)
+        require_at_least(source.shape[-1], self.k, message)
         shape = (*source.shape[:-1], self.k)
         return source.moved(shape), TensorType(shape, INT32)

@@ -6,6 +6,7 @@ from enum import StrEnum, auto
 from typing import NamedTuple
 
 from layerfold.dialect.op import Op, Operand, Value
+from layerfold.dialect.requirements import require_at_least, unified_shapes
 from layerfold.dialect.types import INT8, INT16, INT32, UINT8, Quantization, TensorType, require
 from layerfold.support.signature import DType, Shape
 
@@ -45,9 +46,11 @@ class Gated(Op):
     def check_gates(self, step: Shape) -> None:
         """`step` is the shape of the input at one time."""
         output, cell = self.output_state.type, self.cell_state.type
-        fits = len(step) == output.rank == cell.rank == 2 and min(*step, *output.shape) > 0
-        fits = fits and cell.size > 0 and step[0] == output.shape[0] == cell.shape[0]
-        require(fits, f"a step of {step} needs states [B, O] and [B, U], not {output} and {cell}")
+        message = f"a step of {step} needs states [B, O] and [B, U], not {output} and {cell}"
+        require(len(step) == output.rank == cell.rank == 2, message)
+        for size in *step, *output.shape, *cell.shape:
+            require_at_least(size, 1, message)
+        unified_shapes((step[0], step[0]), (output.shape[0], cell.shape[0]), message)
         count, units = len(self.input_weights), cell.shape[1]
         require(count in (3, 4), "it needs weights for 4 gates, or for 3 without the input gate")
         _require_all(self.input_weights, count, (units, step[1]), "input weights")

@@ -5,6 +5,7 @@ from enum import StrEnum, auto
 
 from layerfold.dialect.axes import Order, Transposable
 from layerfold.dialect.op import Operand
+from layerfold.dialect.requirements import require_at_least
 from layerfold.dialect.types import BOOL, TensorType, require
 
 
@@ -44,7 +45,8 @@ class Reduction(Transposable):
         return math.prod(self.input.shape[axis] for axis in self.reduced)
 
     def infer(self) -> TensorType:
-        require(self.count, "an empty axis cannot be reduced")
+        for axis in self.reduced:
+            require_at_least(self.input.shape[axis], 1, "an empty axis cannot be reduced")
         reduced, sizes = self.reduced, enumerate(self.input.shape)
         if self.keep_dims:
             shape = tuple(1 if axis in reduced else size for axis, size in sizes)
@@ -74,3 +76,23 @@ class Reduce(Reduction, name="reduce"):
     @property
     def kind(self) -> ReduceOperation:
         return self.operation
+
+
+class CumulativeSum(Transposable, name="cumulative_sum"):
+    """Each element plus all those before it along `axis` or, with `reverse`, after it.
+
+    With `exclusive`, the element itself is left out.
+    """
+
+    input: Operand
+    axis: int = 0
+    exclusive: bool = False
+    reverse: bool = False
+
+    axis_fields = ("axis",)
+
+    def infer(self) -> TensorType:
+        source = self.input.type
+        source.normalize(self.axis)
+        require(source.is_float or source.is_integer, f"it needs plain numbers, not {source}")
+        return source

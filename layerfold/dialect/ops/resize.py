@@ -2,7 +2,9 @@
 
 from enum import StrEnum, auto
 
+from layerfold.dialect.encoding import OpenSizes
 from layerfold.dialect.layout import Layout, Spatial
+from layerfold.dialect.requirements import require_at_least
 from layerfold.dialect.types import TensorType, require
 
 
@@ -18,7 +20,7 @@ class Resize(Spatial, name="resize"):
     both coincide instead; with `half_pixel_centers`, their outer edges do.
     """
 
-    size: tuple[int, ...]
+    size: OpenSizes
     method: ResizeMethod = ResizeMethod.NEAREST
     align_corners: bool = False
     half_pixel_centers: bool = False
@@ -26,8 +28,10 @@ class Resize(Spatial, name="resize"):
 
     def infer(self) -> TensorType:
         source, (batch, *extents, channels) = self.input.type, self.image
-        require(all(extents), f"the input has no pixels: {source}")
-        require(len(self.size) == 2 and min(self.size) > 0, "size must be a height and a width")
+        require(len(self.size) == 2, message := "size must be a height and a width")
+        for extent, size in zip(extents, self.size, strict=True):
+            require_at_least(extent, 1, f"the input has no pixels: {source}")
+            require_at_least(size, 1, message)
         both = self.align_corners and self.half_pixel_centers
         require(not both, "align_corners and half_pixel_centers exclude each other")
         real = source.quantization or source.is_float

@@ -1,11 +1,44 @@
 """Layers that take a tensor apart."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
-from layerfold.dialect.axes import Order, Transposable
+from layerfold.dialect.axes import Order, Transposable, composed
+from layerfold.dialect.encoding import OpenRows, OpenSizes
 from layerfold.dialect.op import Operand, Verbatim
+from layerfold.dialect.requirements import require_at_least
 from layerfold.dialect.types import TensorType, require
+from layerfold.support.dimensions import greatest, is_open, least
+from layerfold.support.integers import ceil_div
+from layerfold.support.limits import MOST_ELEMENTS
+from layerfold.support.signature import Shape
+
+
+class Span(NamedTuple):
+    """Like a `range`, whose `start` and `length` may be open."""
+
+    start: int
+    length: int
+    step: int = 1
+
+    @classmethod
+    def of(cls, size: int, cut: slice) -> "Span":
+        """As Python cuts an axis of `size`. No size reaches the limit on elements."""
+        step = 1 if cut.step is None else cut.step
+        low, high = (0, size) if step > 0 else (-1, size - 1)
+
+        def place(index: int | None, default: int) -> int:
+            if index is None:
+                return default
+            if not is_open(index) and abs(index) >= MOST_ELEMENTS:
+                return high if index > 0 else low
+            is_negative = least(greatest(-index, 0), 1)
+            return least(greatest(index + size * is_negative, low), high)
+
+        first, last = (low, high) if step > 0 else (high, low)
+        start, stop = place(cut.start, first), place(cut.stop, last)
+        distance = greatest(stop - start if step > 0 else start - stop, 0)
+        return cls(start, ceil_div(distance, abs(step)), step)
 
 
 class Selection(Transposable, Verbatim):
@@ -14,25 +47,30 @@ class Selection(Transposable, Verbatim):
     input: Operand
 
     @property
-    def ranges(self) -> list[range]:
+    def spans(self) -> list[Span]:
         """The indices taken along each axis of the input."""
         raise NotImplementedError
 
 
 class Slice(Selection, name="slice"):
-    """The box of `size` whose first corner is `begin`."""
+    """The box of `size` whose first corner is `begin`. With `stride`, it takes those steps."""
 
-    begin: tuple[int, ...]
-    size: tuple[int, ...]
+    begin: OpenSizes
+    size: OpenSizes
+    stride: tuple[int, ...] = ()
 
     extent_fields = ("begin", "size")
 
     @property
-    def ranges(self) -> list[range]:
-        return [range(start, start + n) for start, n in zip(self.begin, self.size, strict=True)]
+    def spans(self) -> list[Span]:
+        return list(map(Span, self.begin, self.size, self.stride or [1] * len(self.size)))
+
+    def reordered(self, order: Order) -> dict[str, Any] | None:
+        strides = {"stride": composed(self.stride, order)} if self.stride else {}
+        return (super().reordered(order) or {}) | strides
 
     def infer(self) -> TensorType:
-        return _box(self.input.type, self.begin, self.size)
+        return _box(self.input.type, self.begin, self.size, self.stride)
 
 
 class StridedSlice(Selection, name="strided_slice"):
@@ -73,15 +111,16 @@ class StridedSlice(Selection, name="strided_slice"):
         return slice(begin, None if self.end_mask >> i & 1 else self.end[i], self.stride[i])
 
     @property
-    def ranges(self) -> list[range]:
-        ranges = []
+    def spans(self) -> list[Span]:
+        def span(entry: slice | int, size: int) -> Span:
+            if isinstance(entry, slice):
+                return Span.of(size, entry)
+            message = f"index {entry} is outside an axis of {size}"
+            require_at_least(size, -entry if entry < 0 else entry + 1, message)
+            return Span(entry + size if entry < 0 else entry, 1)
+
         entries = (entry for entry in self.index if entry is not None)
-        for entry, size in zip(entries, self.input.shape, strict=True):
-            if isinstance(entry, int):
-                require(-size <= entry < size, f"index {entry} is outside an axis of {size}")
-                entry = slice(entry % size, entry % size + 1)
-            ranges.append(range(size)[entry])
-        return ranges
+        return [span(*each) for each in zip(entries, self.input.shape, strict=True)]
 
     @property
     def operand_axes(self) -> list[Order | None]:
@@ -120,7 +159,7 @@ class StridedSlice(Selection, name="strided_slice"):
     def infer(self) -> TensorType:
         same = len(self.begin) == len(self.end) == len(self.stride)
         require(same, "begin, end and stride must have one length")
-        sizes = map(len, self.ranges)
+        sizes = (each.length for each in self.spans)
         axes = [(entry, 1 if entry is None else next(sizes)) for entry in self.index]
         return self.input.type.moved(size for entry, size in axes if not isinstance(entry, int))
 
@@ -129,8 +168,8 @@ class Splitter(Transposable, Verbatim, name="splitter"):
     """A result for each of several boxes, which have these `origins` and `sizes`."""
 
     input: Operand
-    origins: tuple[tuple[int, ...], ...]
-    sizes: tuple[tuple[int, ...], ...]
+    origins: OpenRows
+    sizes: OpenRows
 
     box_fields = ("origins", "sizes")
 
@@ -140,10 +179,15 @@ class Splitter(Transposable, Verbatim, name="splitter"):
         return tuple(_box(self.input.type, origin, size) for origin, size in boxes)
 
 
-def _box(source: TensorType, begin: tuple[int, ...], size: tuple[int, ...]) -> TensorType:
-    fits = len(begin) == len(size) == source.rank and all(
-        0 <= start <= start + n <= extent
-        for start, n, extent in zip(begin, size, source.shape, strict=True)
-    )
-    require(fits, f"a box of {size} at {begin} does not lie within {source}")
+def _box(source: TensorType, begin: Shape, size: Shape, stride: Shape = ()) -> TensorType:
+    message, steps = f"a box of {size} at {begin} does not lie within {source}", stride
+    steps = steps or (1,) * source.rank
+    require(len(begin) == len(size) == len(steps) == source.rank and all(steps), message)
+    for start, count, step, extent in zip(begin, size, steps, source.shape, strict=True):
+        require_at_least(count, 0, message)
+        # With no elements, it may begin just past either end.
+        is_empty, last = 1 - least(count, 1), start + (count - 1) * step
+        first, end = (start, last) if step > 0 else (last + (step + 1) * is_empty, start)
+        require_at_least(first, 0, message)
+        require_at_least(extent, end + 1, message)
     return source.moved(size)

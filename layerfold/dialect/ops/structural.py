@@ -3,6 +3,7 @@
 from typing import ClassVar
 
 from layerfold.dialect.axes import Transposable
+from layerfold.dialect.encoding import OpenSizes
 from layerfold.dialect.op import Operand, Value, Verbatim
 from layerfold.dialect.types import FLOAT32, INT32, INT64, TensorType, require
 from layerfold.support.signature import Array
@@ -25,7 +26,7 @@ def constant_value(value: Value) -> Array | None:
 class Fill(Verbatim, name="fill"):
     """A tensor of `shape` that holds the real number `value`, as float32 or `dtype`."""
 
-    shape: tuple[int, ...]
+    shape: OpenSizes
     value: float = 0.0
 
     def infer(self) -> TensorType:

@@ -3,8 +3,10 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from layerfold.dialect import Network, Value, WhileLoop, require
-from layerfold.errors import InputError
+from layerfold.errors import InputError, quoted
 from layerfold.importers.evaluator import ConstantEvaluator
 from layerfold.importers.nnapi.model import Model
 from layerfold.importers.nnapi.node import CONVERTERS, Node, tensor_type
@@ -12,8 +14,9 @@ from layerfold.importers.nnapi.types import Lifetime, Operand
 from layerfold.importers.nnapi.validation import execution_order
 from layerfold.importers.options import ImportOptions
 from layerfold.importers.refusals import Shortfall, converting, supports
-from layerfold.importers.shapes import fix_shapes
+from layerfold.importers.shapes import input_shapes
 from layerfold.importers.values import reshaped
+from layerfold.support.dimensions import is_open
 from layerfold.support.signature import Array
 
 
@@ -110,13 +113,19 @@ def import_nnapi(
     network, constants = scope.network, constants or {}
     declared = {
         name: [size or None for size in model.operands[index].dimensions]
-        or [None] * len(options.shapes.get(name, ()))
+        or [None] * np.size(options.shapes.get(name, ()))
         for name, index in names.items()
         if name not in omitted
     }
     scope.values |= dict.fromkeys(names[name] for name in omitted)
     types = {}
-    for name, shape in fix_shapes(declared, options.shapes).items():
+    shapes = input_shapes(declared, options.shapes)
+    if lacking := [x for x, shape in shapes.items() if is_open(shape) and x not in options.shapes]:
+        listed = ", ".join(
+            f"{quoted(x)} ({'x'.join(str(n or '?') for n in declared[x])})" for x in lacking
+        )
+        raise InputError(f"input {listed} has open dimensions; give them with --shape NAME=1x2x3")
+    for name, shape in shapes.items():
         operand = model.operands[names[name]]
         if name in constants:
             scope.values[names[name]] = scope.constant(operand, constants[name])

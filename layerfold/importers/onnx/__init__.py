@@ -4,6 +4,7 @@ from layerfold.importers.onnx import (  # noqa: F401  Each family registers its 
     blocks,
     control,
     convolution,
+    detection,
     einsum,
     elementwise,
     indexing,

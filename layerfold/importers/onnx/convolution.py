@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from layerfold.dialect import Slide, Value, require
+from layerfold.dialect import Slide, Span, Value, require
 from layerfold.importers.onnx.node import Node, converts
 from layerfold.importers.onnx.window import (
     as_image,
@@ -13,6 +13,7 @@ from layerfold.importers.onnx.window import (
 )
 from layerfold.importers.refusals import supports
 from layerfold.importers.values import along, parts, reshaped
+from layerfold.support.dimensions import greatest, least
 
 
 def convolved(
@@ -70,8 +71,8 @@ def transpose_convolution(node: Node) -> Value:
     ):
         x, before = _spread(x, axis, s), span - 1 - cut
         after = size + span - 1 - before - x.shape[axis]
-        x = along(x, axis, range(max(-before, 0), x.shape[axis] + min(after, 0)))
-        window.append(Slide(x.shape[axis], w.shape[axis], 1, d, max(before, 0), max(after, 0)))
+        x = along(x, axis, Span(max(-before, 0), x.shape[axis] + min(before, 0) + least(after, 0)))
+        window.append(Slide(x.shape[axis], w.shape[axis], 1, d, max(before, 0), greatest(after, 0)))
     inputs, outputs, *taps = w.shape
     w = reshaped(
         network.reverse_v2(w, range(2, w.rank)), (groups, inputs // groups, outputs, *taps)
@@ -90,10 +91,10 @@ def _cut(node: Node, x: Value, stride: list[int], whole: list[int]) -> tuple[lis
     ]
     sizes = list(node.attribute("output_shape", ())[-count:])
     if mode.startswith("SAME") and not sizes:
-        sizes = [min(n * s, most) for n, s, most in zip(x.shape[2:], stride, whole, strict=True)]
+        sizes = [least(n * s, most) for n, s, most in zip(x.shape[2:], stride, whole, strict=True)]
     if sizes:
         return [
-            shared_out(max(n - size, 0), node)[0] for n, size in zip(whole, sizes, strict=True)
+            shared_out(greatest(n - size, 0), node)[0] for n, size in zip(whole, sizes, strict=True)
         ], sizes
     padding = explicit_padding(node, count)
     return [cut for cut, _ in padding], [

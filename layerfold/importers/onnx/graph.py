@@ -116,7 +116,7 @@ class Scope:
         supports(not any(proto.output[len(results) :]), f"with over {len(results)} output(s)")
         if options.validate_shapes or options.allow_expanded_dims:
             for index, (y, shape) in enumerate(zip(results, shapes, strict=False)):
-                if shape is not None and shape != y.shape:
+                if shape is not None and shape != y.shape and not y.type.is_open:
                     wanted, lenient = y.type.with_shape(shape), options.allow_expanded_dims
                     check_declared([y.type], [wanted], lenient, f"declared of {quoted(node.name)}")
                     results[index] = self.network.reshape(y, shape)
@@ -131,7 +131,9 @@ class Scope:
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
             # The checker knows the type of each attribute, but not its length or its range.
             raise NetworkError(f"its attributes do not fit its inputs ({error})") from None
-        results = [made] if isinstance(made, Value) else list(made)
+        results = list(
+            map(self.shared.evaluator.sizes.folded, [made] if isinstance(made, Value) else made)
+        )
         types = (self.value(name).type for name in node.proto.input if name)
         dtype = next((type.dtype for type in types if type.is_float), FLOAT32)
         if converter.typed or dtype not in HALVES:
@@ -185,4 +187,4 @@ def _declared(value: Value | None) -> onnx.TypeProto:
     if value is None:
         return onnx.TypeProto()
     element = helper.np_dtype_to_tensor_dtype(value.type.dtype)
-    return helper.make_tensor_type_proto(element, value.shape)
+    return helper.make_tensor_type_proto(element, value.type.spec("").shape)

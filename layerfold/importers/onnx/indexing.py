@@ -1,10 +1,11 @@
-import numpy as np
+import math
 
-from layerfold.dialect import TensorType, Value, require
-from layerfold.dialect.types import INT64
+from layerfold.dialect import Span, TensorType, Value, require
+from layerfold.dialect.types import BOOL, INT64
 from layerfold.importers.onnx.node import Node, converts
 from layerfold.importers.refusals import supports
-from layerfold.importers.values import along, by_channel, cast, reshaped
+from layerfold.importers.values import along, by_channel, cast, counting, reshaped
+from layerfold.support.dimensions import is_open
 from layerfold.support.signature import DType, Shape
 
 _REDUCTIONS = {"none": "update", "add": "add", "mul": "mul", "max": "maximum", "min": "minimum"}
@@ -17,16 +18,18 @@ def gather(node: Node) -> Value:
     size = x.shape[axis := node.axis(x)]
     if node.is_known(1) and indices.type.size == 1:
         index = node.constant(1, "index").item()
-        require(-size <= index < size, f"index {index} is outside an axis of {size}")
+        require(
+            is_open(size) or -size <= index < size, f"index {index} is outside an axis of {size}"
+        )
         shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
-        return reshaped(along(x, axis, range(size)[index:][:1]), shape)
+        return reshaped(along(x, axis, Span(index + size if index < 0 else index, 1)), shape)
     return node.network.gather(x, indices, axis)
 
 
 def _subscripts(node: Node, shape: Shape, axis: int, dtype: DType) -> Value:
     """For each place in `shape`, its own index along `axis`, with one more axis of size 1."""
-    counting = by_channel(node.literal(np.arange(shape[axis]), dtype), len(shape) + 1, axis)
-    return node.network.broadcast_to(counting, (*shape, 1))
+    places = by_channel(counting(node.network, shape[axis], dtype), len(shape) + 1, axis)
+    return node.network.broadcast_to(places, (*shape, 1))
 
 
 def _places(node: Node, x: Value, indices: Value) -> Value:
@@ -72,10 +75,32 @@ def scatter(node: Node) -> Value:
 @converts("OneHot")
 def one_hot(node: Node) -> Value:
     indices, values, network = cast(node.input(0), INT64), node.input(2), node.network
-    depth, rank = int(node.constant(1, "depth").item()), indices.rank + 1
+    sizes, rank = node.evaluator.sizes, indices.rank + 1
+    (depth,) = (
+        sizes.defined(x, "depth") for x in sizes.elements(cast(node.input(1), INT64), "depth")
+    )
     axis = TensorType([depth] + [1] * indices.rank).normalize(node.attribute("axis"))
     indices = reshaped(indices, (*indices.shape[:axis], 1, *indices.shape[axis:]))
-    classes = by_channel(node.literal(np.arange(depth)), rank, axis)
+    classes = by_channel(counting(network, depth), rank, axis)
     hits = (network.comparison(indices, each, "equal") for each in (classes, classes - depth))
     off, on = (along(values, 0, range(index, index + 1)) for index in (0, 1))
     return network.select(network.logical_binary(*hits, "or"), on, off)
+
+
+@converts("NonZero")
+def non_zero(node: Node) -> Value:
+    x = cast(node.input(0), BOOL)
+    places = node.evaluator.sizes.true_places(x)
+    rows = [places / math.prod(x.shape[axis + 1 :]) for axis in range(x.rank)]
+    rows[1:] = (
+        row - above * size for row, above, size in zip(rows[1:], rows, x.shape[1:], strict=False)
+    )
+    return node.network.stack(rows or [places], 0)
+
+
+@converts("Compress")
+def compress(node: Node) -> Value:
+    """A condition that is shorter than the axis leaves the rest out."""
+    x, axis = node.codes(0), node.attribute("axis")
+    x = reshaped(x, (x.type.size,)) if axis is None else x
+    return node.network.gather(x, node.evaluator.sizes.true_places(node.input(1)), axis or 0)

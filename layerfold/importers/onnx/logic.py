@@ -1,10 +1,8 @@
 import math
 
-import numpy as np
-
 from layerfold.dialect import Value
 from layerfold.importers.onnx.node import Node, converts
-from layerfold.importers.values import reshaped
+from layerfold.importers.values import counting, reshaped
 
 _COMPARISONS = {
     "Equal": "equal",
@@ -53,8 +51,8 @@ def where(node: Node) -> Value:
 def triangle(node: Node) -> Value:
     x, network = node.input(0), node.network
     rows, columns = x.shape[-2:]
-    diagonal = node.literal(np.arange(rows)[:, None])
+    diagonal = reshaped(counting(network, rows), (rows, 1))
     diagonal = diagonal + reshaped(node.input(1), ()) if node.has(1) else diagonal
     side = "greater_equal" if node.attribute("upper") else "less_equal"
-    kept = network.comparison(node.literal(np.arange(columns)), diagonal, side)
+    kept = network.comparison(counting(network, columns), diagonal, side)
     return network.select(kept, x, x.like(0))

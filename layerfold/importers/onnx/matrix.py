@@ -1,7 +1,6 @@
-import numpy as np
-
 from layerfold.dialect import Value, require
-from layerfold.dialect.types import BOOL, FLOAT32
+from layerfold.dialect.ops.elementwise import broadcast
+from layerfold.dialect.types import FLOAT32
 from layerfold.importers.onnx.node import Node, converts
 from layerfold.importers.values import cast, reshaped
 
@@ -15,8 +14,8 @@ def multiplied(
     if b.rank == 1:
         shape, b = a.shape[:-1], reshaped(b, (b.shape[0], 1))
     if not a.type.size or not b.type.size:
-        empty = np.matmul(np.empty(a.shape, BOOL), np.empty(b.shape[:: -1 if by_rows else 1], BOOL))
-        y = node.full(empty.shape, 0, a.type.dtype)
+        batch = broadcast(a.shape[:-2], b.shape[:-2])
+        y = node.full((*batch, *a.shape[-2:-1], b.shape[-2 if by_rows else -1]), 0, a.type.dtype)
     elif b.rank == 2 and a.type.is_float and node.evaluator.is_known(b):
         own = bias if bias and bias.shape == (b.shape[not by_rows],) else None
         y, bias = network.fully_connected(a, b, own, by_rows), None if own else bias

@@ -1,14 +1,17 @@
 """An ONNX model as a Network."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
+
+from onnx import TensorShapeProto
 
 from layerfold.dialect import Network, TensorType, Value, apply_rules
+from layerfold.dialect.sizing import with_unified_names
 from layerfold.errors import InputError, blaming, quoted
 from layerfold.importers.onnx import qdq
 from layerfold.importers.onnx.graph import Import, Scope
 from layerfold.importers.onnx.source import Source
 from layerfold.importers.options import ImportOptions
-from layerfold.importers.shapes import fix_shapes
+from layerfold.importers.shapes import input_shapes
 from layerfold.importers.values import plain
 from layerfold.support.signature import Array, Shape, Shapes
 
@@ -29,6 +32,7 @@ def import_onnx(
             scope.values[name] = network.constant(constants[name], name=name)
             del types[name]
     scope.values |= zip(types, network.add_inputs(types), strict=True)
+    shared.evaluator.sizes.taken.update(network.open_sizes)
     results = scope.convert(source.graph)
     shared.missing.report()
     outputs: dict[str, Value] = {}
@@ -42,29 +46,27 @@ def import_onnx(
     network.add_outputs(outputs)
     network.erase_dead()
     apply_rules(network, qdq.RULES)
-    return network
+    return with_unified_names(network)
 
 
 def _shapes(source: Source, given: Shapes) -> dict[str, Shape]:
-    """A size that is given for a named dimension serves each input that has that name."""
-    dimensions = {name: type.tensor_type.shape.dim for name, type in source.inputs.items()}
-    named = {
-        each.dim_param: size
-        for name, shape in given.items()
-        for each, size in zip(dimensions.get(name, ()), shape, strict=False)
-        if each.dim_param.strip("?") and each.dim_param != "None"
-    }
-    declared: dict[str, list[int | None]] = {}
+    def size(dimension: TensorShapeProto.Dimension) -> int | str | None:
+        if dimension.HasField("dim_value") and dimension.dim_value >= 0:
+            return dimension.dim_value
+        is_named = dimension.dim_param.strip("?") and dimension.dim_param != "None"
+        return dimension.dim_param if is_named else None
+
+    declared, shapeless = dict[str, list[int | str | None]](), []
     for name, type in source.inputs.items():
-        if not type.tensor_type.HasField("shape"):
-            source.dtype(name)
-            if name not in given:
-                flag = f"--shape {quoted(f'{name}=1x3x224x224')}"
-                raise InputError(f"input {quoted(name)} has no shape; give one, as in {flag}")
-            declared[name] = [None] * len(given[name])
-            continue
-        declared[name] = [
-            x.dim_value if x.HasField("dim_value") and x.dim_value >= 0 else named.get(x.dim_param)
-            for x in dimensions[name]
-        ]
-    return fix_shapes(declared, given)
+        source.dtype(name)
+        if type.tensor_type.HasField("shape"):
+            declared[name] = list(map(size, type.tensor_type.shape.dim))
+        elif isinstance(given, Mapping) and isinstance(shape := given.get(name), Sized):
+            declared[name] = [None] * len(shape)
+        else:
+            shapeless.append(name)
+    if shapeless:
+        source.refuse_unknown_operators()
+        names, flag = ", ".join(map(quoted, shapeless)), quoted(f"{shapeless[0]}=1x3x224x224")
+        raise InputError(f"input {names} has no shape; give one, as in --shape {flag}")
+    return input_shapes(declared, given)

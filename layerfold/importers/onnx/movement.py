@@ -2,20 +2,20 @@ import math
 
 import numpy as np
 
-from layerfold.dialect import TensorType, Value, require
+from layerfold.dialect import Span, TensorType, Value, require
 from layerfold.dialect.ops.elementwise import broadcast
 from layerfold.dialect.types import BOOL, INT32
+from layerfold.importers.onnx.elementwise import binary
 from layerfold.importers.onnx.node import Node, converts
-from layerfold.importers.values import plain, reshaped, resolved, squeezed, taken
+from layerfold.importers.sizes import Unknown
+from layerfold.importers.values import counting, plain, reshaped, squeezed, taken
+from layerfold.support.dimensions import greatest, is_open, least
 
 
 @converts("Reshape")
 def reshape(node: Node) -> Value:
-    x, shape = node.codes(0), node.integers(1, "shape")
-    if not node.attribute("allowzero"):
-        require(all(shape[x.rank :]), f"{x.type} has no size for a 0 in {shape} to copy")
-        shape = [size or x.shape[axis] for axis, size in enumerate(shape)]
-    return reshaped(x, resolved(shape, x.type.size))
+    x, given = node.codes(0), node.elements(1, "shape")
+    return reshaped(x, node.evaluator.sizes.reshaping(x, given, not node.attribute("allowzero")))
 
 
 @converts("Flatten")
@@ -56,38 +56,60 @@ def concat(node: Node) -> Value:
 
 @converts("Expand")
 def expand(node: Node) -> Value:
-    x = node.codes(0)
-    return node.network.broadcast_to(x, broadcast(x.shape, tuple(node.integers(1, "shape"))))
+    x, given = node.codes(0), node.elements(1, "shape")
+    own = ((1,) * len(given) + x.shape)[-len(given) :] if given else ()
+    # A size from data may be 1, which leaves that axis as it is.
+    pairs = zip(given, own, strict=True)
+    shape = (_expanded(node, n, mine) if isinstance(n, Unknown) else n for n, mine in pairs)
+    return node.network.broadcast_to(x, broadcast(x.shape, tuple(shape)))
+
+
+def _expanded(node: Node, given: Unknown, own: int) -> int:
+    number = given.value
+    is_one = node.network.comparison(number, number.like(1), "equal")
+    return node.evaluator.sizes.defined(
+        node.network.select(is_one, number.like(own), number), "size"
+    )
 
 
 @converts("Tile")
 def tile(node: Node) -> Value:
-    return node.network.tile(node.codes(0), node.integers(1, "repeats"))
+    return node.network.tile(node.codes(0), node.sizes(1, "repeats"))
 
 
 @converts("Pad")
 def pad(node: Node) -> Value:
     """Negative pads cut cells off, before any are mirrored or repeated."""
-    x, amounts, mode = node.input(0), node.integers(1, "pads"), node.attribute("mode")
+    x, mode = node.input(0), node.attribute("mode")
+    amounts = [node.evaluator.sizes.signed(each, "pad") for each in node.elements(1, "pads")]
     axes = list(map(x.type.normalize, node.integers(3, "axes") or range(x.rank)))
     require(len(amounts) == 2 * len(axes), f"it needs {2 * len(axes)} pads, not {len(amounts)}")
     given = dict(zip(axes, zip(amounts, amounts[len(axes) :], strict=False), strict=True))
     pairs = [given.get(axis, (0, 0)) for axis in range(x.rank)]
-    cuts, pairs = pairs, [(max(a, 0), max(b, 0)) for a, b in pairs]
+    cuts, pairs = pairs, [(greatest(a, 0), greatest(b, 0)) for a, b in pairs]
     x = _filled(node, x, pairs) if mode == "constant" else x
-    x = taken(
-        x, [range(max(-a, 0), n + min(b, 0)) for n, (a, b) in zip(x.shape, cuts, strict=True)]
-    )
+    ends = zip(x.shape, ((least(a, 0), least(b, 0)) for a, b in cuts), strict=True)
+    x = taken(x, [Span(-a, n + a + b) for n, (a, b) in ends])
     if mode == "constant":
         return x
-    if mode == "reflect" and all(max(pair) < n for pair, n in zip(pairs, x.shape, strict=True)):
+    axes_with_sizes = zip(pairs, x.shape, strict=True)
+    if mode == "reflect" and all(is_open((p, n)) or max(p) < n for p, n in axes_with_sizes):
         return node.network.pad(x, pairs, mode="reflect")
     require(mode in ("edge", "reflect", "wrap"), f"there is no mode {mode!r}")
     x.type.with_shape(n + sum(pair) for n, pair in zip(x.shape, pairs, strict=True))
     for axis in (axis for axis, pair in enumerate(pairs) if any(pair)):
-        sources = np.pad(np.arange(x.shape[axis]), pairs[axis], mode)
-        x = node.network.gather(x, node.literal(sources, INT32), axis)
+        x = node.network.gather(x, _sources(node, x.shape[axis], pairs[axis], mode), axis)
     return x
+
+
+def _sources(node: Node, size: int, pair: tuple[int, int], mode: str) -> Value:
+    """For each cell of the padded axis, the one that it repeats."""
+    if not is_open((size, pair)):
+        return node.literal(np.pad(np.arange(size), pair, mode), INT32)  # type: ignore[call-overload]
+    places = counting(node.network, size + sum(pair)) - pair[0]
+    if mode == "wrap":
+        return binary(places, places.like(size), "floor_mod")
+    return binary(binary(places, places.like(0), "maximum"), places.like(size - 1), "minimum")
 
 
 def _filled(node: Node, x: Value, pairs: list[tuple[int, int]]) -> Value:

@@ -18,7 +18,9 @@ from onnx.defs import OpSchema
 from layerfold.dialect import Network, Value, require
 from layerfold.dialect.types import FLOAT32, HALVES, INT64
 from layerfold.importers.evaluator import ConstantEvaluator
+from layerfold.importers.sizes import Element
 from layerfold.importers.values import cast, plain
+from layerfold.support.dimensions import is_open
 from layerfold.support.signature import Array
 
 if TYPE_CHECKING:
@@ -117,6 +119,16 @@ class Node:
         require(data.dtype.kind in "iu", f"its {role} must be integers")
         return list(data.ravel().tolist())
 
+    def elements(self, index: int, role: str) -> list[Element]:
+        """As `integers`, but each may be an open size, or known only when the model runs."""
+        if not self.has(index):
+            return list(self.attribute(role, ()))
+        return self.evaluator.sizes.elements(self.stored(index), role)
+
+    def sizes(self, index: int, role: str) -> list[int]:
+        """The same, with a new open size for each that depends on data."""
+        return [self.evaluator.sizes.defined(each, "size") for each in self.elements(index, role)]
+
     def attribute(self, name: str, default: Any = None) -> Any:
         """As it is given, or else as ONNX's schema has it, or else `default`."""
         given = [each for each in self.proto.attribute if each.name == name]
@@ -131,6 +143,10 @@ class Node:
         return x.type.normalize(self.attribute("axis", default))
 
     def literal(self, numbers: ArrayLike, dtype: DTypeLike = INT64) -> Value:
+        """A list of sizes may have open ones."""
+        if is_open(numbers):
+            sizes = np.array(numbers, object)
+            return cast(self.network.sizes(sizes.ravel().tolist(), sizes.shape), dtype)
         return self.network.constant(np.asarray(numbers, dtype))
 
     def full(self, shape: Sequence[int], number: ArrayLike, dtype: DTypeLike) -> Value:

@@ -23,6 +23,7 @@ from layerfold.importers.onnx.quantization import (
 )
 from layerfold.importers.refusals import supports
 from layerfold.importers.values import cast, plain, reshaped
+from layerfold.support.dimensions import is_open
 from layerfold.support.signature import Shape
 
 _MICROSOFT = "com.microsoft.{}".format
@@ -136,7 +137,10 @@ def _sums(x: Value, zero: Value | None, layer: Callable[[Value], Value], ones: S
     sums = layer(labelled(x, Quantization(1)))
     if zero is None:
         return sums
-    unit = x.network.constant(np.ones(ones, x.type.dtype), quantization=Quantization(1))
+    one = x.network.constant(np.ones((), x.type.dtype), quantization=Quantization(1))
+    unit = x.network.broadcast_to(one, ones)
+    if not is_open(ones):
+        unit = x.network.constant(np.ones(ones, x.type.dtype), quantization=Quantization(1))
     return sums - cast(zero, INT32) * layer(unit)
 
 

@@ -6,7 +6,7 @@ from layerfold.dialect import Value
 from layerfold.dialect.types import BOOL, FLOAT32
 from layerfold.importers.onnx.elementwise import unary
 from layerfold.importers.onnx.node import Node, converts
-from layerfold.importers.values import along, cast, reshaped
+from layerfold.importers.values import cast, reshaped
 from layerfold.numerics.quantization import converted
 
 _PLAIN = {"ReduceMax": "max", "ReduceMean": "mean", "ReduceMin": "min", "ReduceProd": "prod"}
@@ -56,16 +56,6 @@ def function_of_sum(node: Node) -> Value:
 
 @converts("CumSum")
 def cumulative_sum(node: Node) -> Value:
-    """After Hillis and Steele: each step adds the tensor to itself, moved twice as far."""
     x, (axis,) = node.input(0), node.integers(1, "axis")
-    size, back = x.shape[axis := x.type.normalize(axis)], node.attribute("reverse")
-
-    def moved(y: Value, by: int) -> Value:
-        kept, pair = (range(by, size), (0, by)) if back else (range(size - by), (by, 0))
-        padding = [pair if each == axis else (0, 0) for each in range(y.rank)]
-        return node.network.pad(along(y, axis, kept), padding)
-
-    x = moved(x, 1) if node.attribute("exclusive") and size else x
-    for step in range(max(size - 1, 0).bit_length()):
-        x = x + moved(x, 1 << step)
-    return x
+    flags = (bool(node.attribute(name)) for name in ("exclusive", "reverse"))
+    return node.network.cumulative_sum(x, axis, *flags)

@@ -35,7 +35,7 @@ class Source:
     path: Path | None
 
     @classmethod
-    def parse(cls, content: bytes, path: Path) -> "Source":
+    def parse(cls, content: bytes, path: Path | None) -> "Source":
         try:
             return cls.of(ModelProto.FromString(content), path)
         except DecodeError:

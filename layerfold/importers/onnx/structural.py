@@ -7,6 +7,7 @@ from layerfold.dialect.types import BOOL, FLOAT32, INT64
 from layerfold.importers.onnx.node import Node, Results, converts
 from layerfold.importers.onnx.tensors import array_of, dtype_of
 from layerfold.importers.refusals import supports
+from layerfold.importers.values import cast, counting, reshaped
 
 
 @converts("Constant")
@@ -23,7 +24,7 @@ def constant(node: Node) -> Value:
 def constant_of_shape(node: Node) -> Value:
     given = node.attribute("value")
     value = array_of(given, node.scope.shared.source.path) if given else np.zeros(1, FLOAT32)
-    return node.full(node.integers(0, "shape"), value.reshape(()), value.dtype)
+    return node.full(node.sizes(0, "shape"), value.reshape(()), value.dtype)
 
 
 @converts("Identity")
@@ -50,7 +51,9 @@ def size(node: Node) -> Value:
 
 
 @converts("Range")
-def counting(node: Node) -> Value:
+def steps(node: Node) -> Value:
+    if not all(map(node.is_known, range(3))):
+        return node.evaluator.sizes.counted(*node.inputs)
     start, limit, step = (node.constant(index, "range").item() for index in range(3))
     require(step, "its step is 0")
     count = (
@@ -65,4 +68,9 @@ def eye_like(node: Node) -> Value:
     x, element = node.stored(0), node.attribute("dtype")
     rows, columns = x.shape
     dtype = x.type.dtype if element is None else dtype_of(element, is_known=True)
+    if x.type.is_open:
+        diagonal = reshaped(counting(node.network, rows), (rows, 1)) + node.attribute("k")
+        return cast(
+            node.network.comparison(diagonal, counting(node.network, columns), "equal"), dtype
+        )
     return node.literal(np.eye(rows, columns, node.attribute("k"), BOOL), dtype)

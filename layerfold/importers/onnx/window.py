@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from layerfold.dialect import Slide, Value, require
 from layerfold.dialect.window import slides
 from layerfold.importers.onnx.node import Node
+from layerfold.support.dimensions import greatest
 
 
 def per_axis(node: Node, name: str, count: int, default: int = 1) -> list[int]:
@@ -32,7 +33,7 @@ def window_of(node: Node, x: Value, size: Sequence[int]) -> tuple[Slide, ...]:
     if mode.startswith("SAME"):
         axes = zip(extents, size, stride, dilation, strict=True)
         totals = (((n - 1) // s) * s + (k - 1) * d + 1 - n for n, k, s, d in axes)
-        padding, ceil = [shared_out(max(total, 0), node) for total in totals], False
+        padding, ceil = [shared_out(greatest(total, 0), node) for total in totals], False
     elif mode == "VALID":
         padding = [(0, 0)] * len(size)
     return slides(extents, size, stride, dilation, tuple(padding), ceil)

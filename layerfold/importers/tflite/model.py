@@ -8,7 +8,7 @@ import numpy as np
 from layerfold.dialect import Network, TensorType
 from layerfold.errors import InputError, quoted, unknown
 from layerfold.importers.options import ImportOptions
-from layerfold.importers.shapes import fix_shapes
+from layerfold.importers.shapes import input_shapes
 from layerfold.importers.tflite import flatbuffer
 from layerfold.importers.tflite.flatbuffer import Entry, Subgraph, Tensor
 from layerfold.importers.tflite.graph import GraphImporter, Import
@@ -28,7 +28,7 @@ def import_tflite(content: bytes, options: ImportOptions) -> Network:
     network = importer.network
     declared = {name: tensor.signature for name, tensor in entry.inputs.items()}
     types = {}
-    for name, shape in fix_shapes(declared, options.shapes).items():
+    for name, shape in input_shapes(declared, options.shapes).items():
         with shared.noting("a model", name):
             types[name] = tensor_type(entry.inputs[name], shape)
     importer.values |= zip(

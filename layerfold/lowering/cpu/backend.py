@@ -20,6 +20,7 @@ from layerfold.lowering.cpu.isa import best_instruction_set
 from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
 from layerfold.lowering.cpu.layers import CpuLayers
 from layerfold.lowering.cpu.normalization import Exponentials, LayerNorm
+from layerfold.lowering.cpu.open_depthwise import OpenDepthwise
 from layerfold.lowering.cpu.pooling import Pool
 from layerfold.lowering.cpu.probe import endless_clock, probing
 from layerfold.lowering.cpu.reduction import Reduce
@@ -52,7 +53,7 @@ class CpuBackend(Backend[Target]):
     def families(self) -> list[AnyFamily]:
         """A layer goes to the first that takes it."""
         winograd: list[AnyFamily] = [FastWinograd if self.options.fast_math else Winograd]
-        products: list[AnyFamily] = [DynamicRange, Gemm, Depthwise, BatchedGemm]
+        products: list[AnyFamily] = [DynamicRange, Gemm, Depthwise, OpenDepthwise, BatchedGemm]
         others: list[AnyFamily] = [Pool, Resample, Reduce, Exponentials, LayerNorm, Elementwise]
         return winograd * self.options.winograd + products + others
 

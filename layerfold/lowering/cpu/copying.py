@@ -9,12 +9,14 @@ from layerfold.lowering.cpu.pixels import Pixels
 from layerfold.lowering.emit.dispatch import Dispatch
 from layerfold.lowering.emit.expressions import constant
 from layerfold.lowering.emit.loops import blocks, loop
+from layerfold.support.dimensions import is_open
 from layerfold.support.memory import ALIGNMENT
 
 
 def is_copied(type: TensorType) -> bool:
     """With one pixel, the operands are whole pieces of memory, which IREE places by itself."""
-    return type.dtype in (FLOAT32, INT32, *BYTES) and type.size > type.shape[-1]
+    has_pixels = type.size not in (0, type.shape[-1]) and not is_open(type.shape[-1])
+    return type.dtype in (FLOAT32, INT32, *BYTES) and has_pixels
 
 
 class Copy:

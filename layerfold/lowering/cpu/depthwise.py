@@ -17,7 +17,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import groupby, product
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -39,6 +39,7 @@ from layerfold.lowering.emit.dispatch import Buffer
 from layerfold.lowering.emit.expressions import Expr, Index, as_index, constant
 from layerfold.lowering.emit.loops import Pieces, balanced, block_start, loop
 from layerfold.numerics.packing import Packing
+from layerfold.support.dimensions import is_open
 from layerfold.support.integers import ceil_div, round_up
 from layerfold.support.signature import Array
 
@@ -53,6 +54,8 @@ _MOST_TAPS, _MOST_EDGE_TAPS = 128, 1500
 
 def has_wide_edges(op: DepthwiseConvolution2d) -> bool:
     """Whether only its padding at the sides keeps it from the kernel."""
+    if is_open(op.image[1:3]):
+        return False
     taps, across = math.prod(op.taps), op.window[1]
     edges = min((across.before + across.after) // across.stride, across.outputs)
     return taps <= _MOST_TAPS and taps * edges > _MOST_EDGE_TAPS
@@ -72,10 +75,13 @@ class DepthwisePlan(KernelPlan):
 
 class Depthwise(Family[DepthwiseConvolution2d, DepthwisePlan]):
     name = "depthwise"
+    is_open: ClassVar[bool] = False
 
     @classmethod
     def takes(cls, op: Op, isa: InstructionSet) -> bool:
         if not isinstance(op, DepthwiseConvolution2d) or not can_pack(op) or op.multiplier > 1:
+            return False
+        if is_open(op.image[1:3]) != cls.is_open:
             return False
         return math.prod(op.taps) <= _MOST_TAPS and not has_wide_edges(op)
 
@@ -156,10 +162,7 @@ class Depthwise(Family[DepthwiseConvolution2d, DepthwisePlan]):
         """A loop over the window's rows within the image. Each has its weights in registers."""
         down, across, lanes = self.down, self.across, self.width
         top = as_index(line % down.outputs * down.stride - down.before)
-        start, stop = (
-            ((edge - top).maximum(0) + (down.dilation - 1)) // down.dilation
-            for edge in (0, down.extent)
-        )
+        inside = self._rows_inside(top)
         for tiles in _tiles(across, self.plan.pixels):
             readers = defaultdict(list)
             for pixel, tap in product(range(tiles.size), range(across.size)):
@@ -168,7 +171,7 @@ class Depthwise(Family[DepthwiseConvolution2d, DepthwisePlan]):
                 channel = block_start(block, self.channels, lanes)
                 left = (first * across.stride - across.before) * self.step + channel
                 sums = self._start(self.bias + channel) * tiles.size
-                with loop(start, stop.minimum(down.size), carrying=sums) as i:
+                with loop(*inside, carrying=sums) as i:
                     row = self.x.row(top + i * down.dilation + line // down.outputs * down.extent)
                     packed = self.weights + block * self.block_size + i * lanes
                     weights = [
@@ -183,6 +186,15 @@ class Depthwise(Family[DepthwiseConvolution2d, DepthwisePlan]):
                 self.epilogue.store(
                     channel, [Accumulators(pixels + p, [s]) for p, s in enumerate(sums)]
                 )
+
+    def _rows_inside(self, top: Expr) -> tuple[Expr, Expr]:
+        """The taps, from and to, of a window that begins at this row."""
+        down = self.down
+        start, stop = (
+            ((edge - top).maximum(0) + (down.dilation - 1)) // down.dilation
+            for edge in (0, down.extent)
+        )
+        return start, stop.minimum(down.size)
 
     def _rows(self, line: Index) -> list[Buffer]:
         """Where each row of the window starts, for this row of the output."""

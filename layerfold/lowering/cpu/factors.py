@@ -8,6 +8,7 @@ from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
 from layerfold.lowering.emit.expressions import Expr
 from layerfold.lowering.emit.loops import block_start
 from layerfold.numerics.quantization import fits_accumulator
+from layerfold.support.dimensions import is_open
 from layerfold.support.integers import ceil_div
 from layerfold.support.signature import Array, DType, is_float
 
@@ -64,7 +65,8 @@ def is_shared(op: MultiplyAccumulate) -> bool:
 def can_pack(op: MultiplyAccumulate) -> bool:
     """Kernels pack their weights and fold their bias at compile time, so both must be known."""
     is_known = all(constant_value(operand) is not None for operand in op.operands[1:])
-    if not is_known or INT16 in (op.input.type.dtype, op.result.type.dtype):
+    channels = op.input.shape[-1]
+    if not is_known or is_open(channels) or INT16 in (op.input.type.dtype, op.result.type.dtype):
         return False
     return not op.result.type.quantization or fits_accumulator(op, with_bias=False)
 

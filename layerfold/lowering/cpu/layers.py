@@ -10,7 +10,7 @@ from functools import partial
 
 from iree.compiler import ir
 
-from layerfold.dialect import Concat, Gather, Network, Op, Selection, Value
+from layerfold.dialect import Concat, Gather, Network, Op, Selection, Span, Value
 from layerfold.lowering.cpu.copying import Copy, is_copied
 from layerfold.lowering.cpu.family import KernelPlan
 from layerfold.lowering.cpu.fusion.depth_first import AnyFamily, FusedGroup, find_groups
@@ -18,9 +18,11 @@ from layerfold.lowering.cpu.gemm import embedding
 from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
 from layerfold.lowering.cpu.pixels import Pixels
 from layerfold.lowering.emit.dispatch import Dispatch
+from layerfold.lowering.emit.nests import box
 from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.layers import Layers, LoweringContext
 from layerfold.lowering.profiling import kernel_location
+from layerfold.support.dimensions import is_open
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ class CpuLayers(Layers):
     def tensor(self, value: Value) -> Tensor:
         if value.type.size and (home := self.homes.get(value)):
             corner, ones = (*[0] * (value.rank - 1), home.first), (1,) * value.rank
-            return self.tensors[home.whole].slice(corner, value.shape, ones).isolated()
+            return box(self.tensors[home.whole], corner, value.shape, ones).isolated()
         return super().tensor(value)
 
     def _is_joined(self, op: Op) -> bool:
@@ -90,9 +92,11 @@ class CpuLayers(Layers):
         """The first channel, if all that `op` does is to take neighbouring channels."""
         if not isinstance(op, Selection) or op in self.claimed or not op.input.rank:
             return None
-        *others, last = op.ranges
-        is_whole = others == list(map(range, op.input.shape[:-1])) and last.step == 1
-        return last.start if is_whole and op.result.shape == tuple(map(len, op.ranges)) else None
+        *others, last = spans = op.spans
+        is_whole = others == [Span(0, size) for size in op.input.shape[:-1]] and last.step == 1
+        is_plain = op.result.shape == tuple(each.length for each in spans)
+        is_fixed = not is_open((last, op.input.shape[-1]))
+        return last.start if is_whole and is_plain and is_fixed else None
 
     def _slice(self, x: Value) -> ChannelSlice:
         if x.producer and (first := self._cut(x.producer)) is not None:

@@ -10,10 +10,13 @@ from layerfold.lowering.cpu.fusion.formulas import BYTES
 from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
 from layerfold.lowering.emit.expressions import Expr, Index, constant, where
 from layerfold.lowering.emit.functions import quick_exp2
-from layerfold.lowering.emit.loops import blocks, chunks, loop
+from layerfold.lowering.emit.loops import chunks, covering, loop
 from layerfold.lowering.emit.quantization import from_real, to_real
+from layerfold.support.dimensions import typical
 from layerfold.support.integers import ceil_div
 
+Loader = Callable[[Index, int], Expr]
+"""Gives so many channels of a pixel, from one on."""
 Combine = Callable[[Expr, Expr], Expr]
 
 
@@ -25,7 +28,7 @@ class _ByPixel(Family[Layer, KernelPlan]):
     @classmethod
     def planned(cls, op: Layer, site: Site) -> KernelPlan:
         """Two vectors at a time hide some of the latency of a total."""
-        vectors = 2 if op.result.shape[-1] >= 4 * site.isa.lanes else 1
+        vectors = 2 if typical(op.result.shape[-1]) >= 4 * site.isa.lanes else 1
         return KernelPlan(isa=site.isa, lanes=vectors * site.isa.lanes)
 
     def whole(self) -> None:
@@ -36,18 +39,20 @@ class _ByPixel(Family[Layer, KernelPlan]):
                 return to_real((self.x.at(pixel) + first).load(count), self.source.type)
 
             result = self.normalized(real)
-            with blocks(self.channels, lanes) as first:
-                self.post_ops.store(from_real(result(first), self.op.result.type), pixel, first)
+            for run in covering(self.channels, lanes):
+                with run.loop() as first:
+                    vector = from_real(result(first, run.size), self.op.result.type)
+                    self.post_ops.store(vector, pixel, first)
 
-    def normalized(self, real: Callable[[Index, int], Expr]) -> Callable[[Index], Expr]:
+    def normalized(self, real: Loader) -> Loader:
         """From a function that loads the input, to one that gives a vector of the result."""
         raise NotImplementedError
 
-    def total(self, terms: Callable[[Index, int], Expr], combine: Combine, start: float) -> Expr:
+    def total(self, terms: Loader, combine: Combine, start: float) -> Expr:
         """In one lane."""
         lanes = self.plan.lanes
         total = [constant(start, FLOAT32, lanes)]
-        added = ceil_div(self.channels, lanes) * (combine is Expr.__add__)
+        added = ceil_div(self.channels, lanes) * int(combine is Expr.__add__)
         for run in chunks(self.channels, lanes):
             with run.summing(total, added) as first:
                 total[0] = combine(total[0], terms(first, run.size).padded(lanes, start))
@@ -56,7 +61,7 @@ class _ByPixel(Family[Layer, KernelPlan]):
 
 def _fits(op: Op, isa: InstructionSet) -> bool:
     is_plain = all(x.type.dtype in (FLOAT32, *BYTES) for x in (op.operands[0], op.result))
-    return is_plain and op.result.shape[-1] >= isa.lanes
+    return is_plain and typical(op.result.shape[-1]) >= isa.lanes
 
 
 class Exponentials(_ByPixel[Softmax]):
@@ -69,7 +74,7 @@ class Exponentials(_ByPixel[Softmax]):
     def allocate(self) -> None:
         self.powers = self.dispatch.scratch(self.op.result.shape[-1], FLOAT32)
 
-    def normalized(self, real: Callable[[Index, int], Expr]) -> Callable[[Index], Expr]:
+    def normalized(self, real: Loader) -> Loader:
         # A NaN that this passes over reaches the sum anyway.
         peak = self.total(real, lambda kept, x: where(x > kept, x, kept), -math.inf)
         gain = self.op.beta * math.log2(math.e)
@@ -79,8 +84,8 @@ class Exponentials(_ByPixel[Softmax]):
             (self.powers + first).store(powers)
             return powers
 
-        factor = (1 / self.total(power, Expr.__add__, 0)).padded(self.isa.lanes)
-        return lambda first: (self.powers + first).load(self.isa.lanes) * factor
+        factor = 1 / self.total(power, Expr.__add__, 0)
+        return lambda first, count: (self.powers + first).load(count) * factor.padded(count)
 
 
 class LayerNorm(_ByPixel[LayerNormalization]):
@@ -91,8 +96,8 @@ class LayerNorm(_ByPixel[LayerNormalization]):
         is_last = isinstance(op, LayerNormalization) and op.reduced == (op.input.rank - 1,)
         return is_last and _fits(op, isa)
 
-    def normalized(self, real: Callable[[Index, int], Expr]) -> Callable[[Index], Expr]:
-        rough, lanes = self.total(real, Expr.__add__, 0) / self.channels, self.isa.lanes
+    def normalized(self, real: Loader) -> Loader:
+        rough = self.total(real, Expr.__add__, 0) / self.channels
         # In a constant row, the mean's rounding error would be all that is normalized.
         rest = self.total(lambda first, n: real(first, n) - rough.padded(n), Expr.__add__, 0)
         mean = rough + rest / self.channels
@@ -102,5 +107,5 @@ class LayerNorm(_ByPixel[LayerNormalization]):
             return deviation * deviation
 
         variance = self.total(square, Expr.__add__, 0) / self.channels
-        factor = (1 / (variance + self.op.epsilon).apply("math.sqrt")).padded(lanes)
-        return lambda first: (real(first, lanes) - mean.padded(lanes)) * factor
+        factor = 1 / (variance + self.op.epsilon).apply("math.sqrt")
+        return lambda first, n: (real(first, n) - mean.padded(n)) * factor.padded(n)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from layerfold.lowering.emit.dispatch import Buffer
 from layerfold.lowering.emit.expressions import Index
+from layerfold.support.signature import Shape
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,3 +32,8 @@ class Pixels:
         if not self.lines:
             return self
         return replace(self, buffer=self.row(y) + y * -(self.width * self.step), lines=0)
+
+
+def is_broadcast(shape: Shape, whole: Shape) -> bool:
+    """Whether an operand's `shape` is not its result's. Equal sizes may be spelled differently."""
+    return [size == 1 for size in shape] != [size == 1 for size in whole]

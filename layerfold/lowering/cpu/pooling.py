@@ -13,8 +13,10 @@ from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
 from layerfold.lowering.emit.expressions import Expr, Index, as_index, constant
 from layerfold.lowering.emit.loops import blocks, loop, summing
 from layerfold.lowering.emit.quantization import centered, saturate, weighted_sum
-from layerfold.numerics.pooling import average_multipliers, cell_counts, divisors
+from layerfold.lowering.portable.pooling import cells_in_window
+from layerfold.numerics.pooling import average_multipliers, cell_counts, divisors, every_count
 from layerfold.numerics.quantization import linear
+from layerfold.support.dimensions import is_at_least, is_open
 
 # A larger window is a loop.
 _MOST_UNROLLED = 9
@@ -28,7 +30,13 @@ class Pool(Family[Pooling2d, KernelPlan]):
         if not isinstance(op, Pooling2d) or op.function == "l2" or math.prod(op.size) > 2**22:
             return False
         is_plain = all(x.type.dtype in (FLOAT32, *BYTES) for x in (op.input, op.result))
-        return is_plain and op.result.shape[3] >= 3 and bool(cell_counts(op, False).all())
+        if is_open(op.image[1:3]):
+            has_cells = all(
+                is_at_least(a.size - 1, x) for a in op.window for x in (a.before, a.after)
+            )
+        else:
+            has_cells = bool(cell_counts(op, False).all())
+        return is_plain and has_cells and not is_open(op.image[3]) and op.image[3] >= 3
 
     @classmethod
     def window(cls, op: Pooling2d) -> Slide:
@@ -45,7 +53,8 @@ class Pool(Family[Pooling2d, KernelPlan]):
         self.channels, self.is_max = op.result.shape[3], op.function == "max"
         if not self.is_max:
             is_real = op.result.type.is_float
-            tables = [divisors(op).astype(FLOAT32)] if is_real else average_multipliers(op)
+            by = every_count(op) if is_open(op.image[1:3]) else divisors(op)
+            tables = [by.astype(FLOAT32)] if is_real else average_multipliers(op, by)
             self.tables = list(map(self.dispatch.constant, tables))
 
     def row(self, y: Index) -> None:
@@ -60,6 +69,9 @@ class Pool(Family[Pooling2d, KernelPlan]):
             corner = as_index(top), as_index(x * across.stride - across.before)
             if self.is_max:
                 result = self._maximum(cell, corner)
+            elif is_open(self.op.image[1:3]):
+                count = cells_in_window(self.op, corner, self.op.count_padding)
+                result = self._average(cell, corner, count - 1)
             else:
                 result = self._average(cell, corner, y % down.outputs * across.outputs + x)
             self.post_ops.store(result, y * across.outputs + x, channel, used)
@@ -102,12 +114,12 @@ class Pool(Family[Pooling2d, KernelPlan]):
         return saturate(weighted_sum(linear(result, source), centered(peak, source)), result)
 
     def _average(
-        self, cell: Callable[[Index, Index], Expr], corner: Sequence[Expr], window: Index
+        self, cell: Callable[[Index, Index], Expr], corner: Sequence[Expr], entry: Index
     ) -> Expr:
         source, result = self.op.input.type, self.op.result.type
         zeros = constant(0, FLOAT32 if source.is_float else INT32, self.plan.lanes)
         sums = self._fold(lambda total, *at: total + centered(cell(*at), source), zeros, corner)
-        numbers = [table[window].splat(self.plan.lanes) for table in self.tables]
+        numbers = [table[entry].splat(self.plan.lanes) for table in self.tables]
         if result.is_float:
             return sums / numbers[0]
         multiplier, shift = numbers

@@ -7,9 +7,10 @@ from layerfold.dialect.types import FLOAT32
 from layerfold.lowering.cpu.family import Family, KernelPlan, Site
 from layerfold.lowering.cpu.fusion.formulas import BYTES
 from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
-from layerfold.lowering.emit.expressions import Expr, constant
+from layerfold.lowering.emit.expressions import Expr, as_index, constant
 from layerfold.lowering.emit.loops import block_start, chunks, loop, summing
 from layerfold.lowering.portable.reduction import folding
+from layerfold.support.dimensions import is_open, typical
 from layerfold.support.integers import ceil_div
 
 # Independent totals, which hide the latency of combining.
@@ -28,11 +29,13 @@ class Reduce(Family[Reduction, KernelPlan]):
         if not is_plain or op.input.type.is_integer or axes[-1] - axes[0] >= len(axes):
             return False
         last = op.input.shape[-1]
-        return last >= isa.lanes if axes[-1] == op.input.rank - 1 else 2 * last >= isa.lanes
+        if axes[-1] == op.input.rank - 1:
+            return typical(last) >= isa.lanes
+        return not is_open(last) and 2 * last >= isa.lanes
 
     @classmethod
     def planned(cls, op: Reduction, site: Site) -> KernelPlan:
-        lanes = site.isa.widest(op.input.shape[-1], _IN_FLIGHT)
+        lanes = site.isa.widest(typical(op.input.shape[-1]), _IN_FLIGHT)
         if op.reduced[-1] == op.input.rank - 1 and lanes < site.isa.lanes * _IN_FLIGHT:
             lanes = site.isa.lanes
         return KernelPlan(isa=site.isa, lanes=lanes)
@@ -76,4 +79,4 @@ class Reduce(Family[Reduction, KernelPlan]):
                         term = self.folding.term(loaded).padded(lanes, self.folding.start)
                         total[0] = self.combine(total[0], term)
             result = self.folding.finish(total[0].folded(self.combine))
-            self.post_ops.store(result, index // width, index % width)
+            self.post_ops.store(result, as_index(index) // width, as_index(index) % width)

@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 
 from layerfold.dialect import Op, Resize
-from layerfold.dialect.types import FLOAT32
+from layerfold.dialect.types import FLOAT32, INT32
 from layerfold.lowering.cpu.family import Family, KernelPlan, Site
 from layerfold.lowering.cpu.fusion.formulas import BYTES
 from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
 from layerfold.lowering.emit.dispatch import Buffer
-from layerfold.lowering.emit.expressions import INDEX, Expr, Index
-from layerfold.lowering.emit.loops import blocks, loop
+from layerfold.lowering.emit.expressions import INDEX, Expr, Index, as_index
+from layerfold.lowering.emit.loops import blocks, covering, loop
 from layerfold.lowering.emit.quantization import centered
+from layerfold.lowering.portable.resize import sample
 from layerfold.numerics.resize import samples
+from layerfold.support.dimensions import is_open
 from layerfold.support.integers import ceil_div
 
 
@@ -20,7 +22,9 @@ class Resample(Family[Resize, KernelPlan]):
 
     @classmethod
     def takes(cls, op: Op, isa: InstructionSet) -> bool:
-        return isinstance(op, Resize) and op.input.type.dtype in (FLOAT32, *BYTES)
+        if not isinstance(op, Resize) or is_open(op.image[3]):
+            return False
+        return op.input.type.dtype in (FLOAT32, *BYTES)
 
     @classmethod
     def planned(cls, op: Resize, site: Site) -> KernelPlan:
@@ -31,13 +35,22 @@ class Resample(Family[Resize, KernelPlan]):
     def allocate(self) -> None:
         op = self.op
         _, self.height, self.width, self.channels = op.input.shape
-        self.down, self.across = (
-            [*map(self.dispatch.constant, samples(op, axis))] for axis in (1, 2)
-        )
+        self.down, self.across = map(self._tables, (1, 2))
         if op.method == "bilinear":
             self.blend = self.dispatch.scratch(
                 self.width * self.channels + self.plan.lanes, FLOAT32
             )
+
+    def _tables(self, axis: int) -> list[Buffer]:
+        op, count = self.op, self.op.size[axis - 1]
+        if not is_open((op.image[axis], count)):
+            return list(map(self.dispatch.constant, samples(op, axis)))
+        places = self.dispatch.scratch(2 * count, INT32)
+        tables = [places, places + count, self.dispatch.scratch(count, FLOAT32)]
+        with loop(0, count) as index:
+            for table, entry in zip(tables, sample(op, axis, as_index(index)), strict=True):
+                table[index] = entry
+        return tables
 
     def row(self, y: Index) -> None:
         (rows, columns), used = self.op.size, min(self.channels, self.plan.lanes)
@@ -59,11 +72,14 @@ class Resample(Family[Resize, KernelPlan]):
     def _blend(self, top: Buffer, bottom: Buffer, fraction: Expr) -> None:
         pixels = 1 if self.x.step == self.channels else self.width
         size = self.width * self.channels // pixels
-        count = min(size, self.isa.lanes)
-        with loop(0, pixels) as pixel, blocks(size, count) as first:
-            loaded = ((row + pixel * self.x.step + first).load(count) for row in (top, bottom))
-            a, b = (centered(each, self.source.type).to(FLOAT32) for each in loaded)
-            (self.blend + pixel * size + first).store(_mixed(a, b, fraction.splat(count)))
+        with loop(0, pixels) as pixel:
+            for run in covering(size, self.isa.lanes):
+                with run.loop() as first:
+                    rows = (row + pixel * self.x.step + first for row in (top, bottom))
+                    a, b = (centered(x.load(run.size), self.source.type).to(FLOAT32) for x in rows)
+                    (self.blend + pixel * size + first).store(
+                        _mixed(a, b, fraction.splat(run.size))
+                    )
 
     def _between(self, pair: Sequence[Buffer], fraction: Expr) -> Expr:
         isa, type = self.isa, self.source.type

@@ -11,6 +11,7 @@ from layerfold.dialect import (
 from layerfold.lowering.cpu.depthwise import has_wide_edges
 from layerfold.lowering.cpu.factors import can_pack
 from layerfold.numerics.quantization import filling
+from layerfold.support.dimensions import is_open
 
 
 @rule
@@ -18,7 +19,7 @@ def column_as_row(op: Convolution2d | DepthwiseConvolution2d) -> Value | None:
     """convolution(x[n, h, 1, c]) -> the same along [n, 1, h, c], since a tile is part of a row."""
     (n, h, w, c), (down, across), network = op.input.shape, op.window, op.network
     weights = constant_value(op.weights)
-    if w > 1 or down.outputs == 1 or not across.is_trivial or weights is None or not can_pack(op):
+    if w != 1 or down.outputs == 1 or not across.is_trivial or weights is None or not can_pack(op):
         return None
     turned = network.constant(weights.swapaxes(1, 2), quantization=op.weights.type.quantization)
     fields = {name: getattr(op, name)[::-1] for name in ("stride", "dilation", "padding")}
@@ -55,6 +56,8 @@ def channel_pad_as_concat(op: Pad) -> Value | None:
     """pad(x) along its last axis -> concat(filling, x, filling), in which x is made directly."""
     network, type = op.network, op.input.type
     if op.mode != "constant" or type.rank < 2 or any(map(any, op.padding[:-1])) or not type.size:
+        return None
+    if is_open((type.shape[-1], op.padding)):
         return None
     number = network.constant(filling(op.value, type), quantization=type.quantization)
     before, after = (

@@ -2,6 +2,7 @@
 
 from layerfold.dialect import Constant, Gather, Network, Op, Reshape, WhileLoop, walk
 from layerfold.dialect.ops.matrix import multiply_adds
+from layerfold.support.dimensions import typical
 
 # Loading, finishing and storing an element; and how many products of bytes equal one of floats.
 _ELEMENT, _BYTES_TO_A_FLOAT = 12, 4
@@ -13,8 +14,10 @@ def work_of(op: Op) -> int:
     if isinstance(op, Constant | Reshape):
         return 0
     touched = op.results if isinstance(op, Gather) else (*op.operands[:1], *op.results)
-    products = multiply_adds(op) // (_BYTES_TO_A_FLOAT if touched[0].type.quantization else 1)
-    return products + _ELEMENT * max(x.type.size for x in touched)
+    products = typical(multiply_adds(op)) // (
+        _BYTES_TO_A_FLOAT if touched[0].type.quantization else 1
+    )
+    return products + _ELEMENT * max(typical(x.type.size) for x in touched)
 
 
 def is_too_small_to_share(network: Network, lanes: int) -> bool:

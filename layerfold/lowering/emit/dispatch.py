@@ -8,26 +8,33 @@ from dataclasses import dataclass
 import numpy as np
 from iree.compiler import ir
 
-from layerfold.dialect.types import INT8
+from layerfold.dialect.types import INT8, INT32
 from layerfold.lowering.emit.builder import create, current_module, inside, segments, value
 from layerfold.lowering.emit.expressions import (
     INDEX,
     Expr,
     Index,
     as_index,
+    constant,
     element_type,
     emit,
+    knowing_sizes,
     pooling_constants,
 )
 from layerfold.lowering.emit.loops import chunks
-from layerfold.lowering.emit.tensors import Tensor, tensor_type
+from layerfold.lowering.emit.sizes import SizeValues
+from layerfold.lowering.emit.tensors import Tensor, open_extents, tensor_type
 from layerfold.lowering.emit.weights import Blob
 from layerfold.numerics.packing import Packing
+from layerfold.support.dimensions import is_open, parse, typical
+from layerfold.support.limits import MOST_ELEMENTS
 from layerfold.support.memory import ALIGNMENT
 from layerfold.support.signature import Array, DType, Shape
 
 KERNEL = "layerfold.kernel"
 """The mark of an executable that has only loops and vectors, and so can be compiled alone."""
+SCALAR = "layerfold.scalar"
+"""The mark of one whose loops LLVM is to vectorize."""
 # In float multiply-adds. It is low, because a layer that is split like its neighbours finds its
 # input already in each worker's cache.
 _LEAST_WORK_PER_GROUP = 20_000
@@ -100,7 +107,8 @@ class Dispatch:
         self._inputs: list[Tensor] = []
         self._results: list[tuple[Shape, DType]] = []
         self._ties: list[int] = []
-        self._blobs: list[tuple[Blob, ir.Value]] = []
+        self._later: list[Tensor | Blob | str] = []
+        self._read: dict[ir.Value, Buffer] = {}
         self._own: tuple[Blob, ir.Value] | None = None
         self._written: list[ir.Value] = []
         private = {"sym_name": self._symbol, "sym_visibility": "private"}
@@ -110,7 +118,7 @@ class Dispatch:
     @contextmanager
     def body(self, inputs: Sequence[Tensor], work: int = 0) -> Iterator[list[Buffer]]:
         """Open a function for a CPU, which reads `inputs` and does `work` multiply-adds."""
-        self._groups = max(min(self._threads, work // _LEAST_WORK_PER_GROUP), 1)
+        self._groups = max(min(self._threads, typical(work) // _LEAST_WORK_PER_GROUP), 1)
         self._executable.attributes[KERNEL] = ir.UnitAttr.get()
         with self.grid(inputs, (self._groups, 1)) as buffers:
             yield buffers
@@ -135,7 +143,8 @@ class Dispatch:
                     self._entry = function.regions[0].blocks[0]
                     # Views go just before this mark, after the constants that they use.
                     self._start = create("arith.constant", [], [element_type(INDEX)], value=_zero())
-                    with pooling_constants(self._entry):
+                    sizes = SizeValues(self._named_size, lambda: ir.InsertionPoint(self._start))
+                    with pooling_constants(self._entry), knowing_sizes(sizes):
                         yield [
                             self._view(x, t.size, t.dtype)
                             for x, t in zip(bindings, inputs, strict=True)
@@ -162,10 +171,27 @@ class Dispatch:
         return self._entry.add_argument(self._binding, ir.Location.current)
 
     def _view(self, binding: ir.Value, size: int, dtype: DType, offset: int = 0) -> Buffer:
-        type = ir.MemRefType.get([size], element_type(dtype))
+        type = ir.MemRefType.get([MOST_ELEMENTS if is_open(size) else size], element_type(dtype))
         with ir.InsertionPoint(self._start):
             memory = value("stream.binding.subspan", [binding, as_index(offset).mlir], type)
         return Buffer(memory, dtype)
+
+    def _named_size(self, name: str) -> Expr:
+        self._later.append(name)
+        return Expr(self._entry.add_argument(element_type(INT32), ir.Location.current), INT32).to(
+            INDEX
+        )
+
+    def read(self, tensor: Tensor) -> Buffer:
+        """One more input."""
+        if tensor.mlir not in self._read:
+            self._later.append(tensor)
+            self._read[tensor.mlir] = self._view(self._new_binding(), tensor.size, tensor.dtype)
+        return self._read[tensor.mlir]
+
+    def vectorize_loops(self) -> None:
+        """Its code is on scalars, and LLVM is to find the vectors."""
+        self._executable.attributes[SCALAR] = ir.UnitAttr.get()
 
     def constant(
         self, array: Array, packing: Packing | None = None, shared: bool = False
@@ -175,7 +201,8 @@ class Dispatch:
         For a layer's weights, `packing` says where in `array` each of them is.
         """
         if shared or self._own is None:
-            self._blobs.append(found := (Blob(), self._new_binding()))
+            found = Blob(), self._new_binding()
+            self._later.append(found[0])
             self._own = self._own if shared else found
         else:
             found = self._own
@@ -195,7 +222,7 @@ class Dispatch:
 
     def scratch(self, size: int, dtype: DType) -> Buffer:
         """Memory of this workgroup's own. As an unread result, IREE plans it with the tensors."""
-        size += -size % ALIGNMENT
+        size += -size % ALIGNMENT if self._groups > 1 or not is_open(size) else 0
         return self.result((self._groups * size,), dtype) + self._group() * size
 
     def share(self, total: int) -> tuple[Index, Index]:
@@ -213,13 +240,15 @@ class Dispatch:
 
     def call(self) -> list[Tensor]:
         """Dispatch the finished code, and give its results, in order, with the scratch memory."""
-        operands = [*self._inputs, *(_as_tensor(blob) for blob, _ in self._blobs)]
+        operands = [*self._inputs, *map(_operand, self._later)]
+        read = [n for x in operands if isinstance(x, Tensor) for n in open_extents(x.shape)]
+        written = [n for shape, _ in self._results for n in open_extents(shape)]
         dispatch = create(
             "flow.dispatch",
-            [operand.mlir for operand in operands],
+            [*(operand.mlir for operand in operands), *read, *written],
             [tensor_type(*result) for result in self._results],
             entry_points=[ir.SymbolRefAttr.get([self._symbol, self._symbol])],
-            operandSegmentSizes=segments(0, len(operands), 0, 0),
+            operandSegmentSizes=segments(0, len(operands), len(read), len(written)),
             tied_operands=[ir.IntegerAttr.get(element_type(INDEX), each) for each in self._ties],
         )
         return [Tensor(y, *type) for y, type in zip(dispatch.results, self._results, strict=True)]
@@ -227,6 +256,12 @@ class Dispatch:
 
 def _zero() -> ir.Attribute:
     return ir.IntegerAttr.get(element_type(INDEX), 0)
+
+
+def _operand(given: Tensor | Blob | str) -> Tensor | Expr:
+    if isinstance(given, str):
+        return constant(parse(given), INT32)
+    return _as_tensor(given) if isinstance(given, Blob) else given
 
 
 def _as_tensor(blob: Blob) -> Tensor:

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 
 from layerfold.dialect.types import BOOL
 from layerfold.lowering.emit.builder import segments, value
+from layerfold.support.dimensions import Dim, least
 from layerfold.support.signature import DType
 
 # MLIR's `index` is marked as a kind of dtype that no tensor has.
@@ -186,6 +187,7 @@ Number = Expr | int | float
 Index = Expr | int
 
 _POOL = ContextVar[tuple[ir.Block, dict[object, Expr]] | None]("pool", default=None)
+_SIZES = ContextVar[Callable[[Dim], Expr]]("sizes")
 
 
 def emit(
@@ -205,7 +207,21 @@ def pooling_constants(block: ir.Block) -> Iterator[None]:
         _POOL.reset(token)
 
 
+@contextmanager
+def knowing_sizes(value_of: Callable[[Dim], Expr]) -> Iterator[None]:
+    """Meanwhile, an open size serves wherever a number does. `value_of` gives it as an index."""
+    token = _SIZES.set(value_of)
+    try:
+        yield
+    finally:
+        _SIZES.reset(token)
+
+
 def constant(number: int | float, dtype: DType, lanes: int | None = None) -> Expr:
+    if isinstance(number, Dim):
+        size = _SIZES.get()(number)
+        size = size.to(np.int64).to(dtype) if dtype.kind == "f" else size.to(dtype)
+        return size if lanes is None else size.splat(lanes)
     if (pool := _POOL.get()) is None:
         return _new_constant(number, dtype, lanes)
     block, known = pool
@@ -233,8 +249,8 @@ def as_index(index: Index) -> Expr:
 
 
 def lesser(first: Index, second: Index) -> Index:
-    if isinstance(first, int) and isinstance(second, int):
-        return min(first, second)
+    if not isinstance(first, Expr) and not isinstance(second, Expr):
+        return least(first, second)
     return as_index(first).minimum(second)
 
 

@@ -1,6 +1,7 @@
 """Tensors in the code being emitted. They hold bare numbers: quantization has been lowered away.
 
-A bool is a byte that holds 0 or 1, and a bfloat16 is its bits.
+A bool is a byte that holds 0 or 1, and a bfloat16 is its bits. To MLIR, a tensor with an open size
+is flat, so that reshaping it is free; only code that works on memory directly reads one.
 """
 
 import math
@@ -13,9 +14,10 @@ from numpy.typing import ArrayLike
 
 from layerfold.dialect.types import BOOL, UINT8
 from layerfold.lowering.emit.builder import create, inside, segments, value
-from layerfold.lowering.emit.expressions import constant, element_type
+from layerfold.lowering.emit.expressions import as_index, constant, element_type
 from layerfold.lowering.emit.weights import Blob, parameter_key
 from layerfold.numerics.packing import Packing
+from layerfold.support.dimensions import is_open
 from layerfold.support.memory import WEIGHTS_SCOPE
 from layerfold.support.signature import BFLOAT16, Array, DType, Shape
 
@@ -29,7 +31,14 @@ def stored(dtype: DType) -> DType:
 
 
 def tensor_type(shape: Sequence[int], dtype: DType) -> ir.Type:
+    if is_open(shape):
+        shape = [ir.ShapedType.get_dynamic_size() if math.prod(shape) else 0]
     return ir.RankedTensorType.get(list(shape), element_type(stored(dtype)))
+
+
+def open_extents(shape: Shape) -> list[ir.Value]:
+    """What IREE is told of a tensor beside its type: its number of elements, if that is open."""
+    return [as_index(size).mlir] if is_open(size := math.prod(shape)) else []
 
 
 def _is_uniform(array: Array) -> bool:
@@ -78,6 +87,10 @@ class Tensor:
 
     @classmethod
     def empty(cls, shape: Shape, dtype: DType) -> "Tensor":
+        if extents := open_extents(shape):
+            return cls(
+                value("flow.tensor.alloca", extents, tensor_type(shape, dtype)), shape, dtype
+            )
         return cls.emit("tensor.empty", [], shape, dtype)
 
     @classmethod
@@ -99,6 +112,13 @@ class Tensor:
         shape, flat = tuple(shape), self
         if shape == self.shape:
             return self
+        if is_open(shape) and is_open(self.shape):
+            return Tensor(self.mlir, shape, self.dtype)
+        if is_open(shape) or is_open(self.shape):
+            extents = open_extents(self.shape), open_extents(shape)
+            return Tensor(
+                retyped(self.mlir, tensor_type(shape, self.dtype), *extents), shape, self.dtype
+            )
         middle = (self.size,) if self.size > 1 else ()
 
         def groups(rank: int) -> list[list[int]]:
@@ -127,6 +147,8 @@ class Tensor:
 
     def isolated(self) -> "Tensor":
         """The same tensor, but IREE does not fuse what computes it with what reads it."""
+        if is_open(self.shape):
+            return self
         return Tensor.emit("iree_tensor_ext.compute_barrier.end", [self], self.shape, self.dtype)
 
     def slice(self, starts: Shape, shape: Shape, strides: Shape) -> "Tensor":
@@ -162,6 +184,12 @@ class Tensor:
             return self
         starts = tuple(before for before, _ in padding)
         return Tensor.full(shape, self.dtype, number).with_part(starts, self)
+
+
+def retyped(x: ir.Value, type: ir.Type, old: list[ir.Value], new: list[ir.Value]) -> ir.Value:
+    """The same elements as `type`. `old` and `new` have the size of each `?` in the two types."""
+    groups = segments(1, len(old), len(new))
+    return value("flow.tensor.reshape", [x, *old, *new], type, operandSegmentSizes=groups)
 
 
 def _box(starts: Shape, shape: Shape, strides: Shape) -> dict[str, Shape]:

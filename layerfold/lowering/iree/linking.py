@@ -16,7 +16,7 @@ from layerfold.lowering.emit.builder import (
     segments,
     value,
 )
-from layerfold.lowering.emit.dispatch import KERNEL
+from layerfold.lowering.emit.dispatch import KERNEL, SCALAR
 from layerfold.lowering.emit.expressions import INDEX, element_type
 from layerfold.lowering.iree.elf import calls_another
 from layerfold.lowering.iree.flags import cpu_features
@@ -93,12 +93,13 @@ def _taken_out(executable: ir.Operation, dispatch: ir.Operation, target: Target)
     """Its text has no layer's name in it, so equal code has an equal digest."""
     _, module, _ = _inside(executable)
     (function,) = _inside(module)
-    layout = _layout(len(function.regions[0].blocks[0].arguments))
+    layout = _layout(*map(len, _arguments(function)))
     public = {"sym_name": _UNNAMED, "sym_visibility": "public"}
     with ir.InsertionPoint((holder := ir.Module.create()).body):
         alone = create("hal.executable", regions=1, **public)
     with inside(alone):
-        with inside(create("hal.executable.variant", regions=1, target=_target(target), **public)):
+        kind = _target(target, is_scalar=SCALAR in executable.attributes)
+        with inside(create("hal.executable.variant", regions=1, target=kind, **public)):
             create("hal.executable.export", regions=2, layout=layout, ordinal=_index(0), **public)
             # IREE makes every function local but its library's, so the assembler is told otherwise.
             directives = [f".globl {_UNNAMED}", f".hidden {_UNNAMED}, {_UNNAMED}_library_query"]
@@ -118,13 +119,21 @@ def _taken_out(executable: ir.Operation, dispatch: ir.Operation, target: Target)
     return _Found(executable=executable, dispatch=dispatch, source=source, layout=layout)
 
 
-def _layout(buffers: int) -> ir.Attribute:
+def _arguments(function: ir.Operation) -> tuple[list[ir.Value], list[ir.Value]]:
+    """Its bindings, and its open sizes."""
+    arguments = list(function.regions[0].blocks[0].arguments)
+    sizes = [each for each in arguments if each.type == element_type(INT32)]
+    return [each for each in arguments if each not in sizes], sizes
+
+
+def _layout(buffers: int, sizes: int) -> ir.Attribute:
     """Unless its bindings may be indirect, IREE records its commands anew at each call."""
     bindings = ", ".join(["#hal.pipeline.binding<storage_buffer, Indirect>"] * buffers)
-    return ir.Attribute.parse(f"#hal.pipeline.layout<bindings = [{bindings}], flags = Indirect>")
+    fields = f"constants = {sizes}, bindings = [{bindings}], flags = Indirect"
+    return ir.Attribute.parse(f"#hal.pipeline.layout<{fields}>")
 
 
-def _target(target: Target) -> ir.Attribute:
+def _target(target: Target, is_scalar: bool) -> ir.Attribute:
     """As IREE's embedded ELF for that CPU, but left as an object file."""
     features = cpu_features(target) + ",+reserve-x18" * (target.architecture == "aarch64")
     configuration = {
@@ -133,6 +142,7 @@ def _target(target: Target) -> ir.Attribute:
         "target_triple": f"{target.architecture}-unknown-unknown-eabi-elf",
         "static_library_output": f"{_UNNAMED}.o",
         "link_static": ir.BoolAttr.get(True),
+        "loop_vectorization": ir.BoolAttr.get(is_scalar),
         **dict.fromkeys(
             ("debug_symbols", "link_embedded", "link_ukernel_bitcode"), ir.BoolAttr.get(False)
         ),
@@ -144,8 +154,14 @@ def _target(target: Target) -> ir.Attribute:
 
 def _bind(function: ir.Operation, layout: ir.Attribute) -> None:
     """Make a dispatch's function find its bindings and its workgroup as the HAL passes them."""
-    entry = function.regions[0].blocks[0]
-    for use in [use.owner.operation for binding in entry.arguments for use in binding.uses]:
+    entry, (bindings, sizes) = function.regions[0].blocks[0], _arguments(function)
+    for ordinal, size in enumerate(sizes):
+        with ir.InsertionPoint.at_block_begin(entry):
+            fields = {"layout": layout, "ordinal": _index(ordinal)}
+            size.replace_all_uses_with(
+                value("hal.interface.constant.load", [], size.type, **fields)
+            )
+    for use in [use.owner.operation for binding in bindings for use in binding.uses]:
         binding, offset = use.operands
         with ir.InsertionPoint(use):
             memory = value(
@@ -153,7 +169,7 @@ def _bind(function: ir.Operation, layout: ir.Attribute) -> None:
                 [offset],
                 use.result.type,
                 layout=layout,
-                binding=_index(ir.BlockArgument(binding).arg_number),
+                binding=_index(bindings.index(binding)),
                 alignment=_index(ALIGNMENT),
                 operandSegmentSizes=segments(1, 0),
             )

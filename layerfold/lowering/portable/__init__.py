@@ -16,6 +16,7 @@ from layerfold.lowering.portable import (  # noqa: F401  Each family registers i
     recurrent,
     reduction,
     resize,
+    sizes,
     slicing,
     structural,
 )

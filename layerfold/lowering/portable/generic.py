@@ -1,26 +1,37 @@
-"""`linalg.generic`, with Python functions for bodies and loop variables for subscripts."""
+"""`linalg.generic`, with Python functions for bodies and loop variables for subscripts.
+
+Where sizes are open, the same nests become kernels.
+"""
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from contextvars import ContextVar
 from typing import NamedTuple
 
-import numpy as np
 from iree.compiler import ir
 
+from layerfold.dialect.ops.elementwise import broadcast
 from layerfold.dialect.types import BOOL, FLOAT32, UINT8
 from layerfold.lowering.emit.builder import create, inside, segments
+from layerfold.lowering.emit.dispatch import Dispatch
 from layerfold.lowering.emit.expressions import (
     FLOAT64,
     INDEX,
     Expr,
     Index,
     as_index,
+    constant,
     element_type,
     emit,
 )
-from layerfold.lowering.emit.loops import SHORT_SUM
-from layerfold.lowering.emit.tensors import Tensor, tensor_type
+from layerfold.lowering.emit.loops import SHORT_SUM, loop
+from layerfold.lowering.emit.nests import kernel, needs_kernel, nested, offset_of, strides_of
+from layerfold.lowering.emit.tensors import Tensor, stored, tensor_type
+from layerfold.support.dimensions import is_at_least
 from layerfold.support.signature import DType, Shape
+
+_NEST = ContextVar[tuple[Dispatch, list[Index]] | None]("nest", default=None)
 
 
 class Access(NamedTuple):
@@ -49,10 +60,14 @@ class Loops:
 
     def map(self, body: Callable[..., Expr], *reads: Access, dtype: DType) -> Tensor:
         """Each element is `body(*read)`."""
+        if self._is_open(reads):
+            return self._as_kernel(lambda _, *read: body(*read), reads, dtype, 0)
         return self._emit(lambda _, *read: body(*read), reads, Tensor.empty(self.shape, dtype))
 
     def fold(self, body: Callable[..., Expr], *reads: Access, dtype: DType, start: float) -> Tensor:
         """Each element begins as `start`, and becomes `body(itself, *read)` at each inner step."""
+        if self._is_open(reads):
+            return self._as_kernel(body, reads, dtype, start)
         named = [subscript for read in reads for subscript in read.subscripts]
         if all(variable in named for variable in self.inner):
             return self._emit(body, reads, Tensor.full(self.shape, dtype, start))
@@ -63,11 +78,35 @@ class Loops:
 
     def sum(self, term: Callable[..., Expr], *reads: Access, dtype: DType) -> Tensor:
         """Each element is the sum of `term(*read)` over the inner steps, however many they are."""
-        wide = FLOAT64 if dtype == FLOAT32 and math.prod(self.reduced) > SHORT_SUM else dtype
+        is_short = is_at_least(SHORT_SUM, math.prod(self.reduced))
+        wide = FLOAT64 if dtype == FLOAT32 and not is_short else dtype
         sums = self.fold(
             lambda total, *read: total + term(*read).to(wide), *reads, dtype=wide, start=0
         )
         return sums if wide == dtype else elementwise(lambda x: x.to(dtype), sums, dtype=dtype)
+
+    def _is_open(self, reads: Sequence[Access]) -> bool:
+        return needs_kernel(self.shape, self.reduced, *(each.tensor.shape for each in reads))
+
+    def _as_kernel(
+        self, body: Callable[..., Expr], reads: Sequence[Access], dtype: DType, start: float
+    ) -> Tensor:
+        dtype = stored(dtype)
+        with kernel("loops", [], math.prod(self.shape + self.reduced)) as (dispatch, _):
+            result = dispatch.result(self.shape, dtype)
+            with nested(dispatch, self.shape) as outer:
+                total = [constant(start, dtype)]
+                with ExitStack() as stack:
+                    inner = [stack.enter_context(loop(0, n, carrying=total)) for n in self.reduced]
+                    indices = [*outer, *inner]
+                    stack.callback(_NEST.reset, _NEST.set((dispatch, indices)))
+                    elements = (
+                        element(x, *(_subscript(each, indices) for each in subscripts))
+                        for x, subscripts in reads
+                    )
+                    total[0] = body(total[0], *elements).to(dtype)
+                result[offset_of(outer, strides_of(self.shape))] = total[0]
+        return dispatch.call()[0]
 
     def _emit(self, body: Callable[..., Expr], reads: Sequence[Access], initial: Tensor) -> Tensor:
         accesses = [*reads, Access(initial, self.outer)]
@@ -90,9 +129,18 @@ class Loops:
         return Tensor(generic.result, self.shape, initial.dtype)
 
 
+def _subscript(expression: ir.AffineExpr, indices: Sequence[Index]) -> Index:
+    if isinstance(expression, ir.AffineDimExpr):
+        return indices[int(expression.position)]
+    if isinstance(expression, ir.AffineConstantExpr):
+        return int(expression.value)
+    first, second = (_subscript(each, indices) for each in (expression.lhs, expression.rhs))
+    return first + second if isinstance(expression, ir.AffineAddExpr) else first * second
+
+
 def elementwise(body: Callable[..., Expr], *tensors: Tensor, dtype: DType) -> Tensor:
     """`body` of each element of tensors that broadcast together."""
-    loops = Loops(np.broadcast_shapes(*(tensor.shape for tensor in tensors)))
+    loops = Loops(broadcast(*(tensor.shape for tensor in tensors)))
     return loops.map(body, *map(loops.broadcast, tensors), dtype=dtype)
 
 
@@ -120,10 +168,15 @@ def _along(x: Tensor, axes: Sequence[int]) -> tuple[Loops, Access, list[int]]:
 
 def position(axis: int) -> Expr:
     """In a body, the variable of the loop over `axis`."""
+    if nest := _NEST.get():
+        return as_index(nest[1][axis])
     return emit("linalg.index", [], INDEX, None, dim=axis)
 
 
 def element(tensor: Tensor, *indices: Index) -> Expr:
     """In a body, an element at subscripts that are computed there. They must be in bounds."""
+    if nest := _NEST.get():
+        wide = [each.to(INDEX) if isinstance(each, Expr) else each for each in indices]
+        return nest[0].read(tensor)[offset_of(wide, strides_of(tensor.shape))]
     operands = [Expr(tensor.mlir, tensor.dtype), *(as_index(index).to(INDEX) for index in indices)]
     return emit("tensor.extract", operands, tensor.dtype, None)

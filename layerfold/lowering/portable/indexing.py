@@ -1,5 +1,6 @@
 import math
 from collections.abc import Callable
+from typing import cast
 
 from layerfold.dialect import Gather, GatherNd, Indexing, ScatterNd, constant_value
 from layerfold.dialect.types import BOOL, INT32
@@ -10,7 +11,8 @@ from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.portable.elementwise import BINARY
 from layerfold.lowering.portable.generic import Access, Loops, element, fold_axes, position
 from layerfold.lowering.portable.registry import lower_op
-from layerfold.support.signature import Shape
+from layerfold.support.dimensions import is_open
+from layerfold.support.signature import Array, Shape
 
 _LANES = 16
 
@@ -23,7 +25,7 @@ def _places(op: Indexing, indices: Tensor) -> Tensor:
         flat, inside = constant(0, INT32), constant(1, BOOL)
         for axis, extent in enumerate(extents):
             index = element(rows, position(0), axis)
-            inside &= (index >= -extent * (op.bounds != "strict")) & (index < extent)
+            inside &= (index >= -extent * int(op.bounds != "strict")) & (index < extent)
             flat = flat * extent + where(index < 0, index + extent, index).to(INT32)
         return where(inside, flat, -1)
 
@@ -33,8 +35,9 @@ def _places(op: Indexing, indices: Tensor) -> Tensor:
 
 def may_fail(op: Indexing) -> bool:
     known = constant_value(op.indices)
-    is_safe = op.bounds == "lenient" or (known is not None and op.inside(known).all())
-    return not is_safe and op.indices.type.size > 0
+    is_fixed = known is not None and not is_open(op.extents)
+    is_safe = op.bounds == "lenient" or (is_fixed and op.inside(cast(Array, known)).all())
+    return not is_safe and op.indices.type.size != 0
 
 
 def lowest_place(op: Indexing, indices: Tensor) -> Tensor:
@@ -79,7 +82,7 @@ def gather(op: Gather, x: Tensor, indices: Tensor) -> Tensor:
 
 @lower_op.register
 def gather_nd(op: GatherNd, x: Tensor, indices: Tensor) -> Tensor:
-    grouped = x.reshape((1, 1, math.prod(op.extents), x.size // math.prod(op.extents)))
+    grouped = x.reshape((1, 1, math.prod(op.extents), math.prod(x.shape[len(op.extents) :])))
     return _gathered(op, grouped, indices)
 
 
@@ -87,7 +90,7 @@ def gather_nd(op: GatherNd, x: Tensor, indices: Tensor) -> Tensor:
 def scatter_nd(op: ScatterNd, indices: Tensor, updates: Tensor, x: Tensor) -> Tensor:
     """One update at a time, since several may meet in one place."""
     places = _places(op, indices)
-    size, dispatch = updates.size // places.size, Dispatch(op.mnemonic)
+    size, dispatch = math.prod(x.shape[len(op.extents) :]), Dispatch(op.mnemonic)
     with dispatch.body([places, updates, x]) as (place, new, old):
         result = dispatch.result(x.shape, x.dtype)
         result.copy(old, x.size)

@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 
 from layerfold.dialect import BatchMatMul, FullyConnected, MultiplyAccumulate, TensorType
@@ -77,11 +79,12 @@ def by_weights(x: Tensor, weights: Tensor, transposed: bool = True) -> tuple[Loo
     """The loops and reads of `x[..., K]` times the transpose of `weights[O, K]`, or `[K, O]`."""
     order = 1 if transposed else -1
     outputs, depth = weights.shape[::order]
-    loops = Loops((x.size // depth, outputs), (depth,))
+    rows = math.prod(x.shape[:-1])
+    loops = Loops((rows, outputs), (depth,))
     (row, o), (k,) = loops.outer, loops.inner
     return (
         loops,
-        Access(x.reshape((x.size // depth, depth)), (row, k)),
+        Access(x.reshape((rows, depth)), (row, k)),
         Access(weights, (o, k)[::order]),
     )
 
@@ -99,7 +102,7 @@ def batch_mat_mul(op: BatchMatMul, left: Tensor, right: Tensor) -> Tensor:
 
     def read(x: Tensor, perm: Order, matrix: tuple[object, object], transposed: bool) -> Access:
         seen = [*batch[len(order) - len(perm) :], *matrix[:: -1 if transposed else 1]]
-        kept = [axis for axis, size in enumerate(x.shape) if size > 1 or axis in perm[-2:]]
+        kept = [axis for axis, size in enumerate(x.shape) if size != 1 or axis in perm[-2:]]
         squeezed = x.reshape([x.shape[axis] for axis in kept])
         return Access(squeezed, [seen[perm.index(axis)] for axis in kept])
 

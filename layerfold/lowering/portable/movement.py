@@ -1,5 +1,7 @@
-from layerfold.dialect import BroadcastTo, Concat, Pad, Permutation, Reshape
+from layerfold.dialect import Append, BroadcastTo, Concat, Pad, Permutation, Reshape
+from layerfold.dialect.axes import composed
 from layerfold.lowering.emit.expressions import Expr
+from layerfold.lowering.emit.nests import strided, strides_of, surrounded, with_box
 from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.portable.generic import Access, Loops, element, position
 from layerfold.lowering.portable.registry import lower_op
@@ -13,6 +15,8 @@ def reshape(op: Reshape, x: Tensor) -> Tensor:
 
 @lower_op.register
 def permutation(op: Permutation, x: Tensor) -> Tensor:
+    if op.is_open:
+        return strided(x, op.result.shape, 0, composed(strides_of(x.shape), op.order))
     loops = Loops(op.result.shape)
     read = Access(x, [loops.outer[op.order.index(axis)] for axis in range(len(x.shape))])
     return loops.map(lambda same: same, read, dtype=x.dtype)
@@ -23,12 +27,26 @@ def concat(op: Concat, *inputs: Tensor) -> Tensor:
     result = op.result.type
     joined = Tensor.empty(result.shape, result.dtype)
     for corner, part in zip(op.corners, inputs, strict=True):
-        joined = joined.with_part(corner, part)
+        joined = with_box(joined, corner, part)
     return joined
 
 
 @lower_op.register
+def append(op: Append, x: Tensor, rows: Tensor) -> Tensor:
+    whole = Tensor.empty(op.result.shape, x.dtype)
+    return extended(op, with_box(whole, (0,) * len(x.shape), x), rows)
+
+
+def extended(op: Append, whole: Tensor, rows: Tensor) -> Tensor:
+    """The result, from a tensor of its shape that has the input in its place."""
+    return with_box(whole, (op.input.shape[0], *[0] * (op.input.rank - 1)), rows)
+
+
+@lower_op.register
 def broadcast_to(op: BroadcastTo, x: Tensor) -> Tensor:
+    if op.is_open:
+        own = (0 if n == 1 else step for n, step in zip(x.shape, strides_of(x.shape), strict=True))
+        return strided(x, op.shape, 0, (*[0] * (len(op.shape) - len(x.shape)), *own))
     loops = Loops(op.shape)
     return loops.map(lambda same: same, loops.broadcast(x), dtype=x.dtype)
 
@@ -36,7 +54,7 @@ def broadcast_to(op: BroadcastTo, x: Tensor) -> Tensor:
 @lower_op.register
 def pad(op: Pad, x: Tensor) -> Tensor:
     if op.mode == "constant":
-        return x.pad(op.padding, filling(op.value, op.result.type).view(x.dtype).item())
+        return surrounded(x, op.padding, filling(op.value, op.result.type).view(x.dtype).item())
     repeated = int(op.mode == "symmetric")
 
     def source(axis: int) -> Expr:

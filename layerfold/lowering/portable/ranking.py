@@ -1,5 +1,6 @@
 """Ranking is done on integers, so that NaN, ties and subnormals fare alike on every CPU."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -12,6 +13,8 @@ from layerfold.lowering.emit.loops import loop
 from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.portable.generic import elementwise, fold_axes, position
 from layerfold.lowering.portable.registry import lower_op
+from layerfold.support.dimensions import is_open
+from layerfold.support.limits import MOST_ELEMENTS
 from layerfold.support.signature import DType
 
 _MAGNITUDE, _INFINITY = 0x7FFFFFFF, 0x7F800000
@@ -37,7 +40,7 @@ def arg_min_max(op: ArgMinMax, x: Tensor) -> Tensor:
         best = fold_axes(lambda a, b: a.maximum(key(b, reverse)), x, [axis], INT64, -(2**63))
         x = elementwise(lambda a, b: key(a, reverse).equals(b), x, best, dtype=UINT8)
         reverse = False
-    bits = x.shape[axis].bit_length()
+    bits = (MOST_ELEMENTS if is_open(x.shape[axis]) else x.shape[axis]).bit_length()
     dtype, mask = INT32 if 8 * x.dtype.itemsize + bits < 31 else INT64, 2**bits - 1
 
     def step(best: Expr, element: Expr) -> Expr:
@@ -56,8 +59,10 @@ class Tournament:
     """
 
     def __init__(self, dispatch: Dispatch, count: int, dtype: DType) -> None:
-        self._count, self._levels = count, (count - 1).bit_length()
-        self._leaves = 1 << self._levels
+        # A spare leaf keeps the root where it is, even if nobody takes part.
+        self._count, self._leaves = count, count + 1
+        levels: Index = 64 - as_index(2 * count + 1).to(INT64).apply("math.ctlz").to(INDEX)
+        self._levels = levels if is_open(count) else (2 * count + 1).bit_length()
         self._keys = dispatch.scratch(2 * self._leaves, dtype)
         self._indices = dispatch.scratch(2 * self._leaves, INT32)
 
@@ -83,7 +88,7 @@ class Tournament:
     def retire(self, index: Expr) -> None:
         leaf = index.to(INDEX) + self._leaves
         self._vacate(leaf)
-        with loop(1, self._levels + 1) as level:
+        with loop(1, self._levels) as level:
             self._play(leaf >> level)
 
     def _vacate(self, leaf: Index) -> None:
@@ -94,7 +99,7 @@ class Tournament:
         keys, indices = (
             [each[node * 2], each[node * 2 + 1]] for each in (self._keys, self._indices)
         )
-        second_wins = (keys[1] > keys[0]) | indices[0].equals(self._count)
+        second_wins = (keys[1] > keys[0]) | (keys[1].equals(keys[0]) & (indices[1] < indices[0]))
         self._keys[node] = keys[0].maximum(keys[1])
         self._indices[node] = where(second_wins, indices[1], indices[0])
 
@@ -105,7 +110,7 @@ def top_k(op: TopK, x: Tensor) -> Sequence[Tensor]:
     with dispatch.body([x]) as (source,):
         values, indices = dispatch.result(shape, x.dtype), dispatch.result(shape, INT32)
         tournament = Tournament(dispatch, count, INT64 if x.dtype == INT64 else INT32)
-        with loop(0, x.size // count) as row:
+        with loop(0, math.prod(x.shape[:-1])) as row:
             tournament.enter(lambda index: (key(source[row * count + index]), None))
             with loop(0, op.k) as place:
                 winner = tournament.winner

@@ -1,18 +1,47 @@
 from layerfold.dialect import Resize
-from layerfold.lowering.emit.expressions import Expr
+from layerfold.dialect.types import FLOAT32, INT32
+from layerfold.lowering.emit.expressions import FLOAT64, Expr, constant
 from layerfold.lowering.emit.quantization import from_real, to_real
 from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.portable.generic import Access, Loops, element, position
 from layerfold.lowering.portable.registry import lower_op
 from layerfold.numerics.resize import samples
+from layerfold.support.dimensions import is_open, least
+from layerfold.support.signature import DType
+
+
+def sample(op: Resize, axis: int, index: Expr) -> tuple[Expr, Expr, Expr]:
+    """`samples` for one output, where the sizes are open."""
+    inputs, outputs = op.image[axis], op.size[axis - 1]
+    ends, half = least(outputs - 1, int(op.align_corners)), op.half_pixel_centers / 2
+    step = constant(inputs - ends, FLOAT32) / constant(outputs - ends, FLOAT32)
+    place = (index.to(INT32).to(FLOAT32) + half) * step
+    if op.method == "nearest":
+        place = (place.to(FLOAT64) + op.align_corners / 2).to(INT32).to(FLOAT32)
+    else:
+        place -= half
+    place = place.maximum(0).minimum(inputs - 1)
+    low = place.to(INT32).minimum(inputs - 1)
+    fraction = place - low.to(FLOAT32)
+    return low, (low + (fraction > 0).to(INT32)).minimum(inputs - 1), fraction
+
+
+def _tables(op: Resize, axis: int) -> list[Tensor]:
+    if not is_open((op.image[axis], op.size[axis - 1])):
+        return list(map(Tensor.constant, samples(op, axis)))
+
+    def table(place: int, dtype: DType) -> Tensor:
+        loops = Loops(op.size[axis - 1 : axis])
+        return loops.map(lambda: sample(op, axis, position(0))[place], dtype=dtype)
+
+    return [table(*each) for each in enumerate((INT32, INT32, FLOAT32))]
 
 
 @lower_op.register
 def resize(op: Resize, x: Tensor) -> Tensor:
     type, loops = op.result.type, Loops(op.result.shape)
     down, across = (
-        [Access(Tensor.constant(table), [loops.outer[axis]]) for table in samples(op, axis)]
-        for axis in (1, 2)
+        [Access(table, [loops.outer[axis]]) for table in _tables(op, axis)] for axis in (1, 2)
     )
 
     def pixel(row: Expr, column: Expr) -> Expr:

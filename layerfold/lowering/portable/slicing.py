@@ -1,5 +1,6 @@
 from layerfold.dialect import Selection
 from layerfold.lowering.emit.expressions import Expr
+from layerfold.lowering.emit.nests import box
 from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.portable.generic import Loops, element, position
 from layerfold.lowering.portable.registry import lower_op
@@ -7,15 +8,15 @@ from layerfold.lowering.portable.registry import lower_op
 
 @lower_op.register
 def selection(op: Selection, x: Tensor) -> Tensor:
-    ranges = [each if len(each) > 1 else range(each[0], each[0] + 1) for each in op.ranges]
-    shape, steps = tuple(map(len, ranges)), tuple(each.step for each in ranges)
+    starts, shape = (tuple(span[place] for span in op.spans) for place in (0, 1))
+    steps = tuple(1 if span.length == 1 else span.step for span in op.spans)
 
     def backwards() -> Expr:
         """A slice's strides must be positive."""
-        return element(x, *(position(axis) * r.step + r.start for axis, r in enumerate(ranges)))
+        return element(x, *(position(axis) * steps[axis] + n for axis, n in enumerate(starts)))
 
-    if min(steps, default=1) < 0:
+    if min(steps, default=1) < 0 and not op.is_open:
         taken = Loops(shape).map(backwards, dtype=x.dtype)
     else:
-        taken = x.slice(tuple(each.start for each in ranges), shape, steps).isolated()
+        taken = box(x, starts, shape, steps).isolated()
     return taken.reshape(op.result.shape)

@@ -1,8 +1,10 @@
 from layerfold.dialect import Constant, Debug, Marker
 from layerfold.lowering.emit.builder import create, segments
-from layerfold.lowering.emit.tensors import Tensor
+from layerfold.lowering.emit.tensors import Tensor, open_extents
 from layerfold.lowering.portable.registry import lower_op
+from layerfold.lowering.portable.sizes import size_tensor
 from layerfold.support.debugging import trace_key
+from layerfold.support.dimensions import is_open
 
 
 @lower_op.register
@@ -17,7 +19,12 @@ def marker(op: Marker, x: Tensor) -> Tensor:
 
 @lower_op.register
 def debug(op: Debug, x: Tensor) -> Tensor:
-    shown = x if x.size else Tensor.constant(False)
-    key = trace_key(op.name, op.input.shape, op.input.type.dtype)
-    create("flow.tensor.trace", [shown.mlir], key=key, operandSegmentSizes=segments(1, 0))
+    shown, extents = [x if x.size else Tensor.constant(False)], open_extents(x.shape)
+    shown += [size_tensor(x.shape)] if is_open(x.shape) else []
+    key = trace_key(op.name, None if shown[1:] else x.shape, op.input.type.dtype)
+    operands, groups = (
+        [*(each.mlir for each in shown), *extents],
+        segments(len(shown), len(extents)),
+    )
+    create("flow.tensor.trace", operands, key=key, operandSegmentSizes=groups)
     return x

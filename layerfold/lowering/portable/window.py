@@ -5,17 +5,21 @@ from collections.abc import Sequence
 from iree.compiler import ir
 
 from layerfold.dialect import Slide
+from layerfold.lowering.emit.nests import box, surrounded
 from layerfold.lowering.emit.tensors import Tensor
+from layerfold.support.dimensions import greatest
 from layerfold.support.integers import ceil_div
 
 
 def covered(x: Tensor, window: Sequence[Slide], fill: float) -> Tensor:
     """Exactly the cells of channels-last `x` that the windows cover, padding included."""
-    padding = [(axis.before, max(axis.reach - axis.before - axis.extent, 0)) for axis in window]
-    padded = x.pad([(0, 0), *padding, (0, 0)], fill)
+    padding = [
+        (axis.before, greatest(axis.reach - axis.before - axis.extent, 0)) for axis in window
+    ]
+    padded = surrounded(x, [(0, 0), *padding, (0, 0)], fill)
     skips = (1, *map(_skip, window), 1)
     shape = (x.shape[0], *(ceil_div(axis.reach, _skip(axis)) for axis in window), x.shape[-1])
-    cut = padded.slice((0,) * len(shape), shape, skips)
+    cut = box(padded, (0,) * len(shape), shape, skips)
     return cut.isolated() if max(skips) > 1 else cut
 
 

@@ -5,6 +5,7 @@ from itertools import groupby, product
 import numpy as np
 
 from layerfold.dialect import Quantization, TransposeConvolution2d, Value, rule
+from layerfold.support.dimensions import greatest
 from layerfold.support.signature import Shape
 
 
@@ -23,7 +24,7 @@ def transpose_convolution_as_convolution(op: TransposeConvolution2d) -> Value:
         is_ragged = op.input.type.is_float and op.weights.shape[axis] % stride > 0
         first = min(cut // stride, max(overhang - is_ragged, 0))
         last = (cut + type.shape[axis] - 1) // stride
-        padding.append((overhang - first, max(last + 1 - op.input.shape[axis], 0)))
+        padding.append((overhang - first, greatest(last + 1 - op.input.shape[axis], 0)))
         starts.append(cut - first * stride)
     bias = op.bias and network.concat([op.bias] * (down * across))
     declared = {"dtype": type.dtype, "quantization": type.quantization}

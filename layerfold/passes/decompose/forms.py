@@ -13,6 +13,7 @@ from layerfold.dialect import (
     NamedBinary,
     Op,
     Quantization,
+    Reduction,
     ScatterNd,
     Spatial,
     TensorType,
@@ -23,6 +24,7 @@ from layerfold.dialect import (
 from layerfold.dialect.types import FLOAT32, HALVES
 from layerfold.numerics.quantization import filling
 from layerfold.passes.layout import with_channels_last
+from layerfold.support.dimensions import is_open
 
 
 def to_real(x: Value) -> Value:
@@ -110,6 +112,15 @@ def scatter_into_numbers(op: ScatterNd) -> Value | None:
     return from_real(real, type)
 
 
+@rule
+def open_reduction_in_floats(op: Reduction) -> Value | None:
+    """reduce(codes) -> quantize(reduce(dequantize(codes))): a multiplier needs a fixed count."""
+    if not op.result.type.quantization or not is_open(op.count):
+        return None
+    real = op.network.reduce(to_real(op.input), op.axes, op.keep_dims, op.kind)
+    return from_real(real, op.result.type)
+
+
 EVERY_LOWERING = (nothing_as_constant, halves_through_float32, image_channels_last)
 """What a user's lowering can count on too."""
 
@@ -120,4 +131,5 @@ RULES = (
     fill_as_broadcast,
     fake_quantization_as_quantize,
     scatter_into_numbers,
+    open_reduction_in_floats,
 )

@@ -2,8 +2,6 @@
 
 from collections import Counter, defaultdict
 
-import numpy as np
-
 from layerfold.dialect import Conditional, Merge, Network, Op, Switch, Value
 from layerfold.dialect.guards import Guard, find_guards
 
@@ -81,6 +79,6 @@ def _subgraph(inputs: list[Value], layers: list[Op], outputs: list[Value]) -> Ne
     copies = {x: subgraph.input(f"x{index}", x.type) for index, x in enumerate(inputs)}
     subgraph.copy_layers(layers, copies)
     for index, x in enumerate(outputs):
-        value = copies.get(x) or subgraph.constant(np.zeros(x.shape, x.type.dtype), result=x.type)
+        value = copies.get(x) or subgraph.fill(x.shape, result=x.type)
         subgraph.output(f"y{index}", value)
     return subgraph

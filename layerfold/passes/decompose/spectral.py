@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from layerfold.dialect import Rfft2d, Value, rule
+from layerfold.support.dimensions import least
 from layerfold.support.integers import ceil_div
 from layerfold.support.signature import Array, Shape
 
@@ -36,7 +37,11 @@ class _Complex(NamedTuple):
 def rfft2d_as_products(op: Rfft2d) -> Value:
     """Transform each row, keep its first half, and transform each column."""
     network, (*batch, height, width), (rows, columns) = op.network, op.input.shape, op.size
-    count, kept, half = math.prod(batch), (min(height, rows), min(width, columns)), columns // 2 + 1
+    count, kept, half = (
+        math.prod(batch),
+        (least(height, rows), least(width, columns)),
+        columns // 2 + 1,
+    )
     x = network.slice(network.reshape(op.input, (count, height, width)), (0, 0, 0), (count, *kept))
     x = network.pad(x, [(0, 0), (0, rows - kept[0]), (0, columns - kept[1])])
     z = _transformed(_Complex(x, None), half)

@@ -40,7 +40,8 @@ def propagation(*fixed: type[Op]) -> Pass:
         for site, choice in chosen.items():
             with network.before(site.op):
                 results = zip(site.build(choice), choice[len(site.operands) :], strict=False)
-                restored = [transposed(y, inverse(order)) for y, order in results]
+                moved = (transposed(y, inverse(order)) for y, order in results)
+                restored = list(map(network.respelled, moved, (y.shape for y in site.op.results)))
             network.replace(site.op, restored)
         if chosen:
             _share_transposes(network)

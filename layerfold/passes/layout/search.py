@@ -17,6 +17,7 @@ from layerfold.dialect.axes import Order, composed, inverse, significant
 from layerfold.passes.layout.min_cut import OFF, ON, Energy
 from layerfold.passes.layout.sites import Choice, Site
 from layerfold.passes.layout.transposing import source_of
+from layerfold.support.dimensions import typical
 
 # Moving only axes of size 1 is a reshape. It costs 1, to break ties, and a byte costs this.
 _BYTE = 1 << 32
@@ -148,7 +149,7 @@ class _Search:
             moving = [
                 (on, significant(type, old), significant(type, new)) for on, old, new in exact
             ]
-            _charge_orders(energy, type.bytes * _BYTE, moving)
+            _charge_orders(energy, typical(type.bytes) * _BYTE, moving)
             _charge_orders(energy, 1, exact)
         taken = energy.minimize()
         return {site: changes[site] for site, switch in switches.items() if switch in taken}

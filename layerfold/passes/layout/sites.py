@@ -102,7 +102,7 @@ class _Regrouping(Site):
         super().__init__(op)
         self.shapes = op.input.shape, op.shape
         first, second = ([*accumulate(shape, mul)] for shape in self.shapes)
-        ends = sorted(set(first) & set(second))
+        ends = set(first) & set(second)
         self.groups = [_grouped(shape, ends) for shape in self.shapes]
 
     def propose(self, current: Choice, port: int, order: Order) -> Choice | None:
@@ -120,7 +120,7 @@ class _Regrouping(Site):
         return [self.op.network.reshape(transposed(self.op.input, choice[0]), shape)]
 
 
-def _grouped(shape: Shape, ends: list[int]) -> list[list[int]]:
+def _grouped(shape: Shape, ends: set[int]) -> list[list[int]]:
     """The axes that are not of size 1, cut wherever the product so far is among `ends`."""
     groups: list[list[int]] = [[]]
     for axis, product in enumerate(accumulate(shape, mul)):
@@ -240,7 +240,7 @@ def find_sites(network: Network, fixed: tuple[type[Op], ...]) -> list[Site]:
             continue
         if isinstance(op, Transposable):
             sites[op] = _Framed(op)
-        elif isinstance(op, Reshape):
+        elif isinstance(op, Reshape) and op.input.type.size == op.result.type.size:
             sites[op] = _Regrouping(op)
         elif isinstance(op, BatchMatMul) and not (
             op.trailing or op.adjoint_left or op.adjoint_right or op.has_perms
@@ -251,4 +251,4 @@ def find_sites(network: Network, fixed: tuple[type[Op], ...]) -> list[Site]:
 
 def _has_own_weights(op: FullyConnected) -> bool:
     known_bias = not op.bias or constant_value(op.bias) is not None
-    return known_bias and own_constant(op.weights) is not None and op.result.type.size > 0
+    return known_bias and own_constant(op.weights) is not None and op.result.type.size != 0

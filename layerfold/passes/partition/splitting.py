@@ -18,13 +18,16 @@ class Piece(NamedTuple):
 
 
 class Split(NamedTuple):
-    """`carried` is the state that parts share: its tensor, its update and its first value."""
+    """`carried` is the state that parts share: its tensor, its update and its first value.
+
+    The flag says whether the update is made in place.
+    """
 
     tensors: tuple[TensorSpec, ...]
     sources: Indices
     sinks: Indices
     pieces: list[Piece]
-    carried: list[tuple[int, int, Array]]
+    carried: list[tuple[int, int, Array, bool]]
 
 
 def split(network: Network, parts: Sequence[Sequence[Op]]) -> Split:
@@ -67,7 +70,8 @@ class _Cutter:
         pieces = list(map(self._piece, range(len(self.parts))))
         sinks = tuple(map(self._number, network.outputs.values()))
         carried = [
-            (self._number(s.value), self._number(s.following), s.initial) for s in self.shared
+            (self._number(s.value), self._number(s.following), s.initial, False)
+            for s in self.shared
         ]
         names = {x: name for side in (network.outputs, network.inputs) for name, x in side.items()}
         tensors = (x.type.spec(names.get(x, f"tensor{index}")) for x, index in self.numbers.items())

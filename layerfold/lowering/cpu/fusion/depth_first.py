@@ -10,16 +10,18 @@ from itertools import pairwise
 from typing import Any
 
 from layerfold.dialect import FullyConnected, MultiplyAccumulate, Network, Op, Slide, Value
+from layerfold.errors import OpenSizeError
 from layerfold.lowering.cpu.elementwise import Elementwise
 from layerfold.lowering.cpu.family import Family, KernelPlan, Site
 from layerfold.lowering.cpu.fusion.followers import Fusion, fuse
 from layerfold.lowering.cpu.fusion.post_ops import PostOps
 from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
-from layerfold.lowering.cpu.pixels import Pixels
+from layerfold.lowering.cpu.pixels import Pixels, is_broadcast
 from layerfold.lowering.cpu.work import work_of
 from layerfold.lowering.emit.dispatch import Dispatch
 from layerfold.lowering.emit.expressions import Expr, as_index, where
 from layerfold.lowering.emit.loops import loop
+from layerfold.support.dimensions import typical
 
 AnyFamily = type[Family[Any, Any]]
 
@@ -51,7 +53,7 @@ class FusedLayer:
     @property
     def has_rows(self) -> bool:
         shape = self.op.result.shape
-        is_image = len(shape) == 4 and shape[0] == 1 and shape[2] >= _LEAST_WIDTH
+        is_image = len(shape) == 4 and shape[0] == 1 and typical(shape[2]) >= _LEAST_WIDTH
         return self.family.has_rows and is_image and not isinstance(self.op, FullyConnected)
 
 
@@ -165,7 +167,7 @@ def find_groups(
     # An elementwise layer gets a kernel of its own only if it can follow no other.
     for chosen in ([f for f in families if f is not Elementwise], [Elementwise]):
         for op in (each for each in ops if each not in taken):
-            if family := next((each for each in chosen if each.takes(op, isa)), None):
+            if family := next((each for each in chosen if _takes(each, op, isa)), None):
                 members.append(FusedLayer(family=family, fusion=fuse(op, taken, isa)))
                 taken.update(members[-1].fusion.ops)
     groups: dict[Value, FusedGroup] = {}
@@ -178,12 +180,19 @@ def find_groups(
     return list(groups.values())
 
 
+def _takes(family: AnyFamily, op: Op, isa: InstructionSet) -> bool:
+    try:
+        return family.takes(op, isa)
+    except OpenSizeError:  # Its choice depends on a size that it needs to be fixed.
+        return False
+
+
 def _joins(group: FusedGroup, member: FusedLayer, threads: int) -> bool:
     x, readers = group.result, member.fusion.ops if member.family is Elementwise else [member.op]
     is_private = not x.is_output and all(user in readers for user in x.users)
     if not is_private or not group.members[-1].has_rows or not member.window:
         return False
-    if member.family is Elementwise and x.shape != member.op.result.shape:
+    if member.family is Elementwise and is_broadcast(x.shape, member.op.result.shape):
         return False
     longer = FusedGroup([*group.members, member])
     if len(longer.members) > _MOST_MEMBERS or len(longer.reads) > _MOST_TENSORS:
@@ -193,8 +202,8 @@ def _joins(group: FusedGroup, member: FusedLayer, threads: int) -> bool:
     for maker, reader in reversed(list(pairwise(longer.members))):
         made, window = maker.fusion.result.type, reader.window
         assert window
-        held += made.bytes // made.shape[1] * window.span
+        held += typical(made.bytes // made.shape[1]) * window.span
         shared = max((shared - 1) * window.stride + window.span, 0)
-        repeated += shared * (threads - 1) / made.shape[1] * work_of(maker.op)
-    pays = threads > 1 or x.type.bytes >= _WORTH_A_LINE_BUFFER
+        repeated += shared * (threads - 1) / typical(made.shape[1]) * work_of(maker.op)
+    pays = threads > 1 or typical(x.type.bytes) >= _WORTH_A_LINE_BUFFER
     return pays and held <= _MOST_BYTES and repeated <= _MOST_REPEATED * longer.work

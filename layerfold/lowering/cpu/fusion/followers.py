@@ -16,6 +16,7 @@ from layerfold.dialect import (
 )
 from layerfold.lowering.cpu.fusion.formulas import is_vectorized, needs_table
 from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
+from layerfold.lowering.cpu.pixels import is_broadcast
 from layerfold.lowering.emit.quantization import fits_int32
 from layerfold.numerics.elementwise import code_bounds, sum_multipliers
 
@@ -83,7 +84,7 @@ def _followers(head: Op, taken: Container[Op]) -> list[Op]:
             not op
             or op in taken
             or not is_vectorized(op, True)
-            or op.result.shape != head.result.shape
+            or is_broadcast(head.result.shape, op.result.shape)
         ):
             break
         members.append(op)
@@ -104,7 +105,7 @@ def _absorb_clamps(fusion: Fusion, taken: Container[Op]) -> Bounds:
 
 
 def _is_residual(op: ElementwiseBinary) -> bool:
-    if op.operation != "add" or op.left.shape != op.right.shape:
+    if op.operation != "add" or any(is_broadcast(x.shape, op.result.shape) for x in op.operands):
         return False
     narrow = all(value.type.dtype.itemsize == 1 for value in (*op.operands, op.result))
     return narrow and fits_int32(sum_multipliers(op))

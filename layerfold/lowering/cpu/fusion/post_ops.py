@@ -7,10 +7,11 @@ from layerfold.dialect import Activation, Op, Value, constant_value
 from layerfold.lowering.cpu.fusion.followers import Fusion
 from layerfold.lowering.cpu.fusion.formulas import byte_table, needs_table
 from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
-from layerfold.lowering.cpu.pixels import Pixels
+from layerfold.lowering.cpu.pixels import Pixels, is_broadcast
 from layerfold.lowering.emit.dispatch import Buffer, Dispatch
 from layerfold.lowering.emit.expressions import Expr, Index, concatenate, constant
 from layerfold.lowering.portable.registry import formula
+from layerfold.support.signature import Shape
 
 
 class PostOps:
@@ -35,14 +36,14 @@ class PostOps:
     @property
     def is_flat(self) -> bool:
         """Whether a vector may run on from one pixel's channels into the next one's."""
-        operands = [x for op in self.fusion.rest for x in op.operands if x.type.size > 1]
+        operands = [x for op in self.fusion.rest for x in op.operands if x.type.size != 1]
         memories = [self.target, *(self.tensors[x] for x in operands if x in self.tensors)]
-        is_whole = all(x.type.size == math.prod(self._shape) for x in operands)
+        is_whole = not any(is_broadcast(self._ranked(x), self._shape) for x in operands)
         return is_whole and all(each.step == self._shape[-1] for each in memories)
 
     def load(self, x: Value, pixel: Index, channel: Index, used: int, lanes: int) -> Expr:
         """An operand as it broadcasts to `used` channels of a pixel. Other lanes hold anything."""
-        data, shape = constant_value(x), (1,) * (len(self._shape) - x.rank) + x.shape
+        data, shape = constant_value(x), self._ranked(x)
         if data is not None and data.size == 1:
             return constant(data.item(), data.dtype, lanes)
         if data is not None and x not in self._constants:
@@ -51,15 +52,18 @@ class PostOps:
             )
         memory = self.tensors[x] if data is None else self._constants[x]
         start = memory.at(self._own_pixel(pixel, shape))
-        if shape[-1] == 1 and x.type.size < math.prod(self._shape):
+        if shape[-1] == 1 and is_broadcast(shape, self._shape):
             return start.load(1).padded(lanes)
         return (start + channel).load(used).padded(lanes)
 
+    def _ranked(self, x: Value) -> Shape:
+        return (1,) * (len(self._shape) - x.rank) + x.shape
+
     def _own_pixel(self, pixel: Index, shape: tuple[int, ...]) -> Index:
-        if shape[:-1] == self._shape[:-1]:
+        if not is_broadcast(shape[:-1], self._shape[:-1]):
             return pixel
         own: Index = 0
-        for axis in (axis for axis, size in enumerate(shape[:-1]) if size > 1):
+        for axis in (axis for axis, size in enumerate(shape[:-1]) if size != 1):
             own = own * shape[axis] + pixel // math.prod(self._shape[axis + 1 : -1]) % shape[axis]
         return own
 

@@ -5,29 +5,34 @@ Codes are multiplied as floats, where that is exact.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from layerfold.dialect import BatchMatMul, Op, constant_value
 from layerfold.dialect.axes import Order, composed, inverse
-from layerfold.dialect.ops.matrix import multiply_adds
 from layerfold.dialect.types import FLOAT32
 from layerfold.lowering.cpu.family import Family, KernelPlan, Site
 from layerfold.lowering.cpu.fusion.epilogue import Accumulators, Epilogue
 from layerfold.lowering.cpu.fusion.formulas import BYTES
+from layerfold.lowering.cpu.gemm.gemv import RowProduct
 from layerfold.lowering.cpu.gemm.microkernel import Microkernel, Segments
 from layerfold.lowering.cpu.gemm.tiling import RegisterTile, choose_tile
 from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
 from layerfold.lowering.emit.dispatch import Buffer
-from layerfold.lowering.emit.expressions import Index, concatenate, constant
-from layerfold.lowering.emit.loops import block_start, blocks, loop
+from layerfold.lowering.emit.expressions import Expr, Index, as_index, concatenate, constant, lesser
+from layerfold.lowering.emit.loops import balanced, block_start, branch, chunks, covering, loop
 from layerfold.lowering.emit.quantization import centered
+from layerfold.support.dimensions import is_open, typical
 from layerfold.support.integers import ceil_div
+
+# With no more rows, packing the right side would take longer than multiplying by it.
+_FEW_ROWS = 2
 
 
 def _strides(shape: Sequence[int], perm: Order, rank: int) -> list[int]:
     """Of each axis after `perm`, with more in front up to `rank`. One that broadcasts has 0."""
-    own = [math.prod(shape[axis + 1 :]) * (shape[axis] > 1) for axis in perm]
+    own = [math.prod(shape[axis + 1 :]) * int(shape[axis] != 1) for axis in perm]
     return [0] * (rank - len(own)) + own
 
 
@@ -44,6 +49,8 @@ def _operand_strides(op: BatchMatMul) -> list[list[int]]:
 class BatchedPlan(KernelPlan):
     tile: RegisterTile
     packs_left: bool
+    most_unpacked_rows: int
+    """Up to so many rows are multiplied by the right side where it lies."""
 
 
 class BatchedGemm(Family[BatchMatMul, BatchedPlan]):
@@ -54,28 +61,34 @@ class BatchedGemm(Family[BatchMatMul, BatchedPlan]):
         if not isinstance(op, BatchMatMul) or op.perms[2][-1] != op.result.rank - 1:
             return False
         types = [x.type for x in (op.left, op.right, op.result)]
-        depth = multiply_adds(op) // op.result.type.size
-        is_exact = depth * 255**2 < 2**24 and all(
-            t.quantization and t.dtype in BYTES for t in types
-        )
+        is_fixed = not is_open((op.depth, op.result.shape[-1]))
+        is_exact = is_fixed and op.depth * 255**2 < 2**24
+        is_exact &= all(t.quantization and t.dtype in BYTES for t in types)
         is_computed = constant_value(op.right) is None
-        return is_computed and (is_exact or types[2].dtype == FLOAT32) and op.result.shape[-1] >= 4
+        return (
+            is_computed
+            and (is_exact or types[2].dtype == FLOAT32)
+            and typical(op.result.shape[-1]) >= 4
+        )
 
     @classmethod
     def planned(cls, op: BatchMatMul, site: Site) -> BatchedPlan:
         isa, (*_, rows, columns) = site.isa, composed(op.result.shape, inverse(op.perms[2]))
-        left, _ = _operand_strides(op)
+        left, right = _operand_strides(op)
+        is_in_order = right[-1] == 1 or (left[-1] == right[-2] == 1 and not is_open(op.depth))
+        is_few = is_open(rows) or rows <= _FEW_ROWS
         return BatchedPlan(
             isa=isa,
             lanes=isa.lanes,
-            tile=choose_tile(isa, isa.floats, rows, columns),
-            packs_left=left[-1] > 1 or bool(op.left.type.quantization),
+            tile=choose_tile(isa, isa.floats, typical(rows), typical(columns)),
+            packs_left=left[-1] not in (0, 1) or bool(op.left.type.quantization),
+            most_unpacked_rows=_FEW_ROWS * (is_few and is_in_order and op.left.type.is_float),
         )
 
     def allocate(self) -> None:
         op, isa, nr = self.op, self.isa, self.plan.tile.nr
         *self.batch, self.rows, self.columns = composed(op.result.shape, inverse(op.perms[2]))
-        self.depth = multiply_adds(op) // op.result.type.size
+        self.depth = op.depth
         self.left, self.right = _operand_strides(op)
         self.result = _strides(op.result.shape, inverse(op.perms[2]), op.result.rank)
         self.packed_left, step = None, self.left[-2]
@@ -87,7 +100,10 @@ class BatchedGemm(Family[BatchMatMul, BatchedPlan]):
         segments = Segments(length=self.depth, pixel_step=step)
         self.microkernel = Microkernel(isa=isa, product=isa.floats, segments=segments, nr=nr)
         self.packed = self.dispatch.scratch(self.depth * nr, FLOAT32)
-        self.epilogue = Epilogue(op, self.post_ops, nr)
+        if is_open(self.columns):
+            self.finished = self.dispatch.scratch(self.plan.tile.mr * nr, FLOAT32)
+        else:
+            self.epilogue = Epilogue(op, self.post_ops, nr)
 
     def _start(self, matrix: Index, strides: list[int]) -> Index:
         start: Index = 0
@@ -96,39 +112,86 @@ class BatchedGemm(Family[BatchMatMul, BatchedPlan]):
         return start
 
     def whole(self) -> None:
-        op, width, matrices = self.op, self.plan.tile.nr, math.prod(self.batch)
-        count = ceil_div(self.columns, width)
+        most = self.plan.most_unpacked_rows
+        if most and is_open(self.rows):
+            is_few = as_index(self.rows) <= most
+            branch(is_few, partial(self._each, self._unpacked), partial(self._each, self._packed))
+        else:
+            self._each(self._unpacked if most else self._packed)
+
+    def _each(self, multiply: Callable[[Buffer, Buffer, Index], None]) -> None:
+        """Workgroups share the matrices or, if there is only one, its columns."""
+        matrices = math.prod(self.batch)
         with loop(*((0, 1) if matrices == 1 else self.dispatch.share(matrices))) as matrix:
             left = self.x.buffer + self._start(matrix, self.left)
-            right = self.post_ops.tensors[op.right].buffer + self._start(matrix, self.right)
-            if self.packed_left:
-                self._copy(0, left, self.packed_left, (self.rows, self.depth), self.depth)
-            with loop(*(self.dispatch.share(count) if matrices == 1 else (0, count))) as block:
-                column = block_start(block, self.columns, width)
-                shape = self.depth, min(width, self.columns)
-                self._copy(1, right + column * self.right[-1], self.packed, shape, width)
-                self._block(self.packed_left or left, self._start(matrix, self.result), column)
+            right = self.post_ops.tensors[self.op.right].buffer + self._start(matrix, self.right)
+            multiply(left, right, as_index(self._start(matrix, self.result)) // self.columns)
+
+    def _share(self, count: int) -> tuple[Index, Index]:
+        return self.dispatch.share(count) if math.prod(self.batch) == 1 else (0, count)
+
+    def _pixel(self, first: Index, row: Index) -> Index:
+        return first + row * (self.result[-2] // self.columns)
+
+    def _unpacked(self, left: Buffer, right: Buffer, first: Index) -> None:
+        start, stop = self._share(self.columns)
+        product = RowProduct(self.isa, self.depth, self.left[-1], *self.right[-2:])
+        with loop(0, self.rows) as row:
+            for run in chunks(stop - start, product.most_columns):
+                with run.loop() as offset:
+                    column = start + offset
+                    sums = product(
+                        left + row * self.left[-2], right + column * self.right[-1], run.size
+                    )
+                    self.post_ops.store(sums, self._pixel(first, row), column)
+
+    def _packed(self, left: Buffer, right: Buffer, first: Index) -> None:
+        width = self.plan.tile.nr
+        if self.packed_left:
+            self._copy(0, left, self.packed_left, (self.rows, self.depth), self.depth)
+        with loop(*self._share(ceil_div(self.columns, width))) as block:
+            if is_open(self.columns):
+                column = block * width
+                used = lesser(self.columns - as_index(column), width)
+            else:
+                column, used = block_start(block, self.columns, width), min(width, self.columns)
+            self._copy(1, right + column * self.right[-1], self.packed, (self.depth, used), width)
+            self._block(self.packed_left or left, first, column, used)
 
     def _copy(
-        self, side: int, start: Buffer, target: Buffer, shape: tuple[int, int], step: int
+        self, side: int, start: Buffer, target: Buffer, shape: tuple[int, Index], step: int
     ) -> None:
-        lanes, type = min(self.isa.lanes, shape[1]), self.op.operands[side].type
-        down, across = (self.left, self.right)[side][-2:]
-        with blocks(shape[1], lanes) as first, loop(0, shape[0]) as row:
-            source = start + row * down + first * across
-            if across > 1:
-                loaded = concatenate([(source + lane * across).load(1) for lane in range(lanes)])
-            else:
-                loaded = source.load(lanes)
-            (target + row * step + first).store(centered(loaded, type).to(FLOAT32))
+        (down, across), type = (self.left, self.right)[side][-2:], self.op.operands[side].type
+        count, lanes = shape[1], self.isa.lanes
+        for run in chunks(count, lanes) if isinstance(count, Expr) else covering(count, lanes):
+            with run.loop() as first, loop(0, shape[0]) as row:
+                source = start + row * down + first * across
+                if across not in (0, 1):
+                    loaded = concatenate([(source + i * across).load(1) for i in range(run.size)])
+                else:
+                    loaded = source.load(run.size)
+                (target + row * step + first).store(centered(loaded, type).to(FLOAT32))
 
-    def _block(self, left: Buffer, start: Index, column: Index) -> None:
+    def _block(self, left: Buffer, first: Index, column: Index, used: Index) -> None:
         microkernel, mr = self.microkernel, self.plan.tile.mr
-        with blocks(self.rows, mr) as top:
-            sums = [constant(0, FLOAT32, self.isa.lanes)] * (mr * microkernel.vectors)
-            microkernel.accumulate(sums, left + top * microkernel.segments.pixel_step, self.packed)
-            first, step = start // self.columns, self.result[-2] // self.columns
-            rows = enumerate(microkernel.by_pixel(sums))
-            self.epilogue.store(
-                column, [Accumulators(first + (top + i) * step, x) for i, x in rows]
-            )
+        for tiles in balanced(self.rows, mr) if is_open(self.rows) else covering(self.rows, mr):
+            with tiles.loop() as top:
+                sums = [constant(0, FLOAT32, self.isa.lanes)] * (tiles.size * microkernel.vectors)
+                pixels = left + top * microkernel.segments.pixel_step
+                microkernel.accumulate(sums, pixels, self.packed)
+                if is_open(self.columns):
+                    self._store_some(sums, self._pixel(first, top), column, used)
+                else:
+                    rows = enumerate(microkernel.by_pixel(sums))
+                    tile = [Accumulators(self._pixel(first, top + i), x) for i, x in rows]
+                    self.epilogue.store(column, tile)
+
+    def _store_some(self, sums: list[Expr], first: Index, column: Index, used: Index) -> None:
+        """Only `used` columns of the tile are the result's. They leave it through memory."""
+        lanes, width = self.isa.lanes, self.plan.tile.nr
+        for index, each in enumerate(sums):
+            (self.finished + index * lanes).store(each)
+        for run in chunks(used, lanes):
+            with run.loop() as offset, loop(0, len(sums) * lanes // width) as row:
+                vector = (self.finished + row * width + offset).load(run.size)
+                self.post_ops.store(vector, self._pixel(first, row), column + offset)

@@ -35,6 +35,7 @@ from layerfold.lowering.emit.dispatch import Buffer
 from layerfold.lowering.emit.expressions import Expr, Index, lesser
 from layerfold.lowering.emit.loops import balanced, block_start, loop
 from layerfold.numerics.packing import Packing
+from layerfold.support.dimensions import greatest, is_open, typical
 from layerfold.support.integers import ceil_div, round_up
 from layerfold.support.memory import ALIGNMENT
 from layerfold.support.signature import Array, DType
@@ -91,7 +92,7 @@ class Gemm(Family[Weighted, GemmPlan]):
         # Floats keep their groups apart, since a zero weight would make a NaN of an infinity.
         separate = groups if product.accumulator.kind == "f" else 1
         together = _groups_in_a_block(op, isa.lanes) if separate == 1 else 1
-        is_lean = product.weight.itemsize == 2 and busiest.places < _FEW_PIXELS
+        is_lean = product.weight.itemsize == 2 and typical(busiest.places) < _FEW_PIXELS
         widens = (is_lean or op.is_dynamic_range) and fits(weights, INT8)
         # A block must not straddle two groups, unless it reads them all.
         group = channels // groups * (separate == 1 and together < groups)
@@ -101,7 +102,7 @@ class Gemm(Family[Weighted, GemmPlan]):
             layer: Weighted, by_rows: bool, allows: Callable[[RegisterTile], bool]
         ) -> RegisterTile:
             is_windowed = _is_windowed(layer, by_rows)
-            pixels = layer.result.shape[2] if is_windowed else layer.places
+            pixels = typical(layer.result.shape[2] if is_windowed else layer.places)
             fields = {"overlap": not is_windowed, "widens": widens}
             return choose_tile(isa, product, pixels, channels // separate, allows=allows, **fields)
 
@@ -176,11 +177,12 @@ class Gemm(Family[Weighted, GemmPlan]):
             if is_packed:
                 packer.pack(first + slot, origin(slot))
             if self.offsets:
-                self.offsets.sum_line(origin(slot), slot)
+                self.offsets.sum_line(origin(slot), slot, packer.width(first + slot))
         with loop(*own) as block, loop(0, slots) as slot:
-            self.line(origin(slot), packer.first_pixel(first + slot), slot, block)
+            pixel, width = packer.first_pixel(first + slot), packer.width(first + slot)
+            self.line(origin(slot), pixel, width, slot, block)
 
-    def line(self, origin: Buffer, pixel: Index, slot: Index, block: Index) -> None:
+    def line(self, origin: Buffer, pixel: Index, width: Index, slot: Index, block: Index) -> None:
         """One block of channels, for each pixel of a line."""
         plan, microkernel = self.plan, self.microkernel
         size, each = (n // plan.separate_groups for n in (self.op.result.shape[-1], self.blocks))
@@ -193,7 +195,7 @@ class Gemm(Family[Weighted, GemmPlan]):
             origin += _first_group(self.op, plan, channel) * (
                 segments.length // plan.groups_in_block
             )
-        for tiles in balanced(plan.lines.width, plan.tile.mr):
+        for tiles in balanced(width, plan.tile.mr):
             with tiles.loop() as left:
                 sums = [
                     x for row in range(tiles.size) for x in self.start(slot, left + row, channel)
@@ -220,12 +222,13 @@ def blocked(op: Weighted, plan: GemmPlan) -> GemmPlan:
     room = _L1_BLOCK if weights * plan.weight_dtype.itemsize <= _SMALL_WEIGHTS else _L2_BLOCK
     read = lines.size * plan.product.activation.itemsize
     written = lines.width * op.result.shape[-1] * op.result.type.dtype.itemsize
-    count = ceil_div(lines.count, max(room // (read + written), 1))
+    fitting = greatest(room // (read + written), 1)
+    if not is_open((lines.count, fitting)):
+        fitting = ceil_div(lines.count, ceil_div(lines.count, fitting))
     # Workgroups divide whichever is larger, and each reads all of the other.
-    is_heavy = blocks > 1 and weights > lines.count * lines.size
-    return replace(
-        plan, cache_block=ceil_div(lines.count, count), shares_channels=is_heavy or lines.count == 1
-    )
+    is_heavy = blocks > 1 and weights > typical(lines.count) * typical(lines.size)
+    cache_block = 1 if lines.count == 1 else fitting
+    return replace(plan, cache_block=cache_block, shares_channels=is_heavy or lines.count == 1)
 
 
 def packed_weights(op: Weighted, plan: GemmPlan) -> tuple[Array, Packing | None]:
@@ -264,7 +267,9 @@ def _busiest_user(op: Weighted) -> Weighted:
     """Layers that share weights all take the NR of this one, so that they pack them alike."""
     users = (user for user in op.weights.users if isinstance(user, type(op)))
     alike = (x for x in users if x.weights == op.weights and x.channel_axis == op.channel_axis)
-    return max((x for x in alike if _groups(x) == _groups(op)), key=lambda user: user.places)
+    return max(
+        (x for x in alike if _groups(x) == _groups(op)), key=lambda user: typical(user.places)
+    )
 
 
 def _groups_in_a_block(op: Weighted, lanes: int) -> int:

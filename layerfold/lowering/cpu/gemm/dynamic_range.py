@@ -17,7 +17,8 @@ from layerfold.lowering.cpu.gemm.tiling import choose_tile
 from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
 from layerfold.lowering.emit.dispatch import Buffer
 from layerfold.lowering.emit.expressions import Expr, Index, concatenate, constant, where
-from layerfold.lowering.emit.loops import block_start, blocks, loop
+from layerfold.lowering.emit.loops import block_start, blocks, loop, when
+from layerfold.support.dimensions import typical
 from layerfold.support.integers import ceil_div, round_up
 from layerfold.support.signature import Array
 
@@ -40,7 +41,7 @@ def _scale(lines: Lines, slot: Buffer, pixel: Index) -> Buffer:
 class _Splitter(InputPacker):
     def pack(self, line: Index, slot: Buffer) -> None:
         isa, segments = self._factors.isa, self._lines.segments
-        with loop(0, self._lines.width) as pixel:
+        with loop(0, self.width(line)) as pixel:
             source = self.origin(line) + pixel * self._x.step
             high = slot + pixel * (2 * segments.pixel_step)
             peak = self._peak(source)
@@ -86,7 +87,11 @@ class DynamicRange(Gemm):
     def planned(cls, op: Weighted, site: Site) -> GemmPlan:
         isa, depth = site.isa, op.input.shape[-1]
         tile = choose_tile(
-            isa, isa.integers, 2 * op.places, op.result.shape[-1], allows=lambda t: t.mr % 2 == 0
+            isa,
+            isa.integers,
+            2 * typical(op.places),
+            op.result.shape[-1],
+            allows=lambda t: t.mr % 2 == 0,
         )
         row = round_up(depth + 4, _STEP)
         lines = Lines(
@@ -113,7 +118,7 @@ class DynamicRange(Gemm):
     def packer(self) -> InputPacker:
         return _Splitter(self.op, self.plan.lines, self.factors, self.x)
 
-    def line(self, origin: Buffer, pixel: Index, slot: Index, block: Index) -> None:
+    def line(self, origin: Buffer, pixel: Index, width: Index, slot: Index, block: Index) -> None:
         plan, microkernel = self.plan, self.microkernel
         channel = block_start(block, self.op.result.shape[-1], plan.tile.nr)
         sums = [each for _ in range(plan.tile.mr) for each in self.start(slot, 0, channel)]
@@ -124,4 +129,9 @@ class DynamicRange(Gemm):
             pairs = zip(rows[2 * index], rows[2 * index + 1], strict=True)
             reals = [(high.to(FLOAT32) * 256 + low.to(FLOAT32)) * scale for high, low in pairs]
             tile.append(Accumulators(pixel + index, reals))
-        self.epilogue.store(channel, tile)
+        if not isinstance(width, Expr):
+            return self.epilogue.store(channel, tile)
+        for index, each in enumerate(tile):  # The rows past a short line hold anything.
+            with when(width > index):
+                self.epilogue.store(channel, [each])
+        return None

@@ -6,6 +6,7 @@ instruction's type and writing out the padding, so that the microkernel has no e
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import cast
 
 from layerfold.dialect import Convolution2d, MultiplyAccumulate, Slide
 from layerfold.lowering.cpu.factors import Factors
@@ -15,6 +16,7 @@ from layerfold.lowering.cpu.pixels import Pixels
 from layerfold.lowering.emit.dispatch import Buffer
 from layerfold.lowering.emit.expressions import Expr, Index, as_index, constant
 from layerfold.lowering.emit.loops import block_start, branch, chunks, loop
+from layerfold.support.dimensions import is_at_least, is_open, least
 from layerfold.support.integers import ceil_div
 
 _COPIES_PER_ITERATION = 4
@@ -24,7 +26,8 @@ _COPIES_PER_ITERATION = 4
 class Lines:
     """`count` lines of `width` pixels, each of which reads `size` elements of the input.
 
-    With a `window`, a line is a row of the output. Without, it is a tile, and the last may overlap.
+    With a `window`, a line is a row of the output. Without, it is a tile, and the last may overlap
+    the one before or, if the number of pixels is open, be shorter.
     """
 
     count: int
@@ -93,7 +96,15 @@ class InputPacker:
     def first_pixel(self, line: Index) -> Index:
         """Where the line starts in the output."""
         width = self._lines.width
-        return line * width if self._lines.window else block_start(line, self._pixels, width)
+        if self._lines.window or is_open(self._pixels):
+            return line * width
+        return block_start(line, self._pixels, width)
+
+    def width(self, line: Index) -> Index:
+        width = self._lines.width
+        if self._lines.window or not is_open(self._pixels):
+            return width
+        return as_index(self._pixels - line * width).minimum(width)
 
     def origin(self, line: Index) -> Buffer:
         """Where the line's activations start in the input, if they need no packing."""
@@ -110,11 +121,13 @@ class InputPacker:
         if self._lines.window:
             self._pack_windows(line, slot)
         else:
-            self._copy(self.origin(line), slot, self._lines.width)
+            self._copy(self.origin(line), slot, self.width(line))
 
-    def _copy(self, source: Buffer, slot: Buffer, pixels: int) -> None:
-        count, step = (1, 0) if self._x.step == self._channels else (pixels, self._x.step)
-        size, converted = pixels * self._channels // max(count, 1), self._factors.activations
+    def _copy(self, source: Buffer, slot: Buffer, pixels: Index) -> None:
+        is_whole = self._x.step == self._channels and not isinstance(pixels, Expr)
+        count, step = (1, 0) if is_whole else (pixels, self._x.step)
+        size = cast(int, pixels if is_whole else 1) * self._channels
+        converted = self._factors.activations
         with loop(0, count) as pixel:
             start = source + pixel * step
             self._write(slot + pixel * size, size, lambda at, n: converted((start + at).load(n)))
@@ -124,6 +137,11 @@ class InputPacker:
 
     def _write(self, slot: Buffer, count: int, vector: Callable[[Index, int], Expr]) -> None:
         """Whole vectors, of which the last may overlap the one before."""
+        if is_open(count):
+            for run in chunks(count, self._lanes):
+                with run.loop() as first:
+                    (slot + first).store(vector(first, run.size))
+            return
         if not (lanes := min(self._lanes, count)):
             return
         for copies in chunks(count // lanes, _COPIES_PER_ITERATION):
@@ -136,8 +154,11 @@ class InputPacker:
 
     def _pack_windows(self, line: Index, slot: Buffer) -> None:
         (down, across), channels = self._lines.window, self._channels
-        before, size = min(across.before, across.reach), across.reach * channels
-        inside = min(across.extent, across.reach - before)
+        size = across.reach * channels
+        # A row has room for one window, so padding that is narrower than that is all reached.
+        is_narrow = is_at_least(across.span, across.before)
+        before = across.before if is_narrow else least(across.before, across.reach)
+        inside = least(across.extent, across.reach - before)
         with loop(0, down.size) as tap:
             y = as_index(line % down.outputs * down.stride + tap * down.dilation - down.before)
             row, end = slot + tap * size, (before + inside) * channels

@@ -33,10 +33,10 @@ class Offsets:
         self._offsets = dispatch.constant(offsets)
         self._totals = dispatch.scratch(count * lines.width, INT32)
 
-    def sum_line(self, origin: Buffer, slot: Index) -> None:
+    def sum_line(self, origin: Buffer, slot: Index, width: Index) -> None:
         isa, lines, segments = self._isa.by_pixel, self._lines, self._lines.segments
         size = isa.lanes * isa.integers.depth
-        with loop(0, lines.width) as pixel:
+        with loop(0, width) as pixel:
             sums = [constant(0, INT32, isa.lanes)]
             with segments.each(origin + pixel * segments.pixel_step, sums) as (segment, _):
                 for piece in chunks(segments.length, size):

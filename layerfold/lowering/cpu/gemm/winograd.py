@@ -29,6 +29,7 @@ from layerfold.lowering.emit.dispatch import Buffer
 from layerfold.lowering.emit.expressions import Expr, Index, as_index, constant, lesser
 from layerfold.lowering.emit.loops import block_start, blocks, loop, when
 from layerfold.numerics.packing import Packing
+from layerfold.support.dimensions import is_open, typical
 from layerfold.support.integers import ceil_div, round_up
 
 # For each size of tile, what transforms the weights: their polynomial at 0, 1, -1, 2, -2, infinity.
@@ -74,15 +75,17 @@ def _tiling(op: Convolution2d, size: int) -> tuple[int, int]:
     batch, height, width, outputs = op.result.shape
     tiles = batch * ceil_div(height, size) * ceil_div(width, size)
     fitting = _BATCH_BYTES // ((size + 2) ** 2 * (op.input.shape[3] + outputs) * 4)
+    if is_open(tiles):
+        return tiles, max(fitting, 12)
     return tiles, ceil_div(tiles, ceil_div(tiles, max(fitting, 12)))
 
 
 def _best_size(op: Convolution2d, isa: InstructionSet, sizes: Sequence[int]) -> int:
     """0 if no size of tile wins clearly."""
     inputs, outputs = op.input.shape[3], op.result.shape[3]
-    costs = {0: multiply_adds(op) / isa.lanes * 0.8}
+    costs = {0: typical(multiply_adds(op)) / isa.lanes * 0.8}
     for size in sizes:
-        (tiles, batch), places = _tiling(op, size), (size + 2) ** 2
+        (tiles, batch), places = map(typical, _tiling(op, size)), (size + 2) ** 2
         if (stored := places * inputs * outputs * 4) <= _MOST_WEIGHT_BYTES:
             work = (inputs * outputs + _TRANSFORM_COST * (inputs + outputs)) * places / isa.lanes
             reads = ceil_div(tiles, batch) if stored > _CACHED_BYTES else 1
@@ -230,7 +233,7 @@ class Winograd(Family[Convolution2d, WinogradPlan]):
             results = _transformed_sums([(start + c * self.deep).load(lanes) for c in range(side)])
             pixel = (top + row + image * height) * width + left
             for column, result in enumerate(results):
-                is_sure = column < (width % self.size or self.size)
+                is_sure = column < (1 if is_open(width) else width % self.size or self.size)
                 with nullcontext() if is_sure else when(left + column < width):
                     self.post_ops.store(result + bias, pixel + column, first, min(channels, lanes))
 

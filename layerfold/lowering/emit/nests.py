@@ -1,0 +1,137 @@
+"""Loops over the elements of tensors with open sizes, and the copies that are made of them.
+
+IREE's code for `linalg` on such tensors is slow to compile and to run. These are plain kernels.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+
+from layerfold.lowering.emit.dispatch import Buffer, Dispatch
+from layerfold.lowering.emit.expressions import Index, constant
+from layerfold.lowering.emit.loops import chunks, loop
+from layerfold.lowering.emit.tensors import Tensor
+from layerfold.support.dimensions import is_open, typical
+from layerfold.support.memory import ALIGNMENT
+from layerfold.support.signature import DType, Shape
+
+# What an element costs, in multiply-adds.
+_ELEMENT = 12
+_THREADS = ContextVar[int | None]("threads", default=None)
+
+
+@contextmanager
+def lowering_openly(threads: int | None) -> Iterator[None]:
+    """Meanwhile, unless `threads` is None, even the loops over fixed shapes are kernels."""
+    token = _THREADS.set(threads)
+    try:
+        yield
+    finally:
+        _THREADS.reset(token)
+
+
+def needs_kernel(*shapes: Sequence[object]) -> bool:
+    return _THREADS.get() is not None or is_open(shapes)
+
+
+@contextmanager
+def kernel(
+    name: str, inputs: Sequence[Tensor], size: int
+) -> Iterator[tuple[Dispatch, list[Buffer]]]:
+    """The body of one that handles `size` elements."""
+    dispatch = Dispatch(name, _THREADS.get() or 1)
+    with dispatch.body(inputs, size * _ELEMENT) as buffers:
+        dispatch.vectorize_loops()
+        yield dispatch, buffers
+
+
+@contextmanager
+def nested(dispatch: Dispatch, shape: Shape) -> Iterator[list[Index]]:
+    """A loop for each axis. Workgroups share the first that is long, or else the first."""
+    shared = next((axis for axis, size in enumerate(shape) if typical(size) >= 8), 0)
+    with ExitStack() as stack:
+        if not shape:
+            stack.enter_context(loop(*dispatch.share(1)))
+        yield [
+            stack.enter_context(loop(*(dispatch.share(size) if axis == shared else (0, size))))
+            for axis, size in enumerate(shape)
+        ]
+
+
+def strides_of(shape: Shape) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def offset_of(indices: Sequence[Index], strides: Shape) -> Index:
+    offset: Index = 0
+    for index, stride in zip(indices, strides, strict=True):
+        offset = index * stride + offset if stride != 0 else offset
+    return offset
+
+
+def _copy(
+    dispatch: Dispatch, shape: Shape, source: Buffer, reads: Shape, target: Buffer, writes: Shape
+) -> None:
+    """`reads` and `writes` are strides. Axes that adjoin on both sides become one."""
+    axes: list[tuple[int, int, int]] = []
+    for size, read, write in (x for x in zip(shape, reads, writes, strict=True) if x[0] != 1):
+        if axes and axes[-1][1:] == (size * read, size * write):
+            size *= axes.pop()[0]
+        axes.append((size, read, write))
+    run = axes.pop()[0] if axes and axes[-1][1:] == (1, 1) else 1
+    sizes, reads, writes = (tuple(axis[place] for axis in axes) for place in range(3))
+    with nested(dispatch, sizes) as indices:
+        source, target = source + offset_of(indices, reads), target + offset_of(indices, writes)
+        if run == 1:
+            target[0] = source[0]
+        else:
+            target.copy(source, run)
+
+
+def strided(x: Tensor, shape: Shape, first: int, strides: Shape) -> Tensor:
+    """The elements of `x` from the one at `first` on, at these strides."""
+    with kernel("copy", [x], math.prod(shape)) as (dispatch, (source,)):
+        result = dispatch.result(shape, x.dtype)
+        _copy(dispatch, shape, source + first, strides, result, strides_of(shape))
+    return dispatch.call()[0]
+
+
+def box(x: Tensor, starts: Shape, shape: Shape, steps: Shape) -> Tensor:
+    """A slice. Only that of a kernel can have steps that are negative."""
+    if not needs_kernel(x.shape, starts, shape):
+        return x.slice(starts, shape, steps)
+    if shape == x.shape and min(steps, default=1) > 0:
+        return x
+    own = strides_of(x.shape)
+    first = sum(map(math.prod, zip(starts, own, strict=True)))
+    return strided(x, shape, first, tuple(map(math.prod, zip(steps, own, strict=True))))
+
+
+def with_box(whole: Tensor, starts: Shape, part: Tensor) -> Tensor:
+    """`whole`, with `part` written into it."""
+    if not needs_kernel(whole.shape, starts, part.shape) or not part.size:
+        return whole.with_part(starts, part)
+    strides = strides_of(whole.shape)
+    with kernel("copy", [whole, part], part.size) as (dispatch, (target, source)):
+        dispatch.update(0)
+        target += offset_of(starts, strides)
+        _copy(dispatch, part.shape, source, strides_of(part.shape), target, strides)
+    return dispatch.call()[0]
+
+
+def filled(shape: Shape, dtype: DType, number: float) -> Tensor:
+    size = math.prod(shape)
+    with kernel("fill", [], size) as (dispatch, _):
+        result, (start, stop) = dispatch.result(shape, dtype), dispatch.share(size)
+        for run in chunks(stop - start, ALIGNMENT // dtype.itemsize):
+            with run.loop() as first:
+                (result + start + first).store(constant(number, dtype, run.size))
+    return dispatch.call()[0]
+
+
+def surrounded(x: Tensor, padding: Sequence[tuple[int, int]], number: float) -> Tensor:
+    shape = tuple(size + sum(pair) for size, pair in zip(x.shape, padding, strict=True))
+    if shape == x.shape or not needs_kernel(shape, padding):
+        return x.pad(padding, number)
+    return with_box(filled(shape, x.dtype, number), tuple(before for before, _ in padding), x)

@@ -1,0 +1,141 @@
+"""Calling a part whose sizes are open, and keeping its state of open size."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import iree.runtime as rt
+import numpy as np
+
+from layerfold.errors import InputError, quoted
+from layerfold.runtime.bindings import imported, viewed
+from layerfold.runtime.devices import OpenDevice
+from layerfold.runtime.module import LoadedModule, bytes_of
+from layerfold.runtime.plan import Carried, Plan
+from layerfold.support.constraints import bound_sizes, check_sizes
+from layerfold.support.debugging import Observer
+from layerfold.support.dimensions import names_in, substituted
+from layerfold.support.memory import ALIGNMENT, aligned, is_shareable
+from layerfold.support.signature import Array, Shape, TensorSpec, describe
+
+_BYTE = np.dtype(np.uint8)
+
+
+class _Memory:
+    """Bytes that IREE knows, and that double when they are too few."""
+
+    def __init__(self, device: rt.HalDevice) -> None:
+        self._allocator, self.bytes = device.allocator, aligned((ALIGNMENT,), _BYTE)
+        self.buffer = imported(self._allocator, self.bytes)
+
+    def reserve(self, size: int, kept: int = 0) -> None:
+        if size > self.bytes.size:
+            larger = aligned((max(size, 2 * self.bytes.size),), _BYTE)
+            larger[:kept] = self.bytes[:kept]
+            self.buffer, self.bytes = imported(self._allocator, larger), larger
+
+    def hold(self, array: Array) -> None:
+        self.reserve(array.nbytes)
+        self.bytes[: array.nbytes].view(array.dtype.newbyteorder("=")).reshape(array.shape)[...] = (
+            array
+        )
+
+
+@dataclass
+class _Kept:
+    """State. If it `grows`, the module writes its update's new rows after the old ones."""
+
+    spec: TensorSpec
+    update: TensorSpec
+    grows: bool
+    memory: _Memory
+    shape: Shape
+
+
+class OpenPart:
+    """The one part of `plan`."""
+
+    def __init__(self, plan: Plan, device: OpenDevice, observe: Observer) -> None:
+        self._plan, self._device = plan, device.hal
+        self._module = LoadedModule(plan.parts[0], device, observe)
+        self._inputs, self._outputs = (
+            [plan.tensors[index] for index in side] for side in (plan.sources, plan.sinks)
+        )
+        self._spares = [_Memory(device.hal) for _ in self._inputs]
+        self._names = sorted(names_in([plan.tensors[each.tensor].sizes for each in plan.carried]))
+        self._checked: tuple[list[Shape], dict[str, int]] | None = None
+        self.reset()
+
+    def reset(self) -> None:
+        def kept(each: Carried) -> _Kept:
+            specs = self._plan.tensors[each.tensor], self._plan.tensors[each.update]
+            return _Kept(*specs, each.grows, _Memory(self._device), each.initial.shape)
+
+        self._kept = list(map(kept, self._plan.carried))
+        self._module.reset()
+
+    def _sizes(self, arrays: Sequence[Array]) -> dict[str, int]:
+        shapes = [*(array.shape for array in arrays), *(each.shape for each in self._kept)]
+        if not self._checked or self._checked[0] != shapes:
+            sizes = bound_sizes([*self._inputs, *(each.spec for each in self._kept)], shapes)
+            check_sizes(self._plan.constraints, sizes)
+            # The allocator keeps a buffer for each size that it has seen.
+            self._device.allocator.trim()
+            self._checked = shapes, sizes
+        return self._checked[1]
+
+    def run(self, arrays: list[Array], out: list[Array] | None = None) -> list[Array]:
+        sizes, arguments = self._sizes(arrays), rt.VmVariantList(len(arrays) + len(self._kept))
+        for spec, array, spare in zip(self._inputs, arrays, self._spares, strict=True):
+            if array.size and is_shareable(array):
+                arguments.push_ref(viewed(imported(self._device.allocator, array), array))
+            elif spec.size:
+                spare.hold(array)
+                arguments.push_ref(viewed(spare.buffer, array))
+        grown = {each.update.sizes: () for each in self._kept if each.grows}
+        grown = {shape: substituted(shape, sizes) for shape in grown}
+        for each in self._kept:
+            if each.grows:
+                new, old = (
+                    math.prod(x) * each.spec.dtype.itemsize
+                    for x in (grown[each.update.sizes], each.shape)
+                )
+                each.memory.reserve(new, old)
+            arguments.push_ref(each.memory.buffer)
+        for name in self._names:
+            arguments.push_int(sizes[name])
+        count = sum(bool(spec.size) for spec in self._outputs)
+        returned = self._module.results(arguments, count + len(self._kept))
+        places = iter(range(count))
+        results = [
+            _copied(returned, next(places), spec) if spec.size else _nothing(spec, sizes)
+            for spec in self._outputs
+        ]
+        for given, result, spec in zip(out or (), results, self._outputs, strict=False):
+            if given.shape != result.shape:
+                found = describe(result.shape, result.dtype)
+                raise InputError(f"output {quoted(spec.name)} needs an array of {found} this time")
+        # One state's update may be another's memory, so all are read before any is written.
+        updates = {
+            i: _copied(returned, count + i, x.update)
+            for i, x in enumerate(self._kept)
+            if not x.grows
+        }
+        for index, each in enumerate(self._kept):
+            each.shape = grown[each.update.sizes] if each.grows else updates[index].shape
+            if not each.grows:
+                each.memory.hold(updates[index])
+        for given, result in zip(out or (), results, strict=False):
+            given[...] = result
+        return results if out is None else out
+
+
+def _copied(returned: rt.VmVariantList, index: int, spec: TensorSpec) -> Array:
+    view = returned.get_as_object(index, rt.HalBufferView)
+    return bytes_of(view).view(spec.dtype).reshape(view.shape).copy()
+
+
+def _nothing(spec: TensorSpec, sizes: dict[str, int]) -> Array:
+    return np.empty(
+        substituted(spec.sizes, dict.fromkeys(names_in(spec.sizes), 0) | sizes), spec.dtype
+    )
