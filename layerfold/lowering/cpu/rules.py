@@ -10,6 +10,7 @@ from layerfold.dialect import (
 )
 from layerfold.lowering.cpu.depthwise import has_wide_edges
 from layerfold.lowering.cpu.factors import can_pack
+from layerfold.lowering.cpu.gemm.in_place import multiply_in_place
 from layerfold.numerics.quantization import filling
 from layerfold.support.dimensions import is_open
 
@@ -67,4 +68,4 @@ def channel_pad_as_concat(op: Pad) -> Value | None:
     return network.concat([*before, op.input, *after], -1)
 
 
-RULES = (column_as_row, repeat_channels, pad_wide_windows, channel_pad_as_concat)
+RULES = (column_as_row, repeat_channels, pad_wide_windows, channel_pad_as_concat, multiply_in_place)
