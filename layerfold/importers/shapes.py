@@ -31,6 +31,8 @@ def input_shapes(declared: Declared, given: Shapes, keeps_batch: bool = False) -
         return parse(fresh)
 
     shapes = {x: tuple(size_of(x, *each) for each in enumerate(s)) for x, s in declared.items()}
+    vectors = {x for x, shape in shapes.items() if len(shape) == 1} - taken
+    given = {k: (x,) if k in vectors and isinstance(x, int) else x for k, x in given.items()}
     sizes = {} if keeps_batch else dict.fromkeys(_batches(declared, shapes), 1)
     sizes |= _given_sizes(shapes, names, given)
     whole = {name: _shape(name, x, shapes[name]) for name, x in given.items() if _is_shape(x)}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol, runtime_checkable
 
@@ -80,6 +80,10 @@ class TensorSpec:
         """Whether it may have this shape, as far as its fixed sizes tell."""
         pairs = zip(self.shape, shape, strict=False)
         return len(shape) == len(self.shape) and all(isinstance(a, str) or a == b for a, b in pairs)
+
+    def sized(self, shape: Shape) -> "TensorSpec":
+        """As it is in one call."""
+        return replace(self, shape=tuple(shape))
 
     def __str__(self) -> str:
         return describe(self.shape, self.dtype)
@@ -178,7 +182,7 @@ def check_shapes(inputs: Sequence[TensorSpec], shapes: Shapes) -> None:
             raise InputError(f"{quoted(name)} is compiled as an open size; fix it in the source")
         if name not in specs:
             raise InputError(unknown("input", name, specs))
-        if isinstance(shape, int) or tuple(shape) != specs[name].shape:
+        if ((shape,) if isinstance(shape, int) else tuple(shape)) != specs[name].shape:
             raise InputError(
                 f"input {quoted(name)} is fixed as {specs[name]}; reshape the source model instead"
             )

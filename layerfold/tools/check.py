@@ -183,5 +183,5 @@ def _read_saved(path: str, specs: Sequence[TensorSpec], count: int) -> dict[str,
 
 
 def _as_codes(spec: TensorSpec, array: Array) -> Array:
-    is_real = array.dtype.kind == "f" and spec.scale is not None and array.shape == spec.shape
+    is_real = array.dtype.kind == "f" and spec.scale is not None and spec.fits(array.shape)
     return spec.quantize(array) if is_real else array

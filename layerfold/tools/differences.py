@@ -20,7 +20,7 @@ class Limits:
 
     def fault(self, spec: TensorSpec, ours: Array, theirs: Array) -> str | None:
         if ours.shape != theirs.shape:
-            return f"it is {spec}, not {describe(theirs.shape, theirs.dtype)}"
+            return f"it is {spec.sized(ours.shape)}, not {describe(theirs.shape, theirs.dtype)}"
         if not is_float(spec.dtype):
             gap = int(np.abs(ours.astype(object) - theirs.astype(object)).max(initial=0))
             return f"off by up to {gap}" if gap > self.steps * (spec.scale is not None) else None

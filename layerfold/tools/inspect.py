@@ -8,6 +8,7 @@ import typer
 
 import layerfold as lf
 from layerfold.errors import FileError, NetworkError, printable, quoted
+from layerfold.support.dimensions import typical
 from layerfold.support.files import replacing
 from layerfold.tools import options
 from layerfold.tools.terminal import report, table, working
@@ -58,13 +59,15 @@ def inspect(
         "\n".join(f"{role} {quoted(x.name)}: {x}" for role, side in sides.items() for x in side)
     ]
     if totals:
-        sections.append(table([(key.replace("_", " "), f"{n:,}") for key, n in totals.items()]))
+        counted = "\nwhere each open size counts as 256" * bool(network and network.open_sizes)
+        rows = [(key.replace("_", " "), f"{n:,}") for key, n in totals.items()]
+        sections.append(table(rows) + counted)
     for (part, target), group in groupby(placement, lambda row: (row.part, row.target)):
-        rows = [
+        layers = [
             (f"  {row.op}", printable(row.layer), "; ".join(map(_declined, row.declined.items())))
             for row in group
         ]
-        sections.append(f"part {part}, on {target}: {len(rows)} layer(s)\n{table(rows)}")
+        sections.append(f"part {part}, on {target}: {len(layers)} layer(s)\n{table(layers)}")
     facts = {f"{role}s": [x.to_json() for x in side] for role, side in sides.items()}
     report(
         "\n\n".join(sections),
@@ -83,7 +86,7 @@ def _totals(network: "lf.Network") -> dict[str, int]:
     ops, memory = network.ops, network.memory()
     return {
         "layers": sum(op.mnemonic != "constant" for op in ops),
-        "multiply_adds": sum(map(multiply_adds, ops)),
+        "multiply_adds": typical(sum(map(multiply_adds, ops))),
         "weight_bytes": memory.constants,
         "peak_bytes": memory.peak,
     }

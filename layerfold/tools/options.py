@@ -3,7 +3,7 @@
 import functools
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import Field, dataclass, is_dataclass, make_dataclass, replace
 from importlib.util import find_spec
@@ -18,7 +18,7 @@ from layerfold.compiler.sources import read_source
 from layerfold.errors import blaming, quoted
 from layerfold.importers.options import ImportOptions
 from layerfold.support.debugging import Debugging
-from layerfold.support.signature import Shape, check_shapes
+from layerfold.support.signature import Shapes, check_shapes
 from layerfold.targets import MOST_THREADS
 from layerfold.tools.terminal import note, prints_aside, working
 
@@ -42,7 +42,11 @@ class Loading:
 
     shape: Annotated[
         list[str] | None,
-        typer.Option("--shape", metavar="NAME=1x224x224x3", help="The shape of an input."),
+        typer.Option(
+            "--shape",
+            metavar="NAME=1x224x224x3",
+            help="An input's shape, where a word is an open size; or an open size's number.",
+        ),
     ] = None
     signature: Annotated[
         str | None, typer.Option(metavar="KEY", help="Which of a TFLite model's signatures.")
@@ -61,15 +65,28 @@ class Loading:
         return listed(",".join(self.passes)) if self.passes else None
 
     @property
-    def shapes(self) -> dict[str, Shape]:
+    def shapes(self) -> Shapes:
         parsed = {}
         for setting in self.shape or ():
-            if not (found := re.fullmatch(r"(.+)=(\d+(?:x\d+)*)", setting, re.DOTALL)):
+            if not (found := re.fullmatch(r"(.+)=(\w+(?:,\w+)*)", setting, re.DOTALL)):
                 raise typer.BadParameter(
                     f"{quoted(setting)} is not NAME=1x224x224x3", param_hint="--shape"
                 )
-            parsed[found[1]] = tuple(map(int, found[2].split("x")))
+            parsed[found[1]] = _sizes(found[2])
         return parsed
+
+
+def _sizes(text: str) -> Sequence[int | str] | int:
+    """`1x224x3`, or with names `1,length,3`. One number is for an open size, or for a vector."""
+    if text.isdecimal():
+        return int(text)
+    words = text.split("x" if re.fullmatch(r"\d+(x\d+)+", text) else ",")
+    for word in (each for each in words if each[0].isdigit() and not each.isdecimal()):
+        raise typer.BadParameter(
+            f"{quoted(word)} is neither a size nor a name; write NAME=1x224x3 or NAME=1,length,3",
+            param_hint="--shape",
+        )
+    return tuple(int(word) if word.isdecimal() else word for word in words)
 
 
 def _flag(switch: "Field[Any]") -> tuple[str, Any, Any]:
@@ -116,6 +133,16 @@ class Compiling(_Switches):
         list[str] | None,
         typer.Option(metavar="--FLAG=VALUE", help="A flag for iree-compile; repeatable."),
     ] = None
+    feedback: Annotated[
+        bool,
+        typer.Option("--feedback", help="Keep each output present.X, as the next call's past.X."),
+    ] = False
+    feed_back: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--feed-back", metavar="OUTPUT=INPUT", help="Keep this output as that; repeatable."
+        ),
+    ] = None
     dump: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Save the MLIR of every stage and phase.")
     ] = None
@@ -125,6 +152,15 @@ class Compiling(_Switches):
         """Those that were given."""
         given = {each.name: getattr(self, each.name) for each in SWITCHES}
         return {name: value for name, value in given.items() if value is not None}
+
+    @property
+    def pairs(self) -> dict[str, str] | bool:
+        """What is fed back."""
+        for setting in (each for each in self.feed_back or () if "=" not in each):
+            raise typer.BadParameter(
+                f"{quoted(setting)} is not OUTPUT=INPUT", param_hint="--feed-back"
+            )
+        return dict(each.split("=", 1) for each in self.feed_back or ()) or self.feedback
 
     @property
     def session_threads(self) -> int:
@@ -141,6 +177,7 @@ class Compiling(_Switches):
             "passes": self.pipeline,
             "iree_flags": self.iree_flag or (),
             "dump": self.dump,
+            "feedback": self.pairs,
             **self.switches,
         }
 
@@ -149,7 +186,7 @@ class Compiling(_Switches):
         if isinstance(model, Path) and not self.hint:
             return model, self.keywords
         network = self.network(model) if isinstance(model, Path) else model
-        return network, self.keywords | {"signature": None, "shapes": None}
+        return network, self.keywords | {"signature": None, "shapes": None, "feedback": False}
 
     def is_as_compiled(self, model: Path) -> bool:
         """A `.lfm` is used as it is, unless the options ask for other code."""
@@ -179,6 +216,10 @@ class Compiling(_Switches):
         for path in self.plugin or ():
             lf.load_plugin(path)
         network = lf.load(model, self.shapes, signature=self.signature)
+        if self.pairs:
+            from layerfold.passes.feedback import with_feedback
+
+            network = with_feedback(network, self.pairs)
         for setting in self.hint or ():
             layer, equals, target = setting.rpartition("=")
             if not equals or not target:

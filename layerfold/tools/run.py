@@ -6,12 +6,12 @@ import numpy as np
 import typer
 
 import layerfold as lf
-from layerfold.errors import printable
+from layerfold.errors import InputError, printable, quoted
 from layerfold.support.debugging import storable
 from layerfold.support.files import make_folder
 from layerfold.support.signature import Array, TensorSpec
 from layerfold.tools import options
-from layerfold.tools.inputs.arrays import write_outputs
+from layerfold.tools.inputs.arrays import require_sizes, write_outputs
 from layerfold.tools.inputs.feeding import Feeding
 from layerfold.tools.inputs.labels import Prediction, best, is_map, packed_labels, read_labels
 from layerfold.tools.layers import expose
@@ -58,9 +58,10 @@ def run(
     classes = read_labels(labels, specs) if labels else packed_labels(model, specs)
     if classes and not labels:
         note(f"the labels are those packed in {model}")
-    if classes and is_map(specs[classes[1]].shape, classes[0]):
+    if classes and is_map(specs[classes[1]].sizes, classes[0]):
         note("it labels many places, so a class's score is the share of them that it wins")
     if not (sets := feed.sets(compiled)):
+        require_sizes(session.inputs)
         note("no input was given with -i, so every input is filled with 0")
         sets = [[np.zeros(spec.shape, spec.dtype) for spec in session.inputs]]
     results = list(map(session.run, sets))
@@ -70,6 +71,12 @@ def run(
             TensorSpec(s.name, s.shape, y.dtype) for s, y in zip(specs, results[0], strict=True)
         ]
     if output:
+        for spec, arrays in zip(specs, zip(*results, strict=True), strict=True):
+            if len({array.shape for array in arrays}) > 1:
+                raise InputError(
+                    f"output {quoted(spec.name)} differs in shape among the sets of inputs, "
+                    "so they cannot be stacked in one file; run each by itself"
+                )
         write_outputs(
             output,
             specs,
@@ -90,7 +97,7 @@ def _described(
     top: int,
     json: bool,
 ) -> tuple[str, dict[str, Any]]:
-    pairs = list(zip(specs, results, strict=True))
+    pairs = [(spec.sized(y.shape), y) for spec, y in zip(specs, results, strict=True)]
     facts: dict[str, Any] = {"outputs": [_facts(*pair) for pair in pairs] if json else []}
     if not classes:
         return "\n".join(_summary(*pair) for pair in pairs), facts

@@ -13,6 +13,7 @@ import numpy as np
 from layerfold.errors import FileError, InputError, printable, quoted, unknown
 from layerfold.runtime.metadata import InputMetadata
 from layerfold.support.debugging import storable
+from layerfold.support.dimensions import names_in
 from layerfold.support.files import reading, replacing
 from layerfold.support.signature import Array, TensorSpec, is_float, match
 from layerfold.tools.inputs.images import Colour, Normalization, read_image
@@ -122,7 +123,7 @@ def _assign(found: dict[str, Array], waiting: list[TensorSpec], quantize: bool) 
 
 def _as_stored(spec: TensorSpec, array: Array, quantize: bool) -> Array:
     """Any float stands for another, and numpy's default integer for any that can hold it."""
-    if array.shape != spec.shape or array.dtype == spec.dtype:
+    if not spec.fits(array.shape) or array.dtype == spec.dtype:
         return array
     if array.dtype.kind == "f" and spec.scale is not None:
         if not quantize:
@@ -144,9 +145,19 @@ def _as_stored(spec: TensorSpec, array: Array, quantize: bool) -> Array:
     return stored
 
 
+def require_sizes(specs: Sequence[TensorSpec]) -> None:
+    """Inputs can be made up only if their sizes are known."""
+    if names := sorted(names_in([spec.sizes for spec in specs])):
+        flags = " ".join(f"--shape {name}=N" for name in names)
+        raise InputError(
+            f"the model has open sizes: give inputs with -i, or compile its source with {flags}"
+        )
+
+
 def random_inputs(specs: Sequence[TensorSpec]) -> list[Array]:
     """The same on every call: floats from 0 to 1, integers from 0 to 127, or bools."""
     random = np.random.default_rng(0)
+    require_sizes(specs)
 
     def noise(spec: TensorSpec) -> Array:
         real = random.random(spec.shape)

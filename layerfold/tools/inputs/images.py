@@ -50,6 +50,9 @@ def read_image(
     """The array for the input `spec`, and in words what was done to make it."""
     height, width, channels, planar = _layout(spec)
     image, mode = _decoded(file), _MODES[channels]
+    # Where its size is open, the picture keeps its own.
+    height = image.height if isinstance(height, str) else height
+    width = image.width if isinstance(width, str) else width
     steps = ["grey" if mode == "L" else mode, f"{width}x{height}"]
     if image.getchannel("A").getextrema() != (255, 255) and (background or mode != "RGBA"):
         image = _laid_over(image, background or _WHITE, mode)
@@ -57,16 +60,21 @@ def read_image(
     image = image.convert(mode).resize((width, height), Image.Resampling.BILINEAR)
     values, how = _normalize(np.atleast_3d(np.asarray(image)), spec, declared, given)
     values = values.transpose(2, 0, 1) if planar else values
-    return values.reshape(spec.shape).astype(spec.dtype), ", ".join([*steps, how])
+    return values.reshape((1,) * (len(spec.shape) - 3) + values.shape).astype(
+        spec.dtype
+    ), ", ".join([*steps, how])
 
 
 def _layout(spec: TensorSpec) -> tuple[int, int, int, bool]:
     """Height, width, channels, and whether the channels come first."""
     for counts in (1, 3), (4,):
-        match spec.shape:
-            case (1, h, w, c) | (h, w, c) if c in counts and h * w:
+        match tuple(
+            1 if spec.shape[3:] and not i and isinstance(n, str) else n
+            for i, n in enumerate(spec.shape)
+        ):
+            case (1, h, w, c) | (h, w, c) if c in counts and h and w:
                 return h, w, c, False
-            case (1, c, h, w) | (c, h, w) if c in counts and h * w:
+            case (1, c, h, w) | (c, h, w) if c in counts and h and w:
                 return h, w, c, True
     raise InputError(
         f"input {quoted(spec.name)} is {spec}, which is not one image; give a .npy file"

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from layerfold.errors import FileError, InputError, quoted
+from layerfold.support.dimensions import is_open
 from layerfold.support.files import reading, text_of
 from layerfold.support.signature import Array, Shape, TensorSpec
 from layerfold.tools.inputs.label_files import class_names
@@ -54,7 +55,7 @@ def _names(content: bytes, outputs: Sequence[TensorSpec]) -> list[str]:
 
 def _counts(spec: TensorSpec) -> Shape:
     """How many classes an output may be scoring."""
-    return (spec.size, *spec.shape[-1:]) if spec.size else ()
+    return tuple(n for n in (spec.size, *spec.sizes[-1:]) if spec.size and not is_open(n))
 
 
 def _fitting(labels: Sequence[str], outputs: Sequence[TensorSpec]) -> int | None:
@@ -63,7 +64,7 @@ def _fitting(labels: Sequence[str], outputs: Sequence[TensorSpec]) -> int | None
 
 def is_map(shape: Shape, labels: Sequence[str]) -> bool:
     """Whether each item of the batch has several rows of scores, as a segmentation does."""
-    return shape[-1:] == (len(labels),) and math.prod(shape[1:-1]) > 1
+    return shape[-1:] == (len(labels),) and math.prod(shape[1:-1]) not in (0, 1)
 
 
 def best(scores: Array, labels: Sequence[str], count: int) -> list[list[Prediction]]:

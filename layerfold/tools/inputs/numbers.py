@@ -10,6 +10,7 @@ import numpy as np
 from layerfold.errors import InputError, quoted
 from layerfold.support.files import text_of
 from layerfold.support.signature import Array, TensorSpec, is_float
+from layerfold.tools.inputs.lengths import holding
 from layerfold.tools.inputs.tables import read_table
 
 
@@ -30,6 +31,7 @@ def read_numbers(file: BinaryIO, spec: TensorSpec, are_real: bool) -> tuple[Arra
             kind = "a number" if is_real else f"a value of {spec.dtype.name}{hint}"
             raise InputError(f"line {line}: {quoted(word[:40])} is not {kind}") from None
     widths, wanted = list(map(len, table.rows)), f"input {quoted(spec.name)} is {spec}"
+    spec = holding(spec, len(numbers))
     if len(numbers) != spec.size:
         cause = f" ({how})" if how else _hint(widths, spec)
         raise InputError(

@@ -9,6 +9,7 @@ import numpy as np
 from layerfold.errors import FileError, InputError, quoted
 from layerfold.runtime.metadata import InputMetadata
 from layerfold.support.signature import Array, TensorSpec, is_float
+from layerfold.tools.inputs.lengths import holding
 
 _USUAL_RATE = 16_000
 # The resampler's filter reaches less far than this, in samples of the lower rate.
@@ -25,13 +26,13 @@ def read_sound(
     import soundfile  # A board may have none.
 
     channels = declared.channels or 1
-    frames, planar = _layout(spec, channels)
+    frames, planar = _layout(holding(spec, 5 * channels), channels)
     try:
         with soundfile.SoundFile(os.fsencode(file.name)) as sound:
             recorded = sound.samplerate
             rate = rate or _rate(declared, recorded)
             wanted = math.ceil((frames + _MARGIN) * recorded / rate) + _MARGIN
-            samples = sound.read(wanted, always_2d=True)
+            samples = sound.read(-1 if spec.is_open else wanted, always_2d=True)
     except soundfile.LibsndfileError as error:
         raise FileError(f"not a WAV file, or a damaged one: {error.error_string}") from None
     if channels == 1:
@@ -44,6 +45,9 @@ def read_sound(
         import soxr  # type: ignore[import-untyped]
 
         samples = soxr.resample(samples, recorded, rate)
+    if spec.is_open:
+        spec = holding(spec, len(samples) * channels)
+        frames = spec.size // channels
     total, is_real = len(samples), is_float(spec.dtype) or spec.scale is not None
     values = np.zeros((frames, channels))
     values[:total] = samples[:frames] * (1 if is_real else 2**15)

@@ -54,7 +54,7 @@ def _view(root: Value, chain: list[Op]) -> _Axes | None:
         if isinstance(op, Permutation):
             axes = [axes[axis] for axis in op.order]
         elif isinstance(op, BroadcastTo):
-            padded = [[]] * (op.result.rank - len(axes)) + axes
+            padded = [list[_Run]()] * (op.result.rank - len(axes)) + axes
             axes = [x or [_Run(n, 0)] * (n != 1) for x, n in zip(padded, op.shape, strict=True)]
         else:
             axes = _reshaped(axes, op.result.shape)
