@@ -1,10 +1,11 @@
 """ONNX's standard Backend interface: `onnx_backend.prepare(model_proto).run(arrays)`.
 
-A model is compiled for the shapes that it is called with and, where an input gives an axis, a shape
-or a scale, for that input's value too.
+A model is compiled once, with its open sizes. If that cannot be done, it is compiled for the shapes
+that it is called with and, where an input gives an axis or a scale, for that input's value too.
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,19 @@ from onnx.backend import base
 
 from layerfold.compiler import api
 from layerfold.compiler.specializing import Specializer
-from layerfold.errors import InputError, LayerfoldError, TargetError, quoted
+from layerfold.errors import (
+    InputError,
+    LayerfoldError,
+    NetworkError,
+    TargetError,
+    UnsupportedError,
+    quoted,
+)
 from layerfold.importers.onnx import Source, import_onnx
 from layerfold.importers.options import ImportOptions
 from layerfold.runtime import Session
 from layerfold.support.signature import Array, Shapes, TensorSpec, match
-from layerfold.targets import Targets
+from layerfold.targets import Targets, preferences
 
 __all__ = [
     "Backend",
@@ -33,7 +41,7 @@ __all__ = [
 
 
 class Prepared(base.BackendRep):
-    """A model that is ready to run. One with fixed shapes has been compiled."""
+    """A model that is ready to run. It has been compiled, unless that needs its inputs."""
 
     def __init__(self, model: onnx.ModelProto, target: Targets, threads: int) -> None:
         self._source = source = Source.of(model)
@@ -45,8 +53,13 @@ class Prepared(base.BackendRep):
         self._specializer = Specializer(make)
         self._outputs = base.namedtupledict("Outputs", [y.name for y in source.graph.output])
         source.refuse_unknown_operators()
+        self._open: Session | None = None
         if (shapes := source.fixed_shapes) is not None:
             self._specializer.prepare(shapes)
+        elif not any(each.is_gpu for each in preferences(target)):  # A GPU needs numbers.
+            with suppress(InputError, NetworkError, UnsupportedError):
+                network = import_onnx(source, ImportOptions(keeps_batch=True))
+                self._open = Session(api.compile(network, target, threads), threads)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """The outputs, by place or by name, for a list of arrays, a dict of them, or just one."""
@@ -58,10 +71,15 @@ class Prepared(base.BackendRep):
             for name in declared
         ]
         arrays = dict(zip(declared, map(np.asarray, match(specs, inputs)), strict=True))
-        session = self._specializer.variant(arrays)
-        return tuple.__new__(
-            self._outputs, session.run([arrays[spec.name] for spec in session.inputs])
-        )
+        if self._open:
+            # Sizes may break a constraint, as by broadcasting, and yet be right as numbers.
+            with suppress(InputError):
+                return self._run(self._open, arrays)
+        return self._run(self._specializer.variant(arrays), arrays)
+
+    def _run(self, session: Session, arrays: Mapping[str, Array]) -> tuple[Any, ...]:
+        results = session.run([arrays[spec.name] for spec in session.inputs])
+        return tuple.__new__(self._outputs, results)
 
 
 class Backend(base.Backend):

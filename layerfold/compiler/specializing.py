@@ -1,6 +1,6 @@
 """Running a model whose shapes, axes or scales arrive with its inputs.
 
-Networks have static shapes, so such a model is imported anew for each set of those values.
+Where open sizes cannot express that, such a model is imported anew for each set of those values.
 """
 
 import threading

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 class ImportOptions:
     shapes: Shapes = field(default_factory=dict)
     signature: str | None = None
+    keeps_batch: bool = False
     stand_ins: bool = False
     validate_shapes: bool = False
     allow_expanded_dims: bool = False

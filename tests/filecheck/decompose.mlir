@@ -17,3 +17,26 @@ func.func @main(%x: tensor<1x1x2x12xf32>) -> tensor<1x2x4x3xf32> {
   %0 = "nn.depth_to_space"(%x) {block = 2} : (tensor<1x1x2x12xf32>) -> tensor<1x2x4x3xf32>
   return %0 : tensor<1x2x4x3xf32>
 }
+
+// -----
+
+// The count of an open axis is known too late for a fixed multiplier.
+// FIRES: open_reduction_in_floats
+// CHECK: nn.dequantize
+module attributes {nn.version = 2 : i64} {
+  func.func @main(%arg0: tensor<?x2x!quant.uniform<i8:f32, 5.000000e-01>, ["n"]> {nn.name = "x"} loc("x")) -> (tensor<2x!quant.uniform<i8:f32, 5.000000e-01>> {nn.name = "y"}) {
+    %0 = "nn.mean"(%arg0) {axes = array<i64: 0>} : (tensor<?x2x!quant.uniform<i8:f32, 5.000000e-01>, ["n"]>) -> tensor<2x!quant.uniform<i8:f32, 5.000000e-01>> loc("mean_0")
+    return %0 : tensor<2x!quant.uniform<i8:f32, 5.000000e-01>>
+  }
+}
+
+// -----
+
+// SPARED BY: open_reduction_in_floats
+// CHECK-NOT: nn.dequantize
+module attributes {nn.version = 2 : i64} {
+  func.func @main(%arg0: tensor<?x2x!quant.uniform<i8:f32, 5.000000e-01>, ["n"]> {nn.name = "x"} loc("x")) -> (tensor<?x!quant.uniform<i8:f32, 5.000000e-01>, ["n"]> {nn.name = "y"}) {
+    %0 = "nn.mean"(%arg0) {axes = array<i64: 1>} : (tensor<?x2x!quant.uniform<i8:f32, 5.000000e-01>, ["n"]>) -> tensor<?x!quant.uniform<i8:f32, 5.000000e-01>, ["n"]> loc("mean_0")
+    return %0 : tensor<?x!quant.uniform<i8:f32, 5.000000e-01>, ["n"]>
+  }
+}

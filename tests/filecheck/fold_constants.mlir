@@ -73,3 +73,30 @@ func.func @main(%arg0: tensor<2x3xf32>) -> (tensor<2xi32>) {
   %1 = "nn.shape"(%0) : (tensor<2x3xf32>) -> tensor<2xi32>
   return %1 : tensor<2xi32>
 }
+
+// -----
+
+// Arithmetic on open sizes is an expression.
+// FIRES: evaluate_sizes
+// CHECK: 2 * n
+// CHECK-NOT: nn.elementwise_binary
+module attributes {nn.version = 2 : i64} {
+  func.func @main(%arg0: tensor<?xi64, ["n"]> {nn.name = "x"} loc("x")) -> (tensor<1xi64> {nn.name = "y"}) {
+    %0 = "nn.sizes"() {shape = array<i64: 1>, values = ["n"]} : () -> tensor<1xi64> loc("sizes_0")
+    %1 = "nn.constant"() {value = dense<2> : tensor<i64>} : () -> tensor<i64> loc("constant_1")
+    %2 = "nn.elementwise_binary"(%0, %1) {operation = "mul"} : (tensor<1xi64>, tensor<i64>) -> tensor<1xi64> loc("elementwise_binary_2")
+    return %2 : tensor<1xi64>
+  }
+}
+
+// -----
+
+// SPARED BY: evaluate_sizes
+// CHECK: nn.elementwise_binary
+module attributes {nn.version = 2 : i64} {
+  func.func @main(%arg0: tensor<?xi64, ["n"]> {nn.name = "x"} loc("x")) -> (tensor<?xi64, ["n"]> {nn.name = "y"}) {
+    %0 = "nn.sizes"() {shape = array<i64: 1>, values = ["n"]} : () -> tensor<1xi64> loc("sizes_0")
+    %1 = "nn.elementwise_binary"(%0, %arg0) {operation = "mul"} : (tensor<1xi64>, tensor<?xi64, ["n"]>) -> tensor<?xi64, ["n"]> loc("elementwise_binary_1")
+    return %1 : tensor<?xi64, ["n"]>
+  }
+}

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 import layerfold as lf
+from layerfold.support.dimensions import substituted
 from layerfold.support.signature import is_float
 
 DTYPES = ["float32", "uint8", "int8"]
@@ -155,6 +156,9 @@ def assert_same_values(before, after):
     """A rewritten network is valid, and has the signature and the results of the original."""
     after.verify()
     assert [*after.inputs, *after.outputs] == [*before.inputs, *before.outputs]
-    inputs = [Cases(0).data(x.shape, x.type.dtype) for x in before.inputs.values()]
+    sizes = dict.fromkeys(before.open_sizes, 5)
+    inputs = [
+        Cases(0).data(substituted(x.shape, sizes), x.type.dtype) for x in before.inputs.values()
+    ]
     for ours, theirs in zip(lf.evaluate(after, inputs), lf.evaluate(before, inputs), strict=True):
         assert_close(ours, theirs)

@@ -16,7 +16,7 @@ class Graph:
 
     def __init__(self, opset=19, seed=0):
         self.opset, self.random = opset, np.random.default_rng(seed)
-        self.nodes, self.initializers, self.feed = [], [], {}
+        self.nodes, self.initializers, self.feed, self.declared = [], [], {}, {}
 
     def noise(self, *shape, dtype="float32"):
         if np.dtype(dtype).kind == "f":
@@ -26,6 +26,11 @@ class Graph:
     def input(self, *shape, dtype="float32", data=None):
         name = f"x{len(self.feed)}"
         self.feed[name] = self.noise(*shape, dtype=dtype) if data is None else np.asarray(data)
+        return name
+
+    def open(self, *shape, dtype="float32"):
+        """An input whose sizes may be names."""
+        self.declared[name := self.input(dtype=dtype)] = shape
         return name
 
     def _name(self, given):
@@ -48,7 +53,9 @@ class Graph:
     def model(self, outputs):
         outputs = [outputs] if isinstance(outputs, str) else outputs
         inputs = [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            helper.make_tensor_value_info(
+                name, helper.np_dtype_to_tensor_dtype(x.dtype), self.declared.get(name, x.shape)
+            )
             for name, x in self.feed.items()
         ]
         results = list(map(helper.make_empty_tensor_value_info, outputs))

@@ -25,7 +25,7 @@ def import_onnx(
     shared, network, constants = Import(source, options), Network(), constants or {}
     scope = Scope(shared, network, source.opset, dict(source.detached))
     types = {}
-    for name, shape in _shapes(source, options.shapes).items():
+    for name, shape in _shapes(source, options.shapes, options.keeps_batch).items():
         with blaming(f"input {quoted(name)}"):
             types[name] = TensorType(shape, source.dtype(name))
         if name in constants:
@@ -49,7 +49,7 @@ def import_onnx(
     return with_unified_names(network)
 
 
-def _shapes(source: Source, given: Shapes) -> dict[str, Shape]:
+def _shapes(source: Source, given: Shapes, keeps_batch: bool) -> dict[str, Shape]:
     def size(dimension: TensorShapeProto.Dimension) -> int | str | None:
         if dimension.HasField("dim_value") and dimension.dim_value >= 0:
             return dimension.dim_value
@@ -69,4 +69,4 @@ def _shapes(source: Source, given: Shapes) -> dict[str, Shape]:
         source.refuse_unknown_operators()
         names, flag = ", ".join(map(quoted, shapeless)), quoted(f"{shapeless[0]}=1x3x224x224")
         raise InputError(f"input {names} has no shape; give one, as in --shape {flag}")
-    return input_shapes(declared, given)
+    return input_shapes(declared, given, keeps_batch)

@@ -43,6 +43,8 @@ from layerfold.support.signature import Array, DType
 # Each cache block reads all the weights. While they fit in a core's L2 cache, that is cheap, and a
 # block takes half of L1. Larger weights should be read few times, so it then takes a part of L2.
 _SMALL_WEIGHTS, _L1_BLOCK, _L2_BLOCK = 256 * 1024, 16 * 1024, 192 * 1024
+# Weights beyond this come from far away each time. That costs more than a result that leaves L2.
+_STREAMED_WEIGHTS = 2 << 20
 # With fewer pixels than this to each weight, widening 8-bit weights in registers is as fast as
 # fetching 16-bit ones. Such layers hold most of a network's weights.
 _FEW_PIXELS = 64
@@ -222,6 +224,8 @@ def blocked(op: Weighted, plan: GemmPlan) -> GemmPlan:
     room = _L1_BLOCK if weights * plan.weight_dtype.itemsize <= _SMALL_WEIGHTS else _L2_BLOCK
     read = lines.size * plan.product.activation.itemsize
     written = lines.width * op.result.shape[-1] * op.result.type.dtype.itemsize
+    if weights * plan.weight_dtype.itemsize > _STREAMED_WEIGHTS and isinstance(op, FullyConnected):
+        written = 0
     fitting = greatest(room // (read + written), 1)
     if not is_open((lines.count, fitting)):
         fitting = ceil_div(lines.count, ceil_div(lines.count, fitting))
