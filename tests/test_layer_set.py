@@ -26,9 +26,11 @@ OURS = [
     "conditional",
     "layer_normalization",
     "non_max_suppression",
+    "random",
     "rfft2d",
     "select",
     "svdf",
+    "threefry",
     "top_k",
     "while_loop",
 ]
@@ -104,10 +106,12 @@ def add_layer(cases, name):
         "merge": lambda: n.switch(x, flag()),
         "non_max_suppression": lambda: [f((5, 4)), f((2, 5)), 3, 0.5],
         "pooling3d": lambda: [f((1, 3, 3, 3, 2)), "max", (2, 2, 2)],
+        "random": lambda: [(2, 3), "normal", 7],
         "scatter_nd": lambda: [places(), f((2, 4, 4, 4)), x],
         "select": lambda: [flag(), x, f([4])],
         "stack": lambda: [[x, x], 1],
         "stand_in": lambda: [[x], "Unknown", [x.type]],
+        "threefry": lambda: [cases.feed(np.int32([1, -2, 3, 4])), 37],
         "while_loop": lambda: [[x], body(small), double],
     }
     whole = {

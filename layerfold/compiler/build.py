@@ -21,6 +21,7 @@ from layerfold.compiler.sources import ModelSource
 from layerfold.dialect import Network, storage
 from layerfold.dialect.guards import find_guards
 from layerfold.dialect.ops.control import refuse_stand_ins
+from layerfold.dialect.seeding import is_random, with_key_input, with_key_state
 from layerfold.dialect.sizing import check_names, constraints_of, has_open_sizes
 from layerfold.errors import InputError, blaming
 from layerfold.lowering.backend import Compiled, Declined
@@ -91,6 +92,8 @@ class Build:
     def optimized(self) -> Network:
         self._dump.show("nn", self.network.module)
         network = with_growing_states(self.network.copy())
+        if is_random(network):  # A bare module has no Session to give it a key.
+            network = with_key_input(network) if self._weights else with_key_state(network, 0)
         Manager(self.plugin.known).run(self.plugin.steps(self.options.passes), network)
         self._dump.show("optimized", network.module)
         return network
@@ -181,6 +184,10 @@ class Build:
             self._code[part] = compiled
         return self._code[part]
 
+    @property
+    def _takes_key(self) -> bool:
+        return bool(self._weights) and not self.source.lowered and is_random(self.network)
+
     def plan(self) -> Plan:
         """Of a bare build."""
         return self._plan(self.settled(), self._dump, {})
@@ -207,6 +214,7 @@ class Build:
             parts=tuple(parts),
             carried=tuple(Carried(*each) for each in cut.carried),
             is_open=lowered.is_open,
+            is_random=self._takes_key,
             constraints=tuple(lowered.constraints),
         )
 
@@ -226,7 +234,7 @@ class Build:
         lowered, aside = self.settled(), self._dump.within("fallback")
         fallback, weights = self._fallback(lowered, aside), self._weights.mapped()
         model = Model(
-            inputs=lowered.inputs,
+            inputs=lowered.inputs[: -1 if self._takes_key else None],
             outputs=lowered.outputs,
             plan=self._plan(lowered, self._dump, weights),
             fallback=self._plan(fallback, aside, weights) if fallback else None,

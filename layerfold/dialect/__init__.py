@@ -104,6 +104,7 @@ from layerfold.dialect.ops.quantization import (
     FloatConversion,
     Quantize,
 )
+from layerfold.dialect.ops.random import Distribution, Random, Threefry
 from layerfold.dialect.ops.ranking import ArgMinMax, Extreme, TopK
 from layerfold.dialect.ops.recurrent import (
     CellActivation,
@@ -181,6 +182,7 @@ __all__ = [
     "Dequantize",
     "DetectionPostProcess",
     "Dim",
+    "Distribution",
     "Division",
     "Elementwise",
     "ElementwiseBinary",
@@ -248,6 +250,7 @@ __all__ = [
     "Quantization",
     "Quantize",
     "QuantizedLstm",
+    "Random",
     "Rank",
     "Reduce",
     "ReduceOperation",
@@ -284,6 +287,7 @@ __all__ = [
     "Switch",
     "Tensor",
     "TensorType",
+    "Threefry",
     "Tile",
     "TopK",
     "Transposable",

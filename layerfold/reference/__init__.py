@@ -12,6 +12,7 @@ from layerfold.reference import (  # noqa: F401  Each family registers its ops.
     normalization,
     pooling,
     quantization,
+    random,
     ranking,
     recurrent,
     reduction,

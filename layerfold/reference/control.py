@@ -19,12 +19,14 @@ from layerfold.dialect import (
 )
 from layerfold.dialect.guards import find_guards
 from layerfold.dialect.ops.control import refuse_stand_ins
+from layerfold.dialect.seeding import is_random, with_key_state
 from layerfold.dialect.sizing import check_names, constraints_of, has_open_sizes
 from layerfold.errors import InputError, LayerfoldError
 from layerfold.reference.interpreter import evaluate_at, evaluate_op
 from layerfold.support.constraints import bound_sizes, check_sizes
 from layerfold.support.debugging import Debugging, Observer, observer
 from layerfold.support.limits import MOST_ELEMENTS
+from layerfold.support.seeds import check_seed
 from layerfold.support.signature import Array, Arrays, match
 from layerfold.support.timeouts import in_time
 
@@ -38,15 +40,18 @@ def evaluate(
     *,
     state: MutableMapping[str, Array] | None = None,
     debug: Debugging = None,
+    seed: int | None = None,
 ) -> list[Array]:
     """The outputs of `network`, for a list of inputs or a dict of them by name.
 
     To keep state from call to call, pass one dict as `state` each time; empty, it is a fresh
-    start. `debug` is as for a Session.
+    start. `debug` and `seed` are as for a Session.
     """
     if not isinstance(network, Network):
         raise InputError(f"expected a Network, but got {type(network).__name__}")
+    check_seed(seed)
     refuse_stand_ins(network)
+    network = with_key_state(network, seed) if is_random(network) else network
     find_guards(network)
     specs = [value.type.spec(name) for name, value in network.inputs.items()]
     given = dict(zip(network.inputs.values(), match(specs, inputs), strict=True))

@@ -188,7 +188,7 @@ def _read_executable(archive: zipfile.ZipFile, file: BinaryIO) -> dict[str, Any]
         "fallback": Plan.from_json(fallback, read, weights) if fallback else None,
     }
     for plan in filter(None, plans.values()):
-        for specs, indices in zip(sides.values(), (plan.sources, plan.sinks), strict=True):
+        for specs, indices in zip(sides.values(), (plan.inputs, plan.sinks), strict=True):
             if list(map(str, specs)) != [str(plan.tensors[index]) for index in indices]:
                 raise ValueError("its signature is not that of its parts")
     return {

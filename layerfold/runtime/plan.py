@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 from layerfold.support.constraints import Constraint
 from layerfold.support.dimensions import Dim, is_open, names_in
 from layerfold.support.memory import ALIGNMENT, realigned
+from layerfold.support.seeds import NEXT_CALL
 from layerfold.support.signature import Array, TensorSpec, with_tuples
 from layerfold.targets import AnyTarget, Gpu, Target
 from layerfold.targets.vulkan import Limits
@@ -69,6 +70,7 @@ class Plan:
     """`parts` run in order, from the model's inputs, `sources`, to its outputs, `sinks`.
 
     One that `is_open` has open sizes, which must meet its `constraints`, and a single part.
+    One that `is_random` has one more source, the last, for the key of its random numbers.
     """
 
     tensors: tuple[TensorSpec, ...]
@@ -78,6 +80,11 @@ class Plan:
     carried: tuple[Carried, ...] = ()
     is_open: bool = False
     constraints: tuple[Constraint, ...] = ()
+    is_random: bool = False
+
+    @property
+    def inputs(self) -> Indices:
+        return self.sources[:-1] if self.is_random else self.sources
 
     @property
     def targets(self) -> list[str]:
@@ -107,6 +114,7 @@ class Plan:
                 for each in self.carried
             ],
             "open": self.is_open,
+            "random": self.is_random,
             "constraints": [each.to_json() for each in self.constraints],
         }
 
@@ -148,6 +156,7 @@ class Plan:
             ),
             carried=tuple(carried(**each) for each in stored["carried"]),
             is_open=bool(stored.get("open")),
+            is_random=bool(stored.get("random")),
             constraints=tuple(map(Constraint.from_json, stored.get("constraints", ()))),
         )
 
@@ -160,6 +169,9 @@ class Plan:
             known.update(part.outputs)
         if not self.parts or not known >= {*self.sinks, *(each.update for each in self.carried)}:
             raise ValueError("no part gives an output")
+        keys = [(x.shape, x.dtype) for x in map(self.tensors.__getitem__, self.sources[-1:])]
+        if self.is_random and keys != [(NEXT_CALL.shape, NEXT_CALL.dtype)]:
+            raise ValueError("it has no source for the key of its random numbers")
         axes = [size for index in self._given for size in self.tensors[index].sizes]
         named = {size.text for size in axes if isinstance(size, Dim) and size.is_name}
         grown = [self.tensors[each.update].sizes for each in self.carried if each.grows]

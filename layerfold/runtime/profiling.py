@@ -18,6 +18,7 @@ from layerfold.support.constraints import bound_sizes
 from layerfold.support.dimensions import as_size, substituted, typical
 from layerfold.support.memory import WEIGHTS_SCOPE
 from layerfold.support.probing import PROBE, PROBE_PRODUCTS
+from layerfold.support.seeds import first_key
 from layerfold.support.signature import Array, TensorSpec
 
 _CALLS = 30
@@ -50,7 +51,7 @@ def profile(model: Model, inputs: Sequence[Array], threads: int = 1) -> list[Ste
         for each in model.dispatches
     ]
     threads = 1 if part.is_small else threads
-    given = dict(zip(plan.sources, inputs, strict=True))
+    given = dict(zip(plan.sources, [*inputs, *[first_key(0)] * plan.is_random], strict=True))
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         modules = [*filter(None, (model.probe, model.clock)), *part.imports, part.module]

@@ -26,6 +26,7 @@ from layerfold.runtime.plan import Plan
 from layerfold.runtime.sequence import PartSequence
 from layerfold.support.debugging import Debugging, observer
 from layerfold.support.files import PathLike
+from layerfold.support.seeds import NEXT_CALL, check_seed, first_key
 from layerfold.support.signature import Array, Arrays, TensorSpec, match
 from layerfold.targets import check_threads, vulkan
 
@@ -42,6 +43,9 @@ class Session:
 
     Debug layers call `debug(name, array)`. If `debug` is a folder, they write `<name>.npy` there;
     by default, they print a line of JSON on stderr.
+
+    Random layers give new numbers in each call, which follow from `seed`. Without one, each Session
+    takes its own from the system's entropy.
     """
 
     def __init__(
@@ -51,7 +55,9 @@ class Session:
         *,
         debug: Debugging = None,
         device: int | str | None = None,
+        seed: int | None = None,
     ) -> None:
+        self._seed = check_seed(seed)
         self.threads, self._observe = check_threads(threads), observer(debug)
         if isinstance(model, Executable):
             self._open(model, device)
@@ -72,6 +78,7 @@ class Session:
         self.inputs, self.outputs = list(model.inputs), list(model.outputs)
         self.target, self.targets = plan.parts[0].target, plan.targets
         self._inputs, self._outputs = model.inputs, model.outputs
+        self._key = self._first_key = first_key(self._seed) if plan.is_random else None
         self._lock = threading.Lock()
         first, *others = plan.parts
         self._has_threads = any(gpus) or (
@@ -95,13 +102,19 @@ class Session:
         On a CPU, large arrays that are contiguous, writable and aligned to 64 bytes are not copied.
         """
         arrays = match(self._inputs, inputs)
+        results = None if out is None else _writable(self._outputs, out)
         with self._lock:
-            return self._runner.run(arrays, None if out is None else _writable(self._outputs, out))
+            if self._key is None:
+                return self._runner.run(arrays, results)
+            results = self._runner.run([*arrays, self._key], results)
+            self._key = self._key + NEXT_CALL
+            return results
 
     def reset(self) -> None:
-        """Put the state that the model keeps between calls back to how it began."""
+        """Put the model's state back to how it began, and start its random numbers over."""
         with self._lock:
             self._runner.reset()
+            self._key = self._first_key
 
 
 class _Lost:

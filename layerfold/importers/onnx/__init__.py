@@ -15,6 +15,7 @@ from layerfold.importers.onnx import (  # noqa: F401  Each family registers its 
     pooling,
     quantization,
     quantized,
+    random,
     ranking,
     recurrent,
     reduction,

@@ -12,6 +12,7 @@ from layerfold.lowering.portable import (  # noqa: F401  Each family registers i
     normalization,
     pooling,
     quantization,
+    random,
     ranking,
     recurrent,
     reduction,
