@@ -88,10 +88,18 @@ _PARAMETERS = {
 
 class UnaryOperation(StrEnum):
     ABS = auto()
+    ACOS = auto()
+    ACOSH = auto()
+    ASIN = auto()
+    ASINH = auto()
+    ATAN = auto()
+    ATANH = auto()
     CEIL = auto()
     COS = auto()
+    COSH = auto()
     ERF = auto()
     EXP = auto()
+    EXPM1 = auto()
     LOG = auto()
     LOG1P = auto()
     LOGICAL_NOT = auto()
@@ -100,14 +108,15 @@ class UnaryOperation(StrEnum):
     RSQRT = auto()
     SIGN = auto()
     SIN = auto()
+    SINH = auto()
     SQRT = auto()
 
 
 class ElementwiseUnary(Unary, name="elementwise_unary"):
     """A function of one number, with no parameters. `rsqrt` is `1 / sqrt(x)`.
 
-    `log1p` is `log(1 + x)`, and `round` takes halves to even. `abs`, `neg` and `sign` take plain
-    integers too, and `logical_not` only bools.
+    `log1p` is `log(1 + x)`, `expm1` is `exp(x) - 1`, and `round` takes halves to even. `abs`, `neg`
+    and `sign` take plain integers too, and `logical_not` only bools.
     """
 
     operation: UnaryOperation

@@ -7,7 +7,10 @@ from layerfold.dialect.types import FLOAT32
 from layerfold.importers.onnx.node import Node, converts
 from layerfold.importers.values import by_channel, cast, reshaped
 
-_UNARY = "Abs", "Ceil", "Cos", "Erf", "Exp", "Log", "Neg", "Round", "Sign", "Sin", "Sqrt"
+_UNARY = (
+    *("Abs", "Ceil", "Erf", "Exp", "Expm1", "Log", "Log1p", "Neg", "Round", "Sign", "Sqrt"),
+    *("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Sin", "Sinh"),
+)
 _BINARY = {
     "Add": "add",
     "Div": "div",

@@ -17,6 +17,10 @@ _LOG2_OF_TAIL = (
     *(-1, -1.1511048, -0.459216, -0.052452575, 6.956836e-3, -1.630762e-6),
     *(-2.8226874e-4, 7.820312e-5, -1.1426734e-5, 9.14938e-7, -3.1461497e-8),
 )
+# From Cephes: atan(x) / x as a polynomial in x * x, as far as tan(pi / 8).
+_ATAN = 1, -3.33329491539e-1, 1.99777106478e-1, -1.38776856032e-1, 8.05374449538e-2
+# From here on, 1 is lost beside a float32's square.
+_FAR = 2**13
 
 
 def soft_relu(x: Expr) -> Expr:
@@ -99,6 +103,61 @@ def gelu(x: Expr) -> Expr:
 
 def gelu_tanh(x: Expr) -> Expr:
     return x * sigmoid((x * x * 0.044715 + 1) * x * math.sqrt(8 / math.pi))
+
+
+def atan(x: Expr) -> Expr:
+    """The angle is measured from the nearest of 0, pi / 4 and pi / 2."""
+    size = abs(x)
+    is_low, is_high = size < math.tan(math.pi / 8), size > math.tan(3 * math.pi / 8)
+    rest = where(is_low, size, where(is_high, -1 / size, (size - 1) / (size + 1)))
+    start = where(is_low, x.like(0), where(is_high, x.like(math.pi / 2), math.pi / 4))
+    return (start + rest * _horner(rest * rest, _ATAN)).apply("math.copysign", x)
+
+
+def asin(x: Expr) -> Expr:
+    return atan(x / ((1 - x) * (1 + x)).apply("math.sqrt"))
+
+
+def acos(x: Expr) -> Expr:
+    return atan(((1 - x) / (1 + x)).apply("math.sqrt")) * 2
+
+
+def expm1(x: Expr) -> Expr:
+    """`math.expm1` is left only the numbers for which subtracting 1 would cancel digits."""
+    return where(abs(x) < 1, x.apply("math.expm1"), x.apply("math.exp") - 1)
+
+
+def _half_exp(x: Expr) -> Expr:
+    """e^x / 2, which is finite a little further than e^x is."""
+    root = (x * 0.5).apply("math.exp")
+    return root * 0.5 * root
+
+
+def sinh(x: Expr) -> Expr:
+    return (_half_exp(abs(x)) * expm1(abs(x) * -2)).apply("math.copysign", x)
+
+
+def cosh(x: Expr) -> Expr:
+    half = _half_exp(abs(x))
+    return half + 0.25 / half
+
+
+def _log_of_twice_or(size: Expr, excess: Expr) -> Expr:
+    """ln(1 + excess), for an excess that tends to twice `size`, and may overflow on the way."""
+    return where(size > _FAR, size.apply("math.log") + math.log(2), excess.apply("math.log1p"))
+
+
+def asinh(x: Expr) -> Expr:
+    excess = abs(x) + x * x / ((x * x + 1).apply("math.sqrt") + 1)
+    return _log_of_twice_or(abs(x), excess).apply("math.copysign", x)
+
+
+def acosh(x: Expr) -> Expr:
+    return _log_of_twice_or(x, x - 1 + (x - 1).apply("math.sqrt") * (x + 1).apply("math.sqrt"))
+
+
+def atanh(x: Expr) -> Expr:
+    return ((abs(x) * 2 / (1 - abs(x))).apply("math.log1p") * 0.5).apply("math.copysign", x)
 
 
 def round_to_even(x: Expr) -> Expr:

@@ -46,10 +46,18 @@ _ACTIVATIONS: dict[str, Callable[[Activation, Expr], Expr]] = {
 
 _UNARY: dict[str, Callable[[Expr], Expr]] = {
     "abs": abs,
+    "acos": functions.acos,
+    "acosh": functions.acosh,
+    "asin": functions.asin,
+    "asinh": functions.asinh,
+    "atan": functions.atan,
+    "atanh": functions.atanh,
     "ceil": lambda x: x.apply("math.ceil"),
     "cos": lambda x: functions.within_a_turn(x).apply("math.cos"),
+    "cosh": functions.cosh,
     "erf": lambda x: x.apply("math.erf"),
     "exp": lambda x: x.apply("math.exp"),
+    "expm1": functions.expm1,
     "log": lambda x: x.apply("math.log"),
     "log1p": lambda x: x.apply("math.log1p"),
     "logical_not": lambda x: x.equals(0),
@@ -58,6 +66,7 @@ _UNARY: dict[str, Callable[[Expr], Expr]] = {
     "rsqrt": lambda x: x.apply("math.rsqrt"),
     "sign": functions.sign,
     "sin": lambda x: functions.within_a_turn(x).apply("math.sin"),
+    "sinh": functions.sinh,
     "sqrt": lambda x: x.apply("math.sqrt"),
 }
 
