@@ -69,6 +69,19 @@ class Graph:
                 assert_close(ours, theirs, steps)
         return optimized
 
+    def check_open(self, outputs, shapes, *feeds):
+        """Compiled once for `shapes`, it agrees with ONNX Runtime on its own feed and on others."""
+        model = self.model(outputs)
+        for each in model.graph.input:
+            each.type.tensor_type.ClearField("shape")
+        shapes = {name: x.shape for name, x in self.feed.items()} | shapes
+        session = lf.Session(lf.compile(imported(model, shapes=shapes), cache=False))
+        for feed in (self.feed | each for each in ({}, *feeds)):
+            expected = onnx_runtime(model).run(None, feed)
+            for ours, theirs in zip(session.run(feed), expected, strict=True):
+                assert_close(ours, theirs)
+        return session
+
 
 def imported(model, **options):
     return import_onnx(Source.of(model), ImportOptions(**options))

@@ -7,6 +7,7 @@ from layerfold.importers.onnx import (  # noqa: F401  Each family registers its 
     detection,
     einsum,
     elementwise,
+    fused,
     indexing,
     logic,
     matrix,
@@ -20,7 +21,9 @@ from layerfold.importers.onnx import (  # noqa: F401  Each family registers its 
     recurrent,
     reduction,
     resize,
+    sampling,
     slicing,
+    spectral,
     structural,
 )
 from layerfold.importers.onnx.model import import_onnx as import_onnx

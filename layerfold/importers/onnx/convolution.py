@@ -42,7 +42,7 @@ def convolved(
 
 def convolve(node: Node, x: Value, w: Value, bias: Value | None, **declared: Any) -> Value:
     window = window_of(node, x, w.shape[2:])
-    return convolved(x, w, bias, window, node.attribute("group"), **declared)
+    return convolved(x, w, bias, window, node.attribute("group", 1), **declared)
 
 
 @converts("Conv")
