@@ -23,6 +23,7 @@ Tile Transpose TransposeConvolution2d UnidirectionalSequenceLstm Unmap
 """.split()  # noqa: SIM905
 NAMES = [re.sub(r"(?<=.)([A-Z])", r"_\1", name).lower() for name in ARM_NN]
 OURS = [
+    "bitwise",
     "conditional",
     "layer_normalization",
     "non_max_suppression",
@@ -88,6 +89,7 @@ def add_layer(cases, name):
     double, places = body(lambda n, x: x * 2), lambda: cases.feed(np.int32([[1], [3]]))
     arguments = {
         "batch_normalization": lambda: [x, *(cases.feed(np.float32([1, 2, 3, 4])) for _ in "mvbg")],
+        "bitwise": lambda: [places(), places(), "xor"],
         "comparison": lambda: [x, f([4]), "less"],
         "concat": lambda: [[x, x]],
         "conditional": lambda: [flag(), [x], double, body(lambda n, x: x)],

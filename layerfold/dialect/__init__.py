@@ -58,6 +58,8 @@ from layerfold.dialect.ops.indexing import (
     ScatterNd,
 )
 from layerfold.dialect.ops.logic import (
+    Bitwise,
+    BitwiseOperation,
     Comparison,
     ComparisonOperation,
     LogicalBinary,
@@ -158,6 +160,8 @@ __all__ = [
     "BatchToSpaceNd",
     "Binary",
     "BinaryOperation",
+    "Bitwise",
+    "BitwiseOperation",
     "Bounds",
     "BroadcastTo",
     "Cast",

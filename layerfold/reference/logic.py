@@ -1,6 +1,6 @@
 import numpy as np
 
-from layerfold.dialect import Comparison, LogicalBinary, Select
+from layerfold.dialect import Bitwise, Comparison, LogicalBinary, Select
 from layerfold.numerics.quantization import to_real
 from layerfold.reference.interpreter import compute
 from layerfold.support.signature import Array
@@ -15,6 +15,11 @@ def comparison(op: Comparison, left: Array, right: Array) -> Array:
 @compute.register
 def logical_binary(op: LogicalBinary, left: Array, right: Array) -> Array:
     return np.asarray(left & right if op.operation == "and" else left | right)
+
+
+@compute.register
+def bitwise(op: Bitwise, left: Array, right: Array) -> Array:
+    return np.asarray(getattr(np, f"bitwise_{op.operation}")(left, right))
 
 
 @compute.register

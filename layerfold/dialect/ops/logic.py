@@ -1,4 +1,4 @@
-"""Layers that make bools, combine them, and choose by them."""
+"""Layers that make bools, combine them or bits, and choose by them."""
 
 from enum import StrEnum, auto
 
@@ -44,6 +44,30 @@ class LogicalBinary(Binary, name="logical_binary"):
         left, right = self.left.type, self.right.type
         require(left.dtype == right.dtype == BOOL, f"it needs bools, not {left} and {right}")
         return TensorType(self.shape, BOOL)
+
+
+class BitwiseOperation(StrEnum):
+    AND = auto()
+    OR = auto()
+    XOR = auto()
+    LEFT_SHIFT = auto()
+    RIGHT_SHIFT = auto()
+
+
+class Bitwise(Binary, name="bitwise"):
+    """Combines the bits of plain integers, which broadcast.
+
+    As in numpy, a right shift keeps the sign, and one by a negative count or by the width of the
+    type or more shifts all bits out.
+    """
+
+    operation: BitwiseOperation
+
+    def infer(self) -> TensorType:
+        left, right = self.left.type, self.right.type
+        fits = left.is_integer and right.is_integer and left.dtype == right.dtype
+        require(fits, f"it needs plain integers of one type, not {left} and {right}")
+        return TensorType(self.shape, left.dtype)
 
 
 class Select(Elementwise, Verbatim, name="select"):

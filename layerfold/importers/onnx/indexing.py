@@ -3,6 +3,7 @@ import math
 from layerfold.dialect import Span, TensorType, Value, require
 from layerfold.dialect.types import BOOL, INT64
 from layerfold.importers.onnx.node import Node, converts
+from layerfold.importers.onnx.window import explicit_padding, per_axis
 from layerfold.importers.refusals import supports
 from layerfold.importers.values import along, by_channel, cast, counting, reshaped
 from layerfold.support.dimensions import is_open
@@ -32,10 +33,10 @@ def _subscripts(node: Node, shape: Shape, axis: int, dtype: DType) -> Value:
     return node.network.broadcast_to(places, (*shape, 1))
 
 
-def _places(node: Node, x: Value, indices: Value) -> Value:
+def _places(node: Node, x: Value, indices: Value, axis: int) -> Value:
     """Whole subscripts, from those along one axis."""
     require(x.rank == indices.rank, f"the indices must have {x.rank} axes")
-    shape, axis = indices.shape, node.axis(x)
+    shape = indices.shape
     columns = [_subscripts(node, shape, each, indices.type.dtype) for each in range(x.rank)]
     columns[axis] = reshaped(indices, (*shape, 1))
     return node.network.concat(columns, -1)
@@ -43,7 +44,7 @@ def _places(node: Node, x: Value, indices: Value) -> Value:
 
 @converts("GatherElements")
 def gather_elements(node: Node) -> Value:
-    return node.network.gather_nd(x := node.codes(0), _places(node, x, node.input(1)))
+    return node.network.gather_nd(x := node.codes(0), _places(node, x, node.input(1), node.axis(x)))
 
 
 @converts("GatherND")
@@ -62,7 +63,7 @@ def scatter(node: Node) -> Value:
     reduction = node.attribute("reduction", "none")
     supports(reduction in _REDUCTIONS, f"with the reduction {reduction}")
     if node.operator == "ScatterElements":
-        indices = _places(node, x, indices)
+        indices = _places(node, x, indices, node.axis(x))
     elif not indices.shape[-1]:  # Each update is of the whole tensor.
         first = node.full((*indices.shape[:-1], 1), 0, INT64)
         whole = reshaped(x, (1, *x.shape))
@@ -70,6 +71,43 @@ def scatter(node: Node) -> Value:
             node.network.scatter_nd(first, updates, whole, _REDUCTIONS[reduction]), x.shape
         )
     return node.network.scatter_nd(indices, updates, x, _REDUCTIONS[reduction])
+
+
+@converts("TensorScatter")
+def tensor_scatter(node: Node) -> Value:
+    cache, update, network = node.input(0), node.input(1), node.network
+    shape = update.shape[: (axis := node.axis(cache)) + 1]
+    require(axis, "its axis cannot be that of the batch")
+    rows = counting(network, shape[axis])
+    rows = rows + by_channel(node.input(2), axis + 1, 0) if node.has(2) else rows
+    if node.attribute("mode") == "circular":
+        rows = network.elementwise_binary(rows, rows.like(cache.shape[axis]), "floor_mod")
+    rows = network.broadcast_to(rows, shape)
+    return network.scatter_nd(_places(node, rows, rows, axis), update, cache, bounds="strict")
+
+
+@converts("ReverseSequence")
+def reverse_sequence(node: Node) -> Value:
+    x, lengths, network = node.codes(0), node.input(1), node.network
+    batch, time = node.attribute("batch_axis"), node.attribute("time_axis")
+    require({batch, time} == {0, 1}, "the batch and the time must be its first two axes")
+    steps, lengths = counting(network, x.shape[time]), by_channel(lengths, 2, 0)
+    sources = network.select(network.comparison(steps, lengths, "less"), lengths - 1 - steps, steps)
+    order = batch, time, *range(2, x.rank)
+    return network.transpose(network.gather(network.transpose(x, order), sources, 1, 1), order)
+
+
+@converts("MaxUnpool")
+def max_unpool(node: Node) -> Value:
+    """As in ONNX Runtime and PyTorch, the indices are into the result, whatever its shape."""
+    x, indices, kernel = node.input(0), node.input(1), node.attribute("kernel_shape")
+    strides, padding = per_axis(node, "strides", len(kernel)), explicit_padding(node, len(kernel))
+    axes = zip(x.shape[2:], strides, kernel, padding, strict=True)
+    least = [*x.shape[:2], *((n - 1) * stride + k - sum(pair) for n, stride, k, pair in axes)]
+    shape, count = node.sizes(2, "output shape") or least, x.type.size
+    places, values = reshaped(indices, (count, 1)), reshaped(x, (count,))
+    flat = node.network.scatter_nd(places, values, shape=(math.prod(shape),), bounds="strict")
+    return reshaped(flat, shape)
 
 
 @converts("OneHot")

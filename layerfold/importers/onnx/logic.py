@@ -29,6 +29,22 @@ def logical_not(node: Node) -> Value:
     return node.network.elementwise_unary(node.input(0), "logical_not")
 
 
+@converts("BitwiseAnd", "BitwiseOr", "BitwiseXor")
+def bitwise(node: Node) -> Value:
+    return node.network.bitwise(*node.inputs, node.operator.removeprefix("Bitwise").lower())
+
+
+@converts("BitwiseNot")
+def bitwise_not(node: Node) -> Value:
+    x = node.input(0)
+    return sum(x.type.limits) - x
+
+
+@converts("BitShift")
+def shift(node: Node) -> Value:
+    return node.network.bitwise(*node.inputs, f"{node.attribute('direction').lower()}_shift")
+
+
 @converts("IsNaN")
 def is_nan(node: Node) -> Value:
     return node.network.comparison(node.input(0), node.input(0), "not_equal")

@@ -1,8 +1,14 @@
+import math
+
 from layerfold.dialect import Value, require
 from layerfold.dialect.ops.elementwise import broadcast
 from layerfold.dialect.types import FLOAT32
 from layerfold.importers.onnx.node import Node, converts
-from layerfold.importers.values import cast, reshaped
+from layerfold.importers.refusals import supports
+from layerfold.importers.values import along, cast, reshaped
+
+# Each row adds some twenty layers.
+_LARGEST_DETERMINANT = 32
 
 
 def multiplied(
@@ -53,3 +59,31 @@ def general(node: Node, a: Value, b: Value, c: Value | None) -> Value:
 @converts("Gemm")
 def gemm(node: Node) -> Value:
     return general(node, node.input(0), node.input(1), node.optional(2))
+
+
+@converts("Det")
+def determinant(node: Node) -> Value:
+    """Gaussian elimination, spelled out. Each step takes the row with the largest first element."""
+    x, network = node.input(0), node.network
+    *batch, size, columns = x.shape
+    require(int(size) == int(columns), f"it needs square matrices, not {x.type}")
+    supports(size <= _LARGEST_DETERMINANT, f"of over {_LARGEST_DETERMINANT} rows")
+    count = math.prod(batch)
+    x, product = reshaped(x, (count, size, size)), node.full((count, 1, 1), 1, FLOAT32)
+
+    def where(a: Value, operation: str, b: Value | int, chosen: Value, otherwise: Value) -> Value:
+        return network.select(network.comparison(a, a.like(b), operation), chosen, otherwise)
+
+    for left in reversed(range(size)):
+        heights = network.elementwise_unary(along(x, 2, range(1)), "abs")
+        best = reshaped(network.arg_min_max(heights, "max", 1), (count, 1, 1))
+        row = network.gather(x, reshaped(best, (count, 1)), 1, 1, "lenient")
+        pivot = along(row, 2, range(1))
+        product *= where(best, "equal", 0, pivot, 0 - pivot)
+        if left:
+            rest = range(1, left + 1)
+            numbers = best.like([[each] for each in rest])
+            others = where(best, "equal", numbers, along(x, 1, range(1)), along(x, 1, rest))
+            factors = along(others, 2, range(1)) / where(pivot, "equal", 0, x.like(1), pivot)
+            x = along(others, 2, rest) - factors * along(row, 2, rest)
+    return reshaped(product, batch)

@@ -2,11 +2,11 @@ import math
 
 import numpy as np
 
-from layerfold.dialect import Value
+from layerfold.dialect import Span, Value
 from layerfold.dialect.types import BOOL, FLOAT32
 from layerfold.importers.onnx.elementwise import unary
 from layerfold.importers.onnx.node import Node, converts
-from layerfold.importers.values import cast, reshaped
+from layerfold.importers.values import along, cast, reshaped
 from layerfold.numerics.quantization import converted
 
 _PLAIN = {"ReduceMax": "max", "ReduceMean": "mean", "ReduceMin": "min", "ReduceProd": "prod"}
@@ -59,3 +59,20 @@ def cumulative_sum(node: Node) -> Value:
     x, (axis,) = node.input(0), node.integers(1, "axis")
     flags = (bool(node.attribute(name)) for name in ("exclusive", "reverse"))
     return node.network.cumulative_sum(x, axis, *flags)
+
+
+@converts("CumProd")
+def cumulative_product(node: Node) -> Value:
+    """After Hillis and Steele: each step doubles the number of factors in every product."""
+    x, (axis,), is_reversed = node.input(0), node.integers(1, "axis"), node.attribute("reverse")
+    size = int(x.shape[axis := x.type.normalize(axis)])
+
+    def shifted(y: Value, distance: int) -> Value:
+        ones = node.full((*y.shape[:axis], distance, *y.shape[axis + 1 :]), 1, y.type.dtype)
+        kept = along(y, axis, Span(distance * is_reversed, size - distance))
+        return node.network.concat([kept, ones] if is_reversed else [ones, kept], axis)
+
+    x = shifted(x, 1) if node.attribute("exclusive") and size else x
+    for step in range(max(size - 1, 0).bit_length()):
+        x *= shifted(x, 1 << step)
+    return x

@@ -1,6 +1,6 @@
 from collections.abc import Callable
 
-from layerfold.dialect import Comparison, LogicalBinary, Select
+from layerfold.dialect import Bitwise, Comparison, LogicalBinary, Select
 from layerfold.dialect.types import BOOL
 from layerfold.lowering.emit.expressions import Expr, where
 from layerfold.lowering.emit.quantization import to_real
@@ -15,6 +15,11 @@ _COMPARISONS: dict[str, Callable[[Expr, Expr], Expr]] = {
     "less": Expr.__lt__,
     "less_equal": Expr.__le__,
     "not_equal": lambda a, b: ~a.equals(b),
+}
+_BITWISE: dict[str, Callable[[Expr, Expr], Expr]] = {
+    "and": Expr.__and__,
+    "or": Expr.__or__,
+    "xor": Expr.__xor__,
 }
 
 
@@ -31,6 +36,21 @@ def logical_binary(op: LogicalBinary, left: Tensor, right: Tensor) -> Tensor:
     return elementwise(
         lambda a, b: a & b if op.operation == "and" else a | b, left, right, dtype=BOOL
     )
+
+
+@lower_op.register
+def bitwise(op: Bitwise, left: Tensor, right: Tensor) -> Tensor:
+    def combine(a: Expr, b: Expr) -> Expr:
+        if op.operation in _BITWISE:
+            return _BITWISE[op.operation](a, b)
+        # In MLIR, a shift by more than this is undefined.
+        most = 8 * a.dtype.itemsize - 1
+        fits, count = (b >= 0) & (b <= most), b & most
+        if op.operation == "left_shift":
+            return where(fits, a << count, 0)
+        return where(fits, a >> count, a >> most >> 1)
+
+    return elementwise(combine, left, right, dtype=left.dtype)
 
 
 @lower_op.register

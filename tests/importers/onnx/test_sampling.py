@@ -2,6 +2,7 @@
 
 from itertools import product
 
+import numpy as np
 import pytest
 
 from tests.support.onnx import Graph
@@ -41,3 +42,18 @@ def test_deformable_convolution():
     fields = {"strides": [2, 1], "dilations": [1, 2], "pads": [1, 0, 0, 1], "offset_group": 3}
     y = g.DeformConv(x, w, offsets, g.noise(4), g.input(2, 18, 3, 4), group=2, **fields)
     g.check(y, compiled=True)
+
+
+@pytest.mark.parametrize(("ratio", "shift"), [(2, "half_pixel"), (0, "output_half_pixel")])
+def test_roi_align(ratio, shift):
+    g = Graph()
+
+    def boxes(count):
+        corners = np.sort(g.random.uniform(-6, 24, (count, 2, 2)), 1).astype(np.float32)
+        return {"x1": corners.reshape(count, 4), "x2": g.random.integers(0, 2, count)}
+
+    operands = g.input(2, 3, 7, 9), *(g.input(data=each) for each in boxes(5).values())
+    fields = {"sampling_ratio": ratio, "coordinate_transformation_mode": shift}
+    y = g.RoiAlign(*operands, output_height=2, output_width=3, spatial_scale=0.5, **fields)
+    g.check(y)
+    g.check_open(y, {"x1": ["boxes", 4], "x2": ["boxes"]}, boxes(1), boxes(0))
