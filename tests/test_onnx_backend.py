@@ -44,7 +44,9 @@ def test_the_other_entry_points():
 def node_cases():
     with warnings.catch_warnings(action="ignore"):
         cases = load_model_tests(kind="node")
-    return [c for c in cases if all(node.op_type in CONVERTERS for node in c.model.graph.node)]
+    # What a case expects of a random operator is one draw of numpy's.
+    known = CONVERTERS.keys() - {"Bernoulli", "RandomUniformLike"}
+    return [c for c in cases if all(node.op_type in known for node in c.model.graph.node)]
 
 
 def passes(case):
@@ -63,7 +65,10 @@ def passes(case):
             assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), case.name
             rtol = 2**-6 if ours.dtype.name == "bfloat16" else case.rtol
             wide = ours.astype(float), theirs.astype(float)
-            np.testing.assert_allclose(*wide, rtol, case.atol, err_msg=case.name)
+            # Each frequency is a sum of all samples, and a zero comes of their cancelling.
+            is_spectrum = case.name.startswith(("test_dft", "test_stft"))
+            atol = 1e-6 * abs(theirs).max() if is_spectrum else case.atol
+            np.testing.assert_allclose(*wide, rtol, atol, err_msg=case.name)
     return True
 
 

@@ -64,3 +64,11 @@ def test_a_shift_that_is_too_far_leaves_only_the_sign():
     network.add_outputs({x: network.bitwise(*operands, x) for x in ("left_shift", "right_shift")})
     for results in lf.evaluate(network, inputs), lf.Session(lf.compile(network)).run(inputs):
         assert np.array(results).tolist() == [[-10, 0, 0, 0, 0], [-3, 0, -1, 0, -1]]
+
+
+@pytest.mark.parametrize("is_sorted", [0, 1])
+def test_unique(is_sorted):
+    g = Graph()
+    x = g.input(data=g.random.integers(-4, 5, (3, 7)))
+    feeds = ({x: g.random.integers(-4, 5, (rows, 7))} for rows in (0, 1, 9))
+    g.check_open(g.Unique(x, sorted=is_sorted, outputs=4), {x: ["rows", 7]}, *feeds)
