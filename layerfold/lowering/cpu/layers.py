@@ -10,7 +10,7 @@ from functools import partial
 
 from iree.compiler import ir
 
-from layerfold.dialect import Concat, Gather, Network, Op, Selection, Span, Value
+from layerfold.dialect import Concat, DefineSize, Gather, Network, Op, Selection, Span, Value
 from layerfold.lowering.cpu.copying import Copy, is_copied
 from layerfold.lowering.cpu.family import KernelPlan
 from layerfold.lowering.cpu.fusion.depth_first import AnyFamily, FusedGroup, find_groups
@@ -22,7 +22,7 @@ from layerfold.lowering.emit.nests import box
 from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.layers import Layers, LoweringContext
 from layerfold.lowering.profiling import kernel_location
-from layerfold.support.dimensions import is_open
+from layerfold.support.dimensions import is_open, names_in
 
 
 @dataclass(frozen=True)
@@ -52,10 +52,16 @@ class CpuLayers(Layers):
         self.isa, self.owners = isa, {op: group for group in groups for op in group.ops}
         self.joins = dict.fromkeys(op for op in network.ops if self._is_joined(op))
         self.homes: dict[Value, ChannelSlice] = {}
+        defined = {
+            str(op.size): at for at, op in enumerate(network.ops) if isinstance(op, DefineSize)
+        }
+        places = {op: at for at, op in enumerate(network.ops)} if defined else {}
         for join in self.joins:
             assert isinstance(join, Concat)
+            sized = max((defined.get(name, -1) for name in names_in(join.result.shape)), default=-1)
             for x, corner in zip(join.inputs, join.corners, strict=True):
-                if x.producer in self.owners and not x.is_output:
+                is_sized = sized < 0 or (x.producer in places and places[x.producer] > sized)
+                if x.producer in self.owners and not x.is_output and is_sized:
                     self.homes.setdefault(x, ChannelSlice(join.result, first=corner[-1]))
 
     def visit(self, op: Op) -> None:
