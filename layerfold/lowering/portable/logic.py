@@ -1,3 +1,4 @@
+import operator
 from collections.abc import Callable
 
 from layerfold.dialect import Bitwise, Comparison, LogicalBinary, Select
@@ -17,9 +18,9 @@ _COMPARISONS: dict[str, Callable[[Expr, Expr], Expr]] = {
     "not_equal": lambda a, b: ~a.equals(b),
 }
 _BITWISE: dict[str, Callable[[Expr, Expr], Expr]] = {
-    "and": Expr.__and__,
-    "or": Expr.__or__,
-    "xor": Expr.__xor__,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
 }
 
 
