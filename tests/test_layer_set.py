@@ -24,17 +24,20 @@ Tile Transpose TransposeConvolution2d UnidirectionalSequenceLstm Unmap
 NAMES = [re.sub(r"(?<=.)([A-Z])", r"_\1", name).lower() for name in ARM_NN]
 OURS = [
     "append",
+    "bitwise",
     "conditional",
     "cumulative_sum",
     "define_size",
     "iota",
     "layer_normalization",
     "non_max_suppression",
+    "random",
     "rfft2d",
     "same_shape",
     "select",
     "sizes",
     "svdf",
+    "threefry",
     "top_k",
     "true_places",
     "while_loop",
@@ -94,6 +97,7 @@ def add_layer(cases, name):
     double, places = body(lambda n, x: x * 2), lambda: cases.feed(np.int32([[1], [3]]))
     arguments = {
         "batch_normalization": lambda: [x, *(cases.feed(np.float32([1, 2, 3, 4])) for _ in "mvbg")],
+        "bitwise": lambda: [places(), places(), "xor"],
         "comparison": lambda: [x, f([4]), "less"],
         "concat": lambda: [[x, x]],
         "conditional": lambda: [flag(), [x], double, body(lambda n, x: x)],
@@ -114,12 +118,14 @@ def add_layer(cases, name):
         "merge": lambda: n.switch(x, flag()),
         "non_max_suppression": lambda: [f((5, 4)), f((2, 5)), 3, 0.5],
         "pooling3d": lambda: [f((1, 3, 3, 3, 2)), "max", (2, 2, 2)],
+        "random": lambda: [(2, 3), "normal", 7],
         "scatter_nd": lambda: [places(), f((2, 4, 4, 4)), x],
         "select": lambda: [flag(), x, f([4])],
         "sizes": lambda: [(3, 4), (2,)],
         "true_places": lambda: [cases.feed(np.bool([0, 1, 1]))],
         "stack": lambda: [[x, x], 1],
         "stand_in": lambda: [[x], "Unknown", [x.type]],
+        "threefry": lambda: [cases.feed(np.int32([1, -2, 3, 4])), 37],
         "while_loop": lambda: [[x], body(small), double],
     }
     whole = {

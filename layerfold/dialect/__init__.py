@@ -58,6 +58,8 @@ from layerfold.dialect.ops.indexing import (
     ScatterNd,
 )
 from layerfold.dialect.ops.logic import (
+    Bitwise,
+    BitwiseOperation,
     Comparison,
     ComparisonOperation,
     LogicalBinary,
@@ -104,6 +106,7 @@ from layerfold.dialect.ops.quantization import (
     FloatConversion,
     Quantize,
 )
+from layerfold.dialect.ops.random import Distribution, Random, Threefry
 from layerfold.dialect.ops.ranking import ArgMinMax, Extreme, TopK
 from layerfold.dialect.ops.recurrent import (
     CellActivation,
@@ -157,6 +160,8 @@ __all__ = [
     "BatchToSpaceNd",
     "Binary",
     "BinaryOperation",
+    "Bitwise",
+    "BitwiseOperation",
     "Bounds",
     "BroadcastTo",
     "Cast",
@@ -181,6 +186,7 @@ __all__ = [
     "Dequantize",
     "DetectionPostProcess",
     "Dim",
+    "Distribution",
     "Division",
     "Elementwise",
     "ElementwiseBinary",
@@ -248,6 +254,7 @@ __all__ = [
     "Quantization",
     "Quantize",
     "QuantizedLstm",
+    "Random",
     "Rank",
     "Reduce",
     "ReduceOperation",
@@ -284,6 +291,7 @@ __all__ = [
     "Switch",
     "Tensor",
     "TensorType",
+    "Threefry",
     "Tile",
     "TopK",
     "Transposable",

@@ -7,6 +7,7 @@ from layerfold.importers.onnx import (  # noqa: F401  Each family registers its 
     detection,
     einsum,
     elementwise,
+    fused,
     indexing,
     logic,
     matrix,
@@ -15,11 +16,14 @@ from layerfold.importers.onnx import (  # noqa: F401  Each family registers its 
     pooling,
     quantization,
     quantized,
+    random,
     ranking,
     recurrent,
     reduction,
     resize,
+    sampling,
     slicing,
+    spectral,
     structural,
 )
 from layerfold.importers.onnx.model import import_onnx as import_onnx
