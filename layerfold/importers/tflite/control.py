@@ -43,7 +43,7 @@ class _Call:
         self.operands = [*self.arguments.values(), *map(outer.read, self.variables)]
 
     def convert(self, graph: Subgraph, changing: Sequence[int] = ()) -> GraphImporter:
-        """Constants are copied in, where they can be attributes or weights, unless they change."""
+        """Constants and sizes are copied in, to be attributes or weights, unless they change."""
         outer = self.node.graph
         inner = GraphImporter(
             outer.shared, graph, passed_on(self.node.operator, graph, outer.handles)
@@ -53,6 +53,8 @@ class _Call:
         for (index, argument), source in zip(self.arguments.items(), sources, strict=False):
             if index not in changing and (data := constant_value(argument)) is not None:
                 source = network.constant(data, name=graph.inputs[index].name, result=source.type)
+            elif index not in changing:
+                self.node.evaluator.pass_on({argument: source})
             inner.values[graph.inputs[index]] = source
         inner.variables.update(zip(self.variables, sources[len(self.arguments) :], strict=True))
         inner.convert()
@@ -79,7 +81,7 @@ def _finished(
             supports(value.shape == like[index].shape, "with shapes that vary at run time")
             value = relabelled(value, like[index].type, f"y{index}")
         inner.network.output(f"y{index}", value)
-    inner.drop_unused_constants()
+    inner.drop_unused()
     return inner.network
 
 
@@ -103,7 +105,10 @@ def while_(node: Node) -> Sequence[Value]:
     condition = _finished(test, [*map(test.value_of, test.graph.outputs)])
     unchanged = all(value.producer is None for value in test.variables.values())
     supports(unchanged, "with a condition that assigns a variable")
-    following = _finished(body, call.results(body), call.operands)
+    carried = call.results(body)
+    for place, (after, before) in enumerate(zip(carried, call.operands, strict=False)):
+        carried[place] = body.network.respelled(after, before.shape)
+    following = _finished(body, carried, call.operands)
     results = list(node.build(WhileLoop, call.operands, condition, following))
     for place, (index, argument) in enumerate(call.arguments.items()):
         results[place] = results[place] if index in changing else argument

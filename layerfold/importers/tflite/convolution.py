@@ -4,6 +4,7 @@ from layerfold.dialect import (
     Convolution2d,
     Convolution3d,
     DepthwiseConvolution2d,
+    Slice,
     TransposeConvolution2d,
     Value,
     require,
@@ -13,6 +14,7 @@ from layerfold.importers.tflite.flatbuffer import custom
 from layerfold.importers.tflite.matrix import factors
 from layerfold.importers.tflite.node import Node, converts
 from layerfold.importers.tflite.window import explicit, sliding
+from layerfold.support.dimensions import is_open
 
 
 @converts("CONV_2D", "DEPTHWISE_CONV_2D")
@@ -40,11 +42,17 @@ def convolution3d(node: Node) -> Value:
 @converts("TRANSPOSE_CONV")
 def transpose_convolution(node: Node) -> Value:
     """Its padding is that of the convolution from its result back to its input."""
-    (x, weights, bias), shape = factors(node, 2, 1, 3), tuple(node.integers(0, "output shape"))
-    fields = sliding(node, shape, weights.shape[1:3]) | {"output_size": shape[1:3]}
-    return with_fused_activation(
-        node, node.compute(TransposeConvolution2d, x, weights, bias, **fields)
-    )
+    (x, weights, bias), shape = factors(node, 2, 1, 3), tuple(node.sizes(0, "output shape"))
+    fields, size = sliding(node, shape, weights.shape[1:3]), shape[1:3]
+    if not is_open(fields["padding"]):
+        y = node.compute(TransposeConvolution2d, x, weights, bias, output_size=size, **fields)
+        return with_fused_activation(node, y)
+    # The layer's own padding is a number, so an open one is cut off afterwards.
+    (top, _), (left, _) = fields.pop("padding")
+    whole = size[0] + top, size[1] + left
+    y = node.compute(TransposeConvolution2d, x, weights, bias, output_size=whole, **fields)
+    y = node.move(Slice, y, (0, top, left, 0), (y.shape[0], *size, y.shape[3]))
+    return with_fused_activation(node, y)
 
 
 @converts(custom("Convolution2DTransposeBias"))

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from layerfold.dialect import Constant, Network, StandIn, Value, require
+from layerfold.dialect.sizing import has_open_sizes
 from layerfold.dialect.verifier import check_declared
 from layerfold.errors import NetworkError, UnsupportedError, quoted
+from layerfold.importers.evaluator import ConstantEvaluator
 from layerfold.importers.options import ImportOptions
 from layerfold.importers.refusals import Shortfall, converting, supports
 from layerfold.importers.tflite.flatbuffer import Operator, Subgraph, Tensor
@@ -19,6 +21,7 @@ from layerfold.importers.tflite.node import (
     relabelled,
     tensor_type,
 )
+from layerfold.importers.tflite.splicing import find_splices
 from layerfold.importers.tflite.variables import Handles, Variable, find_handles
 
 # A complex tensor has one more axis in the dialect, and only these converters know that.
@@ -32,6 +35,7 @@ class Import:
     subgraphs: Sequence[Subgraph]
     options: ImportOptions
     missing: Shortfall = field(default_factory=Shortfall)
+    evaluator: ConstantEvaluator = field(default_factory=ConstantEvaluator)
 
     @contextmanager
     def noting(self, what: str, layer: str) -> Iterator[None]:
@@ -52,12 +56,18 @@ class GraphImporter:
         self.network = Network()
         self.values: dict[Tensor, Value] = {}
         self.variables: dict[Variable, Value] = {}
+        self.postponed = find_splices(graph)
+        """Operators that are converted only if the tensor that they write is asked for."""
 
     def convert(self) -> None:
         for operator in self.graph.operators:
-            node = Node(self, operator)
-            with self.shared.noting(operator.name, node.name), converting(node.name, operator.name):
-                self._convert(node)
+            if self.postponed.keys().isdisjoint(operator.outputs):
+                self._convert_noting(Node(self, operator))
+
+    def _convert_noting(self, node: Node) -> None:
+        name, kind = node.name, node.operator.name
+        with self.shared.noting(kind, name), converting(name, kind), self.network.naming(name):
+            self._convert(node)
 
     def _convert(self, node: Node) -> None:
         outputs = [each for each in node.operator.outputs if each not in self.handles]
@@ -75,7 +85,9 @@ class GraphImporter:
             del outputs[len(results) :]
         require(len(results) == len(outputs), f"it has {len(results)} output(s)")
         for tensor, value in zip(outputs, results, strict=True):
-            self.values[tensor] = self._as_declared(tensor, value)
+            self.values[tensor] = self.shared.evaluator.sizes.folded(
+                self._as_declared(tensor, value)
+            )
             if tensor in self.variables:
                 self.assign(tensor, value)
 
@@ -92,6 +104,7 @@ class GraphImporter:
             checks
             and tensor.shape
             and None not in tensor.signature
+            and not found.is_open
             and found.shape != declared.shape
         ):
             check_declared(
@@ -106,6 +119,8 @@ class GraphImporter:
     def value_of(self, tensor: Tensor) -> Value:
         if tensor in self.variables:
             return self.variables[tensor]
+        if operator := self.postponed.pop(tensor, None):
+            self._convert_noting(Node(self, operator))
         if tensor not in self.values:
             type = tensor_type(tensor)
             if (data := tensor.data) is not None:
@@ -128,8 +143,10 @@ class GraphImporter:
         name = variable if isinstance(variable, str) else variable.name
         self.variables[variable] = relabelled(value, held, name)
 
-    def drop_unused_constants(self) -> None:
-        """Those that became attributes, or were folded into others."""
+    def drop_unused(self) -> None:
+        """The constants and the arithmetic on sizes that became attributes, or were folded."""
+        if has_open_sizes(self.network):
+            self.network.erase_dead()
         for op in self.network.ops:
             if isinstance(op, Constant) and op.is_dead:
                 self.network.erase(op)

@@ -1,18 +1,27 @@
+import math
+
 import numpy as np
+from numpy.typing import DTypeLike
 
 from layerfold.dialect import (
+    BroadcastTo,
     Cast,
     ElementwiseBinary,
     Gather,
     GatherNd,
+    Reshape,
     ScatterNd,
     Slice,
+    Stack,
     Value,
     require,
 )
-from layerfold.dialect.types import BOOL, FLOAT32, INT16, INT32
+from layerfold.dialect.types import BOOL, FLOAT32, INT16, INT32, INT64
 from layerfold.importers.refusals import supports
 from layerfold.importers.tflite.node import Node, converts
+from layerfold.importers.values import by_channel, plain
+from layerfold.support.dimensions import greatest, is_at_least, is_open
+from layerfold.support.signature import Shape
 
 
 def _indices(node: Node, index: int) -> Value:
@@ -54,7 +63,7 @@ def scatter_nd(node: Node) -> Value:
     updates = node.input(1)
     updates = node.move(Cast, updates) if updates.type.quantization else updates
     function = "maximum" if updates.type.dtype == BOOL else "add"
-    fields = {"function": function, "shape": node.integers(2, "shape"), "bounds": "strict"}
+    fields = {"function": function, "shape": node.sizes(2, "shape"), "bounds": "strict"}
     return node.move(ScatterNd, node.input(0), updates, **fields)
 
 
@@ -63,13 +72,39 @@ def dynamic_update_slice(node: Node) -> Value:
     """The start is moved so that the update fits."""
     x, update, start = node.input(0), node.input(1), node.input(2)
     require(update.rank == x.rank and start.shape == (x.rank,), "it needs a start for each axis")
-    room = np.subtract(x.shape, update.shape)
-    require(room.min(initial=0) >= 0, "the update is larger than the input")
-    if not room.any():
+    room = [size - part for size, part in zip(x.shape, update.shape, strict=True)]
+    require(not any(is_at_least(-1, each) for each in room), "the update is larger than the input")
+    if not any(room):
         return update
-    depth, dtype = int(np.flatnonzero(room)[-1]) + 1, start.type.dtype
+    depth, dtype = max(axis for axis, each in enumerate(room) if each) + 1, start.type.dtype
     start = node.move(Slice, start, [0], [depth])
-    offsets = np.moveaxis(np.indices(update.shape[:depth]), 0, -1)
-    for operation, numbers in ("maximum", 0), ("minimum", room[:depth]), ("add", offsets):
+    for operation, numbers in ("maximum", 0), ("minimum", room[:depth]):
         start = node.move(ElementwiseBinary, start, node.literal(numbers, dtype), operation)
-    return node.move(ScatterNd, start, update, x, bounds="lenient")
+    places = node.move(ElementwiseBinary, start, _grid(node, update.shape[:depth], dtype), "add")
+    # Open sizes may leave no room, and then the places are out of range.
+    bounds = "strict" if is_open(room) else "lenient"
+    return node.move(ScatterNd, places, update, x, bounds=bounds)
+
+
+def _grid(node: Node, shape: Shape, dtype: DTypeLike) -> Value:
+    """The subscripts of each place in `shape`, along a further axis."""
+    if not is_open(shape):
+        return node.literal(np.moveaxis(np.indices(shape), 0, -1), dtype)
+    axes = (by_channel(node.counting(n, dtype), len(shape), axis) for axis, n in enumerate(shape))
+    return node.move(Stack, [node.move(BroadcastTo, each, shape) for each in axes], len(shape))
+
+
+@converts("WHERE")
+def where(node: Node) -> Value:
+    """A row of subscripts for each element that is not 0."""
+    x = node.input(0)
+    require(x.rank, "its input needs an axis")
+    mask = x if x.type.dtype == BOOL else node.move(Cast, plain(x), dtype=BOOL)
+    places = node.evaluator.true_places(mask)
+    rows = node.move(Reshape, places, (*places.shape, 1))
+    if x.rank > 1:
+        strides = [math.prod(x.shape[axis + 1 :]) for axis in range(x.rank)]
+        for operation, sizes in ("div", strides), ("floor_mod", x.shape):
+            divisors = node.literal([greatest(size, 1) for size in sizes], INT64)
+            rows = node.move(ElementwiseBinary, rows, divisors, operation)
+    return rows

@@ -1,5 +1,3 @@
-import numpy as np
-
 from layerfold.dialect import (
     Comparison,
     ComparisonOperation,
@@ -10,6 +8,7 @@ from layerfold.dialect import (
     require,
 )
 from layerfold.importers.tflite.node import Node, converts, relabelled
+from layerfold.support.dimensions import is_open
 
 
 @converts(*(each.name for each in ComparisonOperation))
@@ -34,13 +33,14 @@ def select(node: Node) -> Value:
 
 @converts("ONE_HOT")
 def one_hot(node: Node) -> Value:
-    indices, depth, axis = node.input(0), node.integer(1, "depth"), node.option("Axis")
+    indices, depth, axis = node.input(0), node.size(1, "depth"), node.option("Axis")
     require(
-        -1 <= axis <= indices.rank and 0 <= depth < 2**24,
+        -1 <= axis <= indices.rank and (is_open(depth) or 0 <= depth < 2**24),
         f"it cannot add an axis {axis} of {depth}",
     )
     axis %= indices.rank + 1
-    places = np.arange(depth).reshape(depth, *[1] * (indices.rank - axis))
+    places = node.counting(depth, indices.type.dtype)
+    places = node.move(Reshape, places, (depth, *[1] * (indices.rank - axis)))
     spaced = node.move(Reshape, indices, (*indices.shape[:axis], 1, *indices.shape[axis:]))
-    hot = node.move(Comparison, spaced, node.literal(places, indices.type.dtype), "equal")
+    hot = node.move(Comparison, spaced, places, "equal")
     return node.move(Select, hot, *(node.move(Reshape, node.input(i), ()) for i in (2, 3)))

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from layerfold.dialect import Network, TensorType
+from layerfold.dialect.sizing import with_unified_names
 from layerfold.errors import InputError, quoted, unknown
 from layerfold.importers.options import ImportOptions
 from layerfold.importers.shapes import input_shapes
@@ -26,7 +27,7 @@ def import_tflite(content: bytes, options: ImportOptions) -> Network:
     check_graphs([entry.graph], partial(_contents, model))
     importer = GraphImporter(shared, entry.graph, {})
     network = importer.network
-    declared = {name: tensor.signature for name, tensor in entry.inputs.items()}
+    declared = {name: tensor.shape for name, tensor in entry.inputs.items()}
     types = {}
     for name, shape in input_shapes(declared, options.shapes).items():
         with shared.noting("a model", name):
@@ -34,6 +35,7 @@ def import_tflite(content: bytes, options: ImportOptions) -> Network:
     importer.values |= zip(
         map(entry.inputs.__getitem__, types), network.add_inputs(types), strict=True
     )
+    shared.evaluator.sizes.taken.update(network.open_sizes)
     states = _declare_states(importer)
     importer.convert()
     if not shared.missing:  # No operator has looked at an output that is a constant.
@@ -44,8 +46,8 @@ def import_tflite(content: bytes, options: ImportOptions) -> Network:
     network.add_outputs({name: importer.value_of(y) for name, y in entry.outputs.items()})
     for variable, name in states.items():
         network.update(name, importer.variables[variable])
-    importer.drop_unused_constants()
-    return network
+    importer.drop_unused()
+    return with_unified_names(network)
 
 
 def _contents(model: flatbuffer.Model, graph: Subgraph) -> tuple[int, list[Subgraph]]:

@@ -11,10 +11,12 @@ from layerfold.dialect import (
     Value,
     require,
 )
+from layerfold.errors import OpenSizeError
 from layerfold.importers.tflite.elementwise import with_fused_activation
 from layerfold.importers.tflite.node import Node, converts, tensor_type
-from layerfold.importers.values import resolved
+from layerfold.importers.tflite.splicing import spliced
 from layerfold.numerics.quantization import to_real
+from layerfold.support.signature import describe
 
 
 def dimensions(node: Node) -> int:
@@ -26,11 +28,12 @@ def dimensions(node: Node) -> int:
 def reshape(node: Node) -> Value:
     x = node.input(0)
     if node.has(1) and len(node.tensor(1).shape) == 1:
-        shape = node.integers(1, "shape")
+        shape = node.elements(1, "shape")
     else:
         shape = node.option("NewShape", [])
         shape = [] if shape == [0] else shape  # How old converters spelled a scalar.
-    return node.move(Reshape, x, resolved([*shape, *x.shape[dimensions(node) :]], x.type.size))
+    shape = [*shape, *x.shape[dimensions(node) :]]
+    return node.move(Reshape, x, node.evaluator.reshaping(x, shape, copies_zeros=False))
 
 
 @converts("SQUEEZE")
@@ -40,6 +43,8 @@ def squeeze(node: Node) -> Value:
         x.type.normalize(axis + dimensions(node) * (axis < 0))
         for axis in node.option("SqueezeDims", [])
     ]
+    if not axes and x.type.is_open:
+        raise OpenSizeError(f"without axes, of the open shape {describe(x.shape, x.type.dtype)}")
     axes = axes or [axis for axis, size in enumerate(x.shape) if size == 1]
     return node.move(Reshape, x, [size for axis, size in enumerate(x.shape) if axis not in axes])
 
@@ -61,6 +66,8 @@ def transpose(node: Node) -> Value:
 
 @converts("CONCATENATION")
 def concatenation(node: Node) -> Value:
+    if written := spliced(node):
+        return with_fused_activation(node, written)
     wanted = node.result_type.quantization
     inputs = [
         x if x.type.quantization == wanted else node.compute(Quantize, x) for x in node.inputs
@@ -96,9 +103,9 @@ def reverse(node: Node) -> Value:
 
 @converts("TILE")
 def tile(node: Node) -> Value:
-    return node.move(Tile, node.input(0), node.integers(1, "multiples"))
+    return node.move(Tile, node.input(0), node.sizes(1, "multiples"))
 
 
 @converts("BROADCAST_TO")
 def broadcast_to(node: Node) -> Value:
-    return node.move(BroadcastTo, node.input(0), node.integers(1, "shape"))
+    return node.move(BroadcastTo, node.input(0), node.sizes(1, "shape"))

@@ -23,8 +23,11 @@ from layerfold.dialect import (
 from layerfold.dialect.types import CODES, DTYPES
 from layerfold.errors import NetworkError, blaming, quoted
 from layerfold.importers.refusals import supports
+from layerfold.importers.sizes import Element, SizeEvaluator
 from layerfold.importers.tflite.flatbuffer import Operator, Tensor, enumeration
+from layerfold.importers.values import cast, counting
 from layerfold.reference.folding import as_constants
+from layerfold.support.dimensions import is_open
 from layerfold.support.signature import Array, Shape
 
 if TYPE_CHECKING:
@@ -84,6 +87,10 @@ class Node:
     @property
     def network(self) -> Network:
         return self.graph.network
+
+    @property
+    def evaluator(self) -> SizeEvaluator:
+        return self.graph.shared.evaluator.sizes
 
     @property
     def name(self) -> str:
@@ -150,8 +157,23 @@ class Node:
         require(len(values) == 1, f"its {role} must be one integer")
         return values[0]
 
+    def elements(self, index: int, role: str) -> list[Element]:
+        """As `integers`, but each may be an open size, or known only when the model runs."""
+        if self.known(index) is not None:
+            return list(self.integers(index, role))
+        return self.evaluator.elements(self.input(index), role)
+
+    def sizes(self, index: int, role: str) -> list[int]:
+        """The same, with a new open size for each that depends on data."""
+        return [self.evaluator.defined(each, "size") for each in self.elements(index, role)]
+
+    def size(self, index: int, role: str) -> int:
+        values = self.sizes(index, role)
+        require(len(values) == 1, f"its {role} must be one integer")
+        return values[0]
+
     def pairs(self, index: int, role: str) -> list[tuple[int, int]]:
-        values = self.integers(index, role)
+        values = self.sizes(index, role)
         return list(zip(values[::2], values[1::2], strict=False))
 
     def option(self, name: str, default: Any = 0) -> Any:
@@ -196,4 +218,11 @@ class Node:
         return self.move(kind, *fields, dtype=type.dtype, quantization=type.quantization, **named)
 
     def literal(self, numbers: ArrayLike, dtype: DTypeLike) -> Value:
+        """A list of sizes may have open ones."""
+        if is_open(numbers):
+            sizes = np.array(numbers, object)
+            return cast(self.network.sizes(sizes.ravel().tolist(), sizes.shape), dtype)
         return self.move(Constant, np.asarray(numbers, dtype))
+
+    def counting(self, count: int, dtype: DTypeLike) -> Value:
+        return counting(self.network, count, dtype)

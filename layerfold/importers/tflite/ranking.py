@@ -12,7 +12,7 @@ def arg_min_max(node: Node) -> Value:
 
 @converts("TOPK_V2")
 def top_k(node: Node) -> Sequence[Value]:
-    values, indices = node.build(TopK, node.input(0), node.integer(1, "k"))
+    values, indices = node.build(TopK, node.input(0), node.size(1, "k"))
     for tensor in node.operator.outputs[1:]:
         if (dtype := tensor_type(tensor).dtype) != indices.type.dtype:
             indices = node.move(Cast, indices, dtype=dtype)

@@ -1,4 +1,4 @@
-from layerfold.dialect import Mean, Reduce, Value
+from layerfold.dialect import CumulativeSum, Mean, Reduce, Value
 from layerfold.importers.tflite.node import Node, converts
 
 _OPERATIONS = {
@@ -17,3 +17,9 @@ def reduction(node: Node) -> Value:
     if node.operator.name == "MEAN":
         return node.compute(Mean, *fields)
     return node.compute(Reduce, *fields, _OPERATIONS[node.operator.name])
+
+
+@converts("CUMSUM")
+def cumulative_sum(node: Node) -> Value:
+    flags = bool(node.option("Exclusive")), bool(node.option("Reverse"))
+    return node.move(CumulativeSum, node.input(0), node.integer(1, "axis"), *flags)

@@ -9,4 +9,4 @@ def resize(node: Node) -> Value:
     x, method = (node.number(0), "bilinear") if bilinear else (node.input(0), "nearest")
     flags = bool(node.option("AlignCorners")), bool(node.option("HalfPixelCenters"))
     supports(not all(flags), "with both aligned corners and half-pixel centres")
-    return node.move(Resize, x, node.integers(1, "size"), method, *flags)
+    return node.move(Resize, x, node.sizes(1, "size"), method, *flags)

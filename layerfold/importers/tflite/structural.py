@@ -1,9 +1,10 @@
-"""Shapes are static, so whatever a model asks about them is a constant."""
+"""What a model asks about shapes is a constant, or an expression of its open sizes."""
 
 import numpy as np
 
-from layerfold.dialect import BroadcastTo, Reshape, Value, require
+from layerfold.dialect import BroadcastTo, Comparison, Pad, Reshape, Select, Value, require
 from layerfold.dialect.ops.elementwise import broadcast
+from layerfold.importers.sizes import Unknown
 from layerfold.importers.tflite.movement import dimensions
 from layerfold.importers.tflite.node import Node, converts
 
@@ -22,14 +23,19 @@ def rank(node: Node) -> Value:
 
 @converts("BROADCAST_ARGS")
 def broadcast_args(node: Node) -> Value:
-    shapes = (tuple(node.integers(index, "shapes")) for index in (0, 1))
-    return node.literal(broadcast(*shapes), node.result_type.dtype)
+    given = [node.elements(index, "shapes") for index in (0, 1)]
+    if not any(isinstance(size, Unknown) for each in given for size in each):
+        shapes = (tuple(node.sizes(index, "shapes")) for index in (0, 1))
+        return node.literal(broadcast(*shapes), node.result_type.dtype)
+    rank = max(map(len, given))
+    first, second = (node.move(Pad, x, [(rank - x.type.size, 0)], 1.0) for x in node.inputs)
+    return node.move(Select, node.move(Comparison, first, first.like(1), "equal"), second, first)
 
 
 @converts("FILL")
 def fill(node: Node) -> Value:
     require(node.input(1).type.size == 1, "it must fill with one value")
-    return node.move(BroadcastTo, node.move(Reshape, node.input(1), ()), node.integers(0, "shape"))
+    return node.move(BroadcastTo, node.move(Reshape, node.input(1), ()), node.sizes(0, "shape"))
 
 
 @converts("ZEROS_LIKE")
@@ -39,6 +45,8 @@ def zeros_like(node: Node) -> Value:
 
 @converts("RANGE")
 def range_(node: Node) -> Value:
+    if any(node.known(index) is None for index in range(3)):
+        return node.evaluator.counted(*map(node.input, range(3)))
     ends = [node.constant(index, "ends") for index in range(3)]
     require(all(each.size == 1 for each in ends), "it needs a start, a limit and a step")
     start, limit, step = (each.item() for each in ends)
