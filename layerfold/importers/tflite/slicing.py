@@ -16,6 +16,7 @@ from layerfold.importers.sizes import Element, Unknown
 from layerfold.importers.tflite.node import Node, converts
 from layerfold.importers.values import along, reshaped, taken, whole
 from layerfold.support.dimensions import greatest, is_at_least, is_open, least
+from layerfold.support.integers import ceil_div
 
 _MASKS = "Begin", "End", "ShrinkAxis", "Ellipsis", "NewAxis"
 
@@ -106,10 +107,11 @@ def _computed_subscript(
 def _strided_span(
     node: Node, extent: int, start: Element | None, stop: Element | None, step: int
 ) -> Span:
-    if node.option("Offset") and stop is not None:  # The end counts from the first element taken.
-        first = node.evaluator.span(extent, start, None, step).start
-        stop = Unknown(stop.value + first, 0) if isinstance(stop, Unknown) else stop + first
-    return node.evaluator.span(extent, start, stop, step)
+    if not node.option("Offset") or stop is None:
+        return node.evaluator.span(extent, start, stop, step)
+    # The end counts from the first element that is taken, and is not moved to fit.
+    first = node.evaluator.span(extent, start, None, step).start
+    return Span(first, greatest(ceil_div(node.evaluator.signed(stop, "length"), step), 0), step)
 
 
 @converts("SPLIT")

@@ -21,26 +21,27 @@ def image_model(path, signature=None):
 def test_everything_that_is_missing_is_listed_at_once(tmp_path):
     graph = Graph()
     x = graph.input((1, 2, 2, 3))
-    for name in "BUCKETIZE", "RELU", "BUCKETIZE", "My\x1bOp":
+    for name in "SKIP_GRAM", "RELU", "SKIP_GRAM", "My\x1bOp":
         x = graph.operator(name, [x], graph.tensor((1, 2, 2, 3)))
     graph.operator("TRANSPOSE", [x, graph.input((4,), "int32")], graph.tensor([]))
     graph.operator("RELU", [graph.constant(np.ones(2))], graph.tensor([], "float64"))
     convolution(graph, x, graph.constant(np.ones((1, 1, 1, 3), np.int8)))
     with pytest.raises(
-        lf.UnsupportedError, match=r'(?s)model\.tflite.*BUCKETIZE: "t1" and 1 more'
+        lf.UnsupportedError, match=r'(?s)model\.tflite.*SKIP_GRAM: "t1" and 1 more'
     ) as caught:
         lf.load(graph.save(tmp_path / "model.tflite"))
     assert caught.value.missing == (
-        "BUCKETIZE",
         "CONV_2D with plain int8 tensors",
         "RELU with float64 tensors",
+        "SKIP_GRAM",
         "TRANSPOSE with its permutation computed at run time",
         r'custom operator "My\x1bOp"',
     )
 
 
-def test_names_and_an_open_batch(tmp_path):
-    path = image_model(tmp_path, [-1, 4, 4, 3])
+def test_an_input_keeps_its_stored_shape_unless_it_is_given_another(tmp_path):
+    path = image_model(tmp_path, [-1, -1, -1, 3])
+    assert lf.load(path, {"image": ("n", 4, "w", 3)}).outputs["scores"].shape == ("n", "w", 2)
     assert lf.load(path).outputs["scores"].shape == (1, 4, 2)
     assert lf.load(path, {"image": (5, 4, 6, 3)}).outputs["scores"].shape == (5, 6, 2)
     assert lf.load(path).ops[-1].name == "scores"
@@ -49,14 +50,13 @@ def test_names_and_an_open_batch(tmp_path):
 @pytest.mark.parametrize(
     ("shapes", "message"),
     [
-        (None, r'input "image" has open dimensions \(1x\?x\?x3\); give them with --shape'),
         ({"imagee": (1, 4, 4, 3)}, 'unknown input "imagee"; did you mean "image"'),
         ({"image": (4, 4, 3)}, "cannot have the shape"),
         ({"image": (1, 4, 4, 5)}, r'layer "t2" \(nn.convolution2d\): .*the input has 5'),
-        ({"image": (1, -4, 4, 3)}, "negative size"),
+        ({"image": (1, -4, 4, 3)}, "cannot have the shape"),
     ],
 )
-def test_shapes_that_are_missing_or_wrong(shapes, message, tmp_path):
+def test_shapes_that_are_wrong(shapes, message, tmp_path):
     with pytest.raises(lf.LayerfoldError, match=message):
         lf.load(image_model(tmp_path, [1, -1, -1, 3]), shapes)
 
