@@ -17,6 +17,7 @@ from layerfold.importers.tflite import (  # noqa: F401  Each family registers it
     recurrent,
     reduction,
     resize,
+    segments,
     slicing,
     spectral,
     structural,

@@ -1,9 +1,19 @@
 from functools import reduce
 from typing import Any
 
-from layerfold.dialect import Activation, ElementwiseBinary, ElementwiseUnary, Floor, Prelu, Value
+from layerfold.dialect import (
+    Activation,
+    ElementwiseBinary,
+    ElementwiseUnary,
+    Floor,
+    Prelu,
+    Value,
+    require,
+)
+from layerfold.dialect.types import INT64
 from layerfold.importers.refusals import supports
 from layerfold.importers.tflite.node import Node, converts
+from layerfold.importers.values import cast
 
 _ACTIVATIONS: dict[str, dict[str, Any]] = {
     "ABS": {"function": "abs"},
@@ -29,6 +39,10 @@ _BINARY = {
     "MUL": "mul",
     "POW": "power",
     "SQUARED_DIFFERENCE": "squared_difference",
+    "STABLEHLO_ADD": "add",
+    "STABLEHLO_MAXIMUM": "maximum",
+    "STABLEHLO_MINIMUM": "minimum",
+    "STABLEHLO_MULTIPLY": "mul",
     "SUB": "sub",
 }
 
@@ -88,3 +102,16 @@ def add_n(node: Node) -> Value:
 @converts("PRELU")
 def prelu(node: Node) -> Value:
     return node.compute(Prelu, node.number(0), node.number(1))
+
+
+@converts("RIGHT_SHIFT")
+def right_shift(node: Node) -> Value:
+    """A shift is limited to the bits that the type has."""
+    network, x, shift = node.network, node.input(0), cast(node.input(1), INT64)
+    require(x.type.is_integer and x.type.dtype != INT64, f"it cannot shift {x.type}")
+    bits = 8 * x.type.dtype.itemsize
+    powers = node.literal([1 << each for each in range(bits)], INT64)
+    divisor = network.gather(
+        powers, network.activation(shift, "clamp", 0, bits - 1), bounds="lenient"
+    )
+    return cast(network.elementwise_binary(cast(x, INT64), divisor, "floor_div"), x.type.dtype)

@@ -19,7 +19,7 @@ from layerfold.dialect import (
 from layerfold.dialect.types import BOOL, FLOAT32, INT16, INT32, INT64
 from layerfold.importers.refusals import supports
 from layerfold.importers.tflite.node import Node, converts
-from layerfold.importers.values import by_channel, plain
+from layerfold.importers.values import by_channel, plain, reshaped
 from layerfold.support.dimensions import greatest, is_at_least, is_open
 from layerfold.support.signature import Shape
 
@@ -108,3 +108,23 @@ def where(node: Node) -> Value:
             divisors = node.literal([greatest(size, 1) for size in sizes], INT64)
             rows = node.move(ElementwiseBinary, rows, divisors, operation)
     return rows
+
+
+@converts("SPARSE_TO_DENSE")
+def sparse_to_dense(node: Node) -> Value:
+    indices, shape = node.input(0), node.sizes(1, "shape")
+    indices = indices if indices.rank == 2 else reshaped(indices, (indices.type.size, 1))
+    values = node.move(BroadcastTo, plain(node.input(2)), indices.shape[:1])
+    default = node.move(BroadcastTo, reshaped(plain(node.input(3)), ()), shape)
+    return node.move(ScatterNd, indices, values, default, bounds="strict")
+
+
+@converts("REVERSE_SEQUENCE")
+def reverse_sequence(node: Node) -> Value:
+    network, x, lengths = node.network, node.input(0), node.input(1)
+    order = [x.type.normalize(node.option(name)) for name in ("BatchDim", "SeqDim")]
+    require(order[0] != order[1] and lengths.rank == 1, "it needs two axes, and a row of lengths")
+    steps, lengths = node.counting(x.shape[order[1]], lengths.type.dtype), by_channel(lengths, 2, 0)
+    places = network.select(network.comparison(steps, lengths, "less"), lengths - 1 - steps, steps)
+    order += [axis for axis in range(x.rank) if axis not in order]
+    return network.permute(network.gather(network.transpose(x, order), places, 1, 1), order)

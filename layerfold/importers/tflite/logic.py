@@ -2,13 +2,15 @@ from layerfold.dialect import (
     Comparison,
     ComparisonOperation,
     LogicalBinary,
+    Pad,
     Reshape,
     Select,
     Value,
     require,
 )
 from layerfold.importers.tflite.node import Node, converts, relabelled
-from layerfold.support.dimensions import is_open
+from layerfold.importers.values import by_channel, plain, reshaped
+from layerfold.support.dimensions import is_open, least
 
 
 @converts(*(each.name for each in ComparisonOperation))
@@ -44,3 +46,26 @@ def one_hot(node: Node) -> Value:
     spaced = node.move(Reshape, indices, (*indices.shape[:axis], 1, *indices.shape[axis:]))
     hot = node.move(Comparison, spaced, places, "equal")
     return node.move(Select, hot, *(node.move(Reshape, node.input(i), ()) for i in (2, 3)))
+
+
+def _with_diagonal(node: Node, diagonal: Value, columns: int, rest: Value) -> Value:
+    """`diagonal` has an element for each row."""
+    down, across = (node.counting(count, "int32") for count in (diagonal.shape[-1], columns))
+    is_on = node.move(Comparison, by_channel(down, 2, 0), across, "equal")
+    return node.move(Select, is_on, reshaped(diagonal, (*diagonal.shape, 1)), rest)
+
+
+@converts("MATRIX_DIAG")
+def matrix_diag(node: Node) -> Value:
+    x = plain(node.input(0))
+    require(x.rank, "its input needs an axis")
+    return _with_diagonal(node, x, x.shape[-1], x.like(0))
+
+
+@converts("MATRIX_SET_DIAG")
+def matrix_set_diag(node: Node) -> Value:
+    x, diagonal = plain(node.input(0)), plain(node.input(1))
+    require(x.rank == diagonal.rank + 1 > 1, "it needs matrices, and a diagonal for each")
+    rows, columns = x.shape[-2:]
+    padding = [*[(0, 0)] * (x.rank - 2), (0, rows - least(rows, columns))]
+    return _with_diagonal(node, node.move(Pad, diagonal, padding), columns, x)

@@ -5,6 +5,7 @@ from layerfold.dialect import (
     Quantize,
     Reshape,
     ReverseV2,
+    Span,
     Stack,
     Tile,
     Transpose,
@@ -15,7 +16,9 @@ from layerfold.errors import OpenSizeError
 from layerfold.importers.tflite.elementwise import with_fused_activation
 from layerfold.importers.tflite.node import Node, converts, tensor_type
 from layerfold.importers.tflite.splicing import spliced
+from layerfold.importers.values import along, plain, reshaped
 from layerfold.numerics.quantization import to_real
+from layerfold.support.dimensions import greatest
 from layerfold.support.signature import describe
 
 
@@ -109,3 +112,18 @@ def tile(node: Node) -> Value:
 @converts("BROADCAST_TO")
 def broadcast_to(node: Node) -> Value:
     return node.move(BroadcastTo, node.input(0), node.sizes(1, "shape"))
+
+
+@converts("DILATE")
+def dilate(node: Node) -> Value:
+    """Along each axis, the elements end up `step` apart, with a value between them."""
+    network, x, steps = node.network, plain(node.input(0)), node.integers(1, "dilations")
+    require(len(steps) == x.rank and min(steps, default=1) > 0, "it needs a step for each axis")
+    value = reshaped(plain(node.input(2)), ())
+    for axis, step in (each for each in enumerate(steps) if each[1] > 1):
+        before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+        gaps = network.broadcast_to(value, (*before, size, step - 1, *after))
+        x = network.concat([reshaped(x, (*before, size, 1, *after)), gaps], axis + 1)
+        x = reshaped(x, (*before, size * step, *after))
+        x = along(x, axis, Span(0, greatest((size - 1) * step + 1, 0)))
+    return x

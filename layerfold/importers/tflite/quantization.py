@@ -1,4 +1,9 @@
-from layerfold.dialect import Cast, Dequantize, Quantize, Value
+import math
+
+import numpy as np
+
+from layerfold.dialect import Cast, Dequantize, Quantize, Value, require
+from layerfold.importers.refusals import supports
 from layerfold.importers.tflite.node import Node, converts, relabelled, tensor_type
 
 
@@ -25,3 +30,18 @@ def dequantize(node: Node) -> Value:
 @converts("CAST")
 def cast(node: Node) -> Value:
     return node.compute(Cast, node.input(0))
+
+
+@converts("FAKE_QUANT")
+def fake_quant(node: Node) -> Value:
+    """Floats rounded to even steps from `min` to `max`, which are moved so that 0 is a step."""
+    network, x, bits = node.network, node.input(0), node.option("NumBits")
+    supports(not node.option("NarrowRange"), "with a narrow range")
+    require(x.type.is_float and 1 <= bits <= 24, "it needs floats, and from 1 to 24 bits")
+    low, high, last = node.option("Min"), node.option("Max"), 2**bits - 1
+    require(1e-30 < high - low < 1e38, "its min must be below its max")
+    scale = np.float32(high - low) / np.float32(last)
+    zero = min(max(math.floor(float(np.float32(-low) / scale) + 0.5), 0), last)
+    low, high = (float(np.float32(code - zero) * scale) for code in (0, last))
+    steps = (network.activation(x, "clamp", low, high) - low) * (1 / scale)
+    return network.floor(steps + 0.5) * scale + low

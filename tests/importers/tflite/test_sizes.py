@@ -39,8 +39,11 @@ class Model(Graph):
         return self.operator(name, inputs, self.tensor([1] * rank, dtype), options, **fields)
 
     def cut(self, x, begin, size):
-        """LiteRT minds the rank that a slice declares."""
-        return self.op("SLICE", x, begin, size, rank=len(self.graph.tensors[x].shape))
+        """LiteRT holds a slice to its declared shape, but for the sizes that are open."""
+        rank = len(self.graph.tensors[x].shape)
+        y = self.op("SLICE", x, begin, size, rank=rank)
+        self.graph.tensors[y].shapeSignature = [-1] * rank
+        return y
 
     def whole(self, name, *inputs, **fields):
         return self.op(name, *inputs, dtype="int32", **fields)
