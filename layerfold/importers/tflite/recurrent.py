@@ -1,11 +1,14 @@
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from layerfold.dialect import (
+    Concat,
     Lstm,
     QLstm,
     QuantizedLstm,
     Reshape,
+    ReverseV2,
     Slice,
     Svdf,
     UnidirectionalSequenceLstm,
@@ -14,6 +17,7 @@ from layerfold.dialect import (
 )
 from layerfold.importers.refusals import supports
 from layerfold.importers.tflite.elementwise import with_fused_activation
+from layerfold.importers.tflite.flatbuffer import Tensor
 from layerfold.importers.tflite.node import Node, converts, tensor_type
 
 
@@ -34,8 +38,12 @@ def _state(node: Node, index: int, batch: int) -> Value:
 def lstm(node: Node) -> Value | Sequence[Value]:
     if node.member("KernelType", "LSTMKernelType") == "BASIC":
         return _basic_lstm(node)
+    return _full_lstm(node, node.number(0))
+
+
+def _full_lstm(node: Node, x: Value) -> Value:
     supports(not node.option("DiagonalRecurrentTensors"), "with diagonal recurrent weights")
-    x, activation = node.number(0), node.member("FusedActivationFunction", "ActivationFunctionType")
+    activation = node.member("FusedActivationFunction", "ActivationFunctionType")
     supports(activation in ("NONE", "RELU", "RELU6", "TANH"), f"with the activation {activation}")
     supports(x.type.is_float or x.type.dtype == "int8", f"with {x.type.dtype} inputs")
     require(x.rank in (2, 3), f"its input must be a step or a sequence, not {x.type}")
@@ -68,6 +76,35 @@ def lstm(node: Node) -> Value | Sequence[Value]:
         shape = node.input(index).shape
         _keep(node, index, state if state.shape == shape else node.move(Reshape, state, shape))
     return results[2 if x.rank == 3 else 0]
+
+
+@converts("BIDIRECTIONAL_SEQUENCE_LSTM")
+def bidirectional_lstm(node: Node) -> Sequence[Value]:
+    """After the input come 17 weights for each direction, and then 2 states for each."""
+    x, given, time = node.number(0), node.operator.inputs, int(not node.option("TimeMajor"))
+    supports(x.type.is_float, f"with {x.type.dtype} inputs")
+    _refuse_auxiliary_input(node, 39)
+    require(x.rank == 3, f"its input must be a sequence, not {x.type}")
+    forwards, backwards = (
+        _with_inputs(node, [*given[1 + 17 * side :][:17], *given[35 + 2 * side :][:2]])
+        for side in (0, 1)
+    )
+    first = _full_lstm(forwards, x)
+    second = _full_lstm(backwards, node.move(ReverseV2, x, [time]))
+    return _merged(node, [first, node.move(ReverseV2, second, [time])])
+
+
+def _with_inputs(node: Node, others: Sequence[Tensor | None]) -> Node:
+    """The operator with `others` after its first input."""
+    return replace(node, operator=replace(node.operator, inputs=[node.tensor(0), *others]))
+
+
+def _refuse_auxiliary_input(node: Node, index: int) -> None:
+    supports(not node.has(index) or 0 in node.tensor(index).shape, "with an auxiliary input")
+
+
+def _merged(node: Node, outputs: list[Value]) -> Sequence[Value]:
+    return [node.move(Concat, outputs, 2)] if node.option("MergeOutputs") else outputs
 
 
 def _inner_scales(node: Node, fields: dict[str, Any]) -> dict[str, Any]:

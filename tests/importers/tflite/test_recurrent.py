@@ -111,3 +111,19 @@ def test_svdf(dtype, agrees):
     y = m.tensor([], *m.element("int8", 0.02, 5))
     m.operator("SVDF", inputs, y, "SVDF", rank=rank, fusedActivationFunction=1)
     agrees(m, *m.calls((BATCH, DEPTH)))
+
+
+@pytest.mark.parametrize("time_major", [False, True])
+def test_a_sequence_in_both_directions(time_major, agrees):
+    m, shape = Recurrent("float32"), (3, BATCH, DEPTH) if time_major else (BATCH, 3, DEPTH)
+    inputs = [m.input(shape)]
+    for _ in range(2):
+        sizes = [(UNITS, DEPTH)] * 4 + [(UNITS, UNITS)] * 4 + [(UNITS,)] * 7
+        inputs += [*(m.weights(each, "float32", None) for each in sizes), -1, -1]
+    inputs += [*(m.state((BATCH, UNITS)) for _ in range(4)), *[-1] * 9]
+    outputs = [m.tensor([]) for _ in range(2 - time_major)]
+    fields = {"fusedActivationFunction": TANH, "timeMajor": time_major, "mergeOutputs": time_major}
+    m.operator(
+        "BIDIRECTIONAL_SEQUENCE_LSTM", inputs, outputs, "BidirectionalSequenceLSTM", **fields
+    )
+    agrees(m, *m.calls(shape))
