@@ -6,8 +6,8 @@ from iree.compiler import ir
 
 from layerfold.dialect import TensorType, Value
 from layerfold.dialect.encoding import encode_type
-from layerfold.lowering.emit.builder import attribute, create
-from layerfold.lowering.emit.expressions import INDEX, as_index, element_type
+from layerfold.lowering.emit.builder import attribute, create, value
+from layerfold.lowering.emit.expressions import INDEX, Expr, as_index, element_type
 from layerfold.lowering.emit.tensors import Tensor, open_extents, retyped, tensor_type
 from layerfold.support.dimensions import is_open
 from layerfold.support.signature import DType, Shape
@@ -31,10 +31,16 @@ def _open_axes(shape: Shape) -> list[ir.Value]:
     return [as_index(size).mlir for size in shape if is_open(size)]
 
 
+def extent(handle: ir.Value, axis: int) -> Expr:
+    return Expr(value("tensor.dim", [handle, as_index(axis).mlir], element_type(INDEX)), INDEX)
+
+
 def entering(handle: ir.Value, x: Value) -> Tensor:
     shape, dtype = x.shape, x.type.dtype
     if is_open(shape):
-        handle = retyped(handle, tensor_type(shape, dtype), _open_axes(shape), open_extents(shape))
+        # Given the sizes that it should have, IREE would believe them, and drop their checks.
+        own = [extent(handle, axis).mlir for axis, size in enumerate(shape) if is_open(size)]
+        handle = retyped(handle, tensor_type(shape, dtype), own, open_extents(shape))
     return Tensor(handle, shape, dtype)
 
 

@@ -11,8 +11,8 @@ from layerfold.errors import quoted
 from layerfold.lowering import abi
 from layerfold.lowering.constraints import define, demand
 from layerfold.lowering.control import declare_clock
-from layerfold.lowering.emit.builder import create, inside, new_context, value
-from layerfold.lowering.emit.expressions import INDEX, Expr, as_index, element_type
+from layerfold.lowering.emit.builder import create, inside, new_context
+from layerfold.lowering.emit.expressions import Expr, element_type
 from layerfold.lowering.emit.sizes import host_names, host_sizes
 from layerfold.lowering.layers import LoweringContext
 from layerfold.lowering.state import Variable, borrowed, growth
@@ -83,9 +83,7 @@ def _read_sizes(network: Network, given: Mapping[Value, ir.Value]) -> None:
     others = []
     for name, x in (each for each in network.inputs.items() if each[1] in given):
         for axis, size in (each for each in enumerate(x.shape) if isinstance(each[1], Dim)):
-            extent = Expr(
-                value("tensor.dim", [given[x], as_index(axis).mlir], element_type(INDEX)), INDEX
-            )
+            extent = abi.extent(given[x], axis)
             message = f"axis {axis} of input {quoted(name)} must be {size}"
             if cast(Dim, size).is_name and str(size) not in host_names():
                 define(str(size), extent, f"{message}, and within the limit on elements")

@@ -1,6 +1,7 @@
 """Random layers whose sizes are open."""
 
 import numpy as np
+import pytest
 
 import layerfold as lf
 from layerfold.support.dimensions import is_open, parse, substituted
@@ -33,7 +34,13 @@ class OpenCases(Cases):
 
     def check_at(self, sizes, run, steps=0):
         inputs, outputs = self.at(sizes), self.network.outputs.values()
-        expected = lf.evaluate(self.network, inputs)
+        try:
+            expected = lf.evaluate(self.network, inputs)
+        except lf.InputError:
+            assert 0 in sizes, "only a sum over nothing may be refused"
+            with pytest.raises((lf.InputError, AssertionError), match="to be at least 1"):
+                run(inputs)
+            return
         for value, ours, theirs in zip(outputs, run(inputs), expected, strict=True):
             assert_close(ours, theirs, steps, f"at {sizes}: {describe(value)}")
 
@@ -88,10 +95,9 @@ def add_chains(cases, count):
 def add_images(cases):
     net, depth = cases.network, cases.pick(*layers.CHANNELS)
     x = cases.input((1, 3, 3, depth))
-    cases.output(
-        net.pooling2d(x, cases.pick("max", "average"), (3, 2), stride=(2, cases.pick(1, 2)))
-    )
-    cases.output(net.resize(x, (2 * x.shape[1], 2 * x.shape[2])))
+    fields = {"stride": (2, cases.pick(1, 2)), "quantization": x.type.quantization}
+    cases.output(net.pooling2d(x, cases.pick("max", "average"), (3, 2), **fields))
+    cases.output(net.resize(x, (2 * x.shape[1], 2 * x.shape[2]), quantization=x.type.quantization))
     if x.type.is_float:
         cases.output(net.mean(x, (1, 2)))
         cases.output(net.softmax(x, axis=cases.pick(1, 2, 3)))

@@ -43,7 +43,7 @@ def test_sizes_from_data():
         g.Compress(x, kept),
         g.Range(1, one, 2),
         g.Slice(x, [1], count),
-        g.Expand(g.ReduceSum(x), g.Concat(count, [2], axis=0)),
+        g.Expand(g.Cast(g.Size(x), to=1), g.Concat(count, [2], axis=0)),
         *g.TopK(g.Concat(x, np.arange(9.0), axis=0), count, outputs=2),
         g.CumSum(x, 0),
     ]
@@ -91,11 +91,11 @@ def test_a_cache_that_is_fed_back(feedback, tmp_path):
         ours.reset()
 
 
-def test_no_step_copies_the_cache():
-    model = lf.compile(decoder()[1], feedback=True, cache=False)
+def test_no_step_copies_the_cache(tmp_path):
+    model = lf.compile(decoder()[1], feedback=True, dump=tmp_path)
     assert [each.grows for each in model.plan.carried] == [True]
-    assert "batch_mat_mul" in (lowered := api.emit(decoder()[1], "lowered", feedback=True))
-    assert "broadcast_to" not in lowered
+    assert "broadcast_to" in (tmp_path / "core.mlir").read_text()
+    assert "broadcast_to" not in (tmp_path / "lowered.mlir").read_text()
 
 
 def test_sizes_are_fixed_and_opened_by_name():
