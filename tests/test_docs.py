@@ -19,7 +19,8 @@ def samples(name, language):
 
 
 @pytest.mark.parametrize(
-    "name", ["armnn.md", "editing.md", "nnapi.md", "onnx.md", "python.md", "workbench.md"]
+    "name",
+    ["armnn.md", "editing.md", "nnapi.md", "onnx.md", "python.md", "shapes.md", "workbench.md"],
 )
 def test_the_python_samples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -34,6 +34,7 @@ def check(
         float | None,
         typer.Option(min=0, help="How far floats may be off, as a share of their norm."),
     ] = None,
+    seed: options.Seed = 0,
     device: options.Device = None,
     json: options.Json = False,
 ) -> None:
@@ -42,14 +43,14 @@ def check(
     Example: layerfold check mobilenet.tflite -i photo.jpg --target vulkan --against host
     """
     compiled = how.model(model, device)
-    session = how.opened(compiled, model, device)
+    session = how.opened(compiled, model, device, seed=seed)
     if not (sets := feed.sets(compiled)):
         sets = [random_inputs(session.inputs)]
         note("no input was given with -i, so the inputs are seeded noise")
     is_saved = model.suffix.lower() == ".lfm" and not how.target
     was_float16 = is_saved and bool(lf.Model.load(model).recipe.get("float16"))
     float16 = was_float16 if how.float16 is None else how.float16
-    trial = _Trial(model, how, device, sets, Limits(steps, tolerance, float16))
+    trial = _Trial(model, how, device, sets, Limits(steps, tolerance, float16), seed)
     is_file = against.lower().endswith((".npy", ".npz"))
     compare = trial.against_saved if is_file else trial.against_engine
     faults, layer, step = compare(session, against)
@@ -75,6 +76,7 @@ class _Trial:
     device: str | None
     sets: list[list[Array]]
     limits: Limits
+    seed: int | None
 
     def _run(self, session: lf.Session) -> Results:
         names = [spec.name for spec in session.outputs]
@@ -82,7 +84,7 @@ class _Trial:
 
     def _evaluate(self, network: "lf.Network") -> Results:
         state: dict[str, Array] = {}
-        results = (lf.evaluate(network, each, state=state) for each in self.sets)
+        results = (lf.evaluate(network, each, state=state, seed=self.seed) for each in self.sets)
         return [dict(zip(network.outputs, each, strict=True)) for each in results]
 
     def _resumed(self) -> options.Compiling | None:
@@ -106,7 +108,7 @@ class _Trial:
         network = how.network(self.model)
         names = [op.name for op in network.ops]
         expose(network, sorted(inner))
-        inside = self._saved_faults(how.session(network, self.device), saved)
+        inside = self._saved_faults(how.session(network, self.device, self.seed), saved)
         return _Verdict(inside | faults, next((name for name in names if name in inside), None))
 
     def _saved_faults(self, session: lf.Session, saved: dict[str, Sequence[Array]]) -> Faults:
@@ -123,7 +125,7 @@ class _Trial:
                 theirs = self._evaluate(network)
             else:
                 other = replace(self.how, target=[engine], float16=False, dump=None)
-                theirs = self._run(other.session(network, self.device))
+                theirs = self._run(other.session(network, self.device, self.seed))
             return self.limits.faults(ours.outputs, self._run(ours), theirs)
 
         network = self.how.network(self.model)
@@ -132,7 +134,7 @@ class _Trial:
 
         def differs(index: int) -> bool:
             part = prefix(network, index + 1)
-            return bool(faults(part, how.session(part, self.device)))
+            return bool(faults(part, how.session(part, self.device, self.seed)))
 
         # By halving, so that layers are fused as in the whole, but for those at the cut.
         ops = network.ops

@@ -33,6 +33,7 @@ Device = Annotated[
     str | None,
     typer.Option(metavar="N|NAME", help="Which Vulkan device; `layerfold targets` lists them."),
 ]
+Seed = Annotated[int | None, typer.Option(min=0, help="What the model's random layers follow.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
@@ -259,8 +260,10 @@ class Compiling(_Switches):
         file = read_source(model, ImportOptions(shapes=self.shapes, signature=self.signature))
         return replace(compiled, metadata=file.metadata)
 
-    def session(self, model: "Path | lf.Network", device: str | None) -> "lf.Session":
-        return self.opened(self.model(model, device), model, device)
+    def session(
+        self, model: "Path | lf.Network", device: str | None, seed: int | None = None
+    ) -> "lf.Session":
+        return self.opened(self.model(model, device), model, device, seed=seed)
 
     def opened(
         self,
@@ -268,13 +271,14 @@ class Compiling(_Switches):
         model: "Path | lf.Network",
         device: str | None,
         debug: Debugging = None,
+        seed: int | None = None,
     ) -> "lf.Session":
         """A Session on what was `compiled` from `model`."""
         if device is not None and not any(p.target.is_gpu for p in compiled.plan.parts):
             note("no layer is compiled for a GPU, so --device is not used; see --target")
         is_saved = isinstance(model, Path) and self.is_as_compiled(model)
         with blaming(model) if is_saved else nullcontext():
-            return lf.Session(compiled, self.session_threads, debug=debug, device=device)
+            return lf.Session(compiled, self.session_threads, debug=debug, device=device, seed=seed)
 
 
 def has_compiler() -> bool:

@@ -39,6 +39,7 @@ def run(
     debug: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Save what debug layers show, as .npy.")
     ] = None,
+    seed: options.Seed = None,
     device: options.Device = None,
     json: options.Json = False,
 ) -> None:
@@ -53,7 +54,7 @@ def run(
         how = how.resumed(model)
         expose(source := how.network(model), layer)
     compiled = how.described(how.model(source, device), source, model)
-    session = how.opened(compiled, source, device, debug and make_folder(debug))
+    session = how.opened(compiled, source, device, debug and make_folder(debug), seed)
     specs = session.outputs
     classes = read_labels(labels, specs) if labels else packed_labels(model, specs)
     if classes and not labels:

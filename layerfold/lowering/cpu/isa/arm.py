@@ -9,6 +9,7 @@ from layerfold.dialect.types import FLOAT16, FLOAT32, INT8, INT16, INT32, INT64,
 from layerfold.lowering.cpu.isa.instruction_set import InstructionSet, Product
 from layerfold.lowering.emit.dispatch import Buffer
 from layerfold.lowering.emit.expressions import Expr, concatenate, intrinsic, shuffle
+from layerfold.support.dimensions import typical
 
 
 class Neon(InstructionSet):
@@ -114,7 +115,7 @@ class NeonI8mm(NeonDotprod):
     integers: ClassVar[Product] = Product(INT8, INT8, INT32, depth=8, temporaries=2, pixels=2)
 
     def suited_to(self, op: MultiplyAccumulate) -> InstructionSet:
-        is_matrix = op.result.type.size > op.result.shape[-1] and not isinstance(
+        is_matrix = typical(op.result.type.size) > typical(op.result.shape[-1]) and not isinstance(
             op, DepthwiseConvolution2d
         )
         return self if is_matrix and op.input.type.quantization else self.by_pixel.suited_to(op)
