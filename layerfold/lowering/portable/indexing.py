@@ -88,12 +88,11 @@ def gather_nd(op: GatherNd, x: Tensor, indices: Tensor) -> Tensor:
 
 @lower_op.register
 def scatter_nd(op: ScatterNd, indices: Tensor, updates: Tensor, x: Tensor) -> Tensor:
-    """One update at a time, since several may meet in one place."""
+    """One update at a time, since several may meet. IREE copies `x` only if it is read later."""
     places = _places(op, indices)
     size, dispatch = math.prod(x.shape[len(op.extents) :]), Dispatch(op.mnemonic)
-    with dispatch.body([places, updates, x]) as (place, new, old):
-        result = dispatch.result(x.shape, x.dtype)
-        result.copy(old, x.size)
+    with dispatch.body([x, places, updates]) as (result, place, new):
+        dispatch.update(0)
         with loop(0, places.size) as row, when(place[row] >= 0):
             for run in chunks(size, _LANES):
                 with run.loop() as first:
