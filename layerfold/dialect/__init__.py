@@ -105,6 +105,7 @@ from layerfold.dialect.ops.quantization import (
     Quantize,
 )
 from layerfold.dialect.ops.ranking import ArgMinMax, Extreme, TopK
+from layerfold.dialect.ops.recurrence import Cell, GateFunction, Recurrence
 from layerfold.dialect.ops.recurrent import (
     CellActivation,
     Gated,
@@ -160,6 +161,7 @@ __all__ = [
     "Bounds",
     "BroadcastTo",
     "Cast",
+    "Cell",
     "CellActivation",
     "ChannelShuffle",
     "Comparison",
@@ -194,6 +196,7 @@ __all__ = [
     "Floor",
     "FullyConnected",
     "Fused",
+    "GateFunction",
     "Gated",
     "Gather",
     "GatherNd",
@@ -249,6 +252,7 @@ __all__ = [
     "Quantize",
     "QuantizedLstm",
     "Rank",
+    "Recurrence",
     "Reduce",
     "ReduceOperation",
     "Reduction",

@@ -13,6 +13,7 @@ from layerfold.reference import (  # noqa: F401  Each family registers its ops.
     pooling,
     quantization,
     ranking,
+    recurrence,
     recurrent,
     reduction,
     resize,

@@ -82,5 +82,25 @@ def onnx_runtime(model):
     return onnxruntime.InferenceSession(source, options)
 
 
+def opened(model, **leading):
+    """`model`, with names for the leading sizes of these inputs."""
+    for x in model.graph.input:
+        for axis, size in zip(x.type.tensor_type.shape.dim, leading.get(x.name, ()), strict=False):
+            if isinstance(size, str):
+                axis.dim_param = size
+    return model
+
+
+def check_at(model, feeds, **options):
+    """One compilation and the reference agree with ONNX Runtime on each of `feeds`."""
+    network, peer = imported(model), onnx_runtime(model)
+    session = lf.Session(lf.compile(network, **options))
+    for feed in feeds:
+        for results in session.run(feed), lf.evaluate(network, feed):
+            for ours, theirs in zip(results, peer.run(None, feed), strict=True):
+                assert_close(ours, theirs)
+    return session, network
+
+
 def layers(network):
     return [op.mnemonic for op in network.ops if op.mnemonic != "constant"]

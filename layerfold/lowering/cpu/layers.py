@@ -10,7 +10,17 @@ from functools import partial
 
 from iree.compiler import ir
 
-from layerfold.dialect import Concat, Gather, Network, Op, Selection, Span, Value
+from layerfold.dialect import (
+    Concat,
+    Gather,
+    Network,
+    Op,
+    Recurrence,
+    Selection,
+    Span,
+    Value,
+    constant_value,
+)
 from layerfold.lowering.cpu.copying import Copy, is_copied
 from layerfold.lowering.cpu.family import KernelPlan
 from layerfold.lowering.cpu.fusion.depth_first import AnyFamily, FusedGroup, find_groups
@@ -21,6 +31,7 @@ from layerfold.lowering.emit.dispatch import Dispatch
 from layerfold.lowering.emit.nests import box
 from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.layers import Layers, LoweringContext
+from layerfold.lowering.portable.recurrence import VectorUnit, run_cells
 from layerfold.lowering.profiling import kernel_location
 from layerfold.support.dimensions import is_open
 
@@ -70,6 +81,8 @@ class CpuLayers(Layers):
             with ir.Location.name(op.name):
                 indices = self.tensor(op.indices)
                 self.tensors[op.result] = embedding.look_up(op, indices, twin.ops[0], plan)
+        elif isinstance(op, Recurrence) and op not in self.claimed:
+            self._recur(op)
         elif self._cut(op) is None:
             super().visit(op)
 
@@ -114,6 +127,20 @@ class CpuLayers(Layers):
     def _call(self, group: FusedGroup) -> None:
         home = self.homes.get(group.result, ChannelSlice(group.result))
         self._dispatch(group, partial(group.emit, self._plans(group)), self._reads(group), home)
+
+    def _recur(self, op: Recurrence) -> None:
+        isa, weights = self.isa, constant_value(op.weights)
+        unit = VectorUnit(
+            lanes=isa.lanes,
+            registers=isa.registers,
+            accumulators_in_flight=isa.accumulators_in_flight,
+            fma=isa.fma,
+        )
+        read = [op.input, *[op.weights] * (weights is None), *op.operands[2:]]
+        tensors = {x: self.tensor(x) for x in read}
+        with ir.Location.name(op.name):
+            results = run_cells(op, tensors, unit, self.context.threads, weights)
+        self.tensors.update(zip(op.results, results, strict=True))
 
     def _join(self, op: Concat) -> None:
         """Copy in those of its operands that no kernel has made there."""

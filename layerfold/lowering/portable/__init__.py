@@ -13,6 +13,7 @@ from layerfold.lowering.portable import (  # noqa: F401  Each family registers i
     pooling,
     quantization,
     ranking,
+    recurrence,
     recurrent,
     reduction,
     resize,

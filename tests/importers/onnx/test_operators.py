@@ -219,7 +219,7 @@ def test_recurrent_layers_in_both_directions(lengths):
             **fields,
         )
     network = g.check(outputs, compiled=lengths)
-    assert ("unidirectional_sequence_lstm" in layers(network)) != lengths
+    assert layers(network).count("recurrence") == 2 * len(RECURRENT)
 
 
 def test_a_tap_of_no_weight_lets_no_infinity_into_a_resize():
