@@ -43,7 +43,8 @@ class LoweringContext:
         """The tensor of each result of `network`, given each argument's. Empty ones have none."""
         layers = self.layers(self, network)
         layers.tensors.update(zip(abi.present(network.sources), sources, strict=True))
-        return layers.lower()
+        with host_sizes():
+            return layers.lower()
 
 
 class Layers:
@@ -59,19 +60,18 @@ class Layers:
     def lower(self, constraints: Sequence[Constraint] = ()) -> list[Tensor]:
         """As the context's. It checks these `constraints` besides those of the layers."""
         ops = self.network.ops
-        with host_sizes():
-            own = constraints_of(ops) if self.context.is_open else []
-            waiting = check_ready(distinct([*constraints, *own]))
-            for op in ops:
-                if isinstance(op, DefineSize):
-                    with ir.Location.name(op.name):
-                        self.tensors[op.result] = self.tensor(op.input)
-                        define_size(op, self.tensors[op.result])
-                    waiting = check_ready(waiting)
-                elif any(y.type.size for y in op.results) or op.must_run:
-                    self.visit(op)
-            results = list(map(self.tensor, abi.present(self.network.sinks)))
-            control.check_bounds(self.network, self.tensor)
+        own = constraints_of(ops) if self.context.is_open else []
+        waiting = check_ready(distinct([*constraints, *own]))
+        for op in ops:
+            if isinstance(op, DefineSize):
+                with ir.Location.name(op.name):
+                    self.tensors[op.result] = self.tensor(op.input)
+                    define_size(op, self.tensors[op.result])
+                waiting = check_ready(waiting)
+            elif any(y.type.size for y in op.results) or op.must_run:
+                self.visit(op)
+        results = list(map(self.tensor, abi.present(self.network.sinks)))
+        control.check_bounds(self.network, self.tensor)
         return results
 
     def visit(self, op: Op) -> None:
