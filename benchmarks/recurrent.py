@@ -33,8 +33,8 @@ def model_of(operator: str, units: int) -> onnx.ModelProto:
     ]
     node = helper.make_node(operator, ["x", *shapes, "lengths"], ["y"], hidden_size=units, **fields)
     inputs = [
-        helper.make_tensor_value_info("x", TensorProto.FLOAT, ["steps", "batch", units]),
-        helper.make_tensor_value_info("lengths", TensorProto.INT32, ["batch"]),
+        helper.make_tensor_value_info("x", TensorProto.FLOAT, ["steps", "items", units]),
+        helper.make_tensor_value_info("lengths", TensorProto.INT32, ["items"]),
     ]
     outputs = [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)]
     graph = helper.make_graph([node], operator, inputs, outputs, weights)

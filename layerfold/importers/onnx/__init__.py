@@ -9,6 +9,7 @@ from layerfold.importers.onnx import (  # noqa: F401  Each family registers its 
     elementwise,
     indexing,
     logic,
+    loops,
     matrix,
     movement,
     normalization,

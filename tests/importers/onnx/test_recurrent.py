@@ -44,7 +44,7 @@ def test_one_compilation_serves_any_steps_and_batch(known, options):
             outputs=2 + (gates == 4),
             **fields,
         )
-    model = opened(g.model(outputs), x0=("steps", "batch"), x1=("batch",))
+    model = opened(g.model(outputs), x0=("steps", "items"), x1=("items",))
     feeds = [g.feed | each for each in sequences(g, [(1, 1), (9, 6), (4, 11)])]
     session, network = check_at(model, feeds, **options)
     assert "while_loop" not in layers(network)
@@ -67,5 +67,5 @@ def test_a_dynamically_quantized_lstm_rounds_each_state(channels):
         direction="bidirectional",
         outputs=3,
     )
-    model = opened(g.model(outputs), x0=("steps", "batch"), x1=("batch",))
+    model = opened(g.model(outputs), x0=("steps", "items"), x1=("items",))
     check_at(model, sequences(g, [(7, 1), (5, 3)]))

@@ -1,0 +1,213 @@
+"""Loop and Scan. A `while_loop` carries each scan output whole, and writes a row of it a turn."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from onnx import GraphProto
+
+from layerfold.dialect import Network, Span, TensorType, Value, require
+from layerfold.dialect.ops.control import walk
+from layerfold.dialect.ops.sizes import DefineSize
+from layerfold.dialect.types import BOOL, INT64
+from layerfold.importers.onnx.graph import Named
+from layerfold.importers.onnx.node import Node, Results, converts
+from layerfold.importers.onnx.source import reads
+from layerfold.importers.refusals import supports
+from layerfold.importers.sizes import Unknown
+from layerfold.importers.values import along, plain, reshaped
+from layerfold.support.dimensions import greatest, is_open, names_in, typical
+from layerfold.support.limits import MOST_ELEMENTS
+
+# The most elements that are set aside for the outputs of turns that may never come.
+_MOST_SPARE = 1 << 22
+
+Turn = Callable[[Value, list[Value], list[Value]], list[Value]]
+"""From the turn's number, the states and the values read, to the next states and then the rows."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Loop:
+    """If it `may_stop`, its first state says whether to go on."""
+
+    node: Node
+    turn: Turn
+    states: list[Value]
+    read: list[Value]
+    may_stop: bool = False
+
+    @cached_property
+    def rows(self) -> list[TensorType]:
+        """Those of the scan outputs, which only converting the body can tell."""
+        count, types = len(self.states), [TensorType((), INT64), *(x.type for x in self.states)]
+        trial = self.node.evaluator.subgraph(
+            self.node.network,
+            types,
+            self.read,
+            lambda _, values: self.turn(values[0], values[1 : count + 1], values[count + 1 :]),
+        )
+        rows = [y.type for y in trial.sinks[count:]]
+        own = {str(op.size) for op in walk(trial) if isinstance(op, DefineSize)}
+        is_steady = not own & names_in([row.shape for row in rows])
+        supports(is_steady, "with a scan output whose shape depends on the data of a turn")
+        return rows
+
+    def run(self, trips: Value | None, room: int | None) -> tuple[Value, list[Value], list[Value]]:
+        """The number of turns, the last states and, given `room` for them, the scan outputs."""
+        network, count = self.node.network, len(self.states)
+        rows = [] if room is None else self.rows
+        blanks = [self.node.full((room or 0, *row.shape), 0, row.dtype) for row in rows]
+        carried = [self.node.literal(0), *self.states, *blanks]
+
+        def more(inner: Network, values: list[Value]) -> list[Value]:
+            tests = [values[1]] if self.may_stop else []
+            tests += [inner.comparison(values[0], values[-1], "less")] if trips else []
+            return [inner.logical_binary(*tests, "and") if tests[1:] else tests[0]]
+
+        def body(inner: Network, values: list[Value]) -> list[Value]:
+            time, states, outputs = (
+                values[0],
+                values[1 : count + 1],
+                values[count + 1 : len(carried)],
+            )
+            made = self.turn(time, states, values[len(carried) :][: len(self.read)])
+            place = inner.reshape(time, (1,))
+            # The loop's own count is in range, so no turn need wait for a check.
+            written = (
+                inner.scatter_nd(place, row, y, bounds="lenient")
+                for row, y in zip(made[count:], outputs, strict=False)
+            )
+            return [time + 1, *map(_shaped_like, made, states), *written]
+
+        # Where only its condition may end it, the usual limit catches a loop that never does.
+        limit = {"limit": MOST_ELEMENTS} if room is not None or not self.may_stop else {}
+        read = [*self.read, *filter(None, [trips])]
+        with network.naming(self.node.name):
+            turns, *last = self.node.evaluator.loop(
+                carried, read, more, body, self.node.name, **limit
+            )
+        return turns, last[:count], last[count:]
+
+    def counted(self, count: int) -> list[Value]:
+        """The last states and the scan outputs of exactly `count` turns."""
+        if count == 0:
+            return [*self.states, *(self.node.full((0, *y.shape), 0, y.dtype) for y in self.rows)]
+        trips = reshaped(self.node.literal(count), ())
+        _, states, outputs = replace(self, may_stop=False).run(trips, count)
+        return [*states, *outputs]
+
+
+def _shaped_like(new: Value, old: Value) -> Value:
+    """Open sizes that are spelled otherwise are checked to be the same when it runs."""
+    require(new.type.dtype == old.type.dtype, f"its body turns {old.type} into {new.type}")
+    if new.shape == old.shape or new.type.size == old.type.size == 1:
+        return reshaped(new, old.shape)
+    gaps = [a - b for a, b in zip(new.shape, old.shape, strict=False)]
+    may_fit = new.rank == old.rank and all(is_open(gap) or gap == 0 for gap in gaps)
+    supports(may_fit, "with a carried value whose shape changes from turn to turn")
+    return new.network.same_shape(new, old.shape)
+
+
+def _body(node: Node) -> tuple[GraphProto, list[Value], Callable[..., list[Value]]]:
+    """Its graph, what that reads from around it, and a function of its inputs and of those."""
+    graph, around = node.attribute("body"), type(node.proto)(attribute=node.proto.attribute)
+    require(graph, "it needs a body")
+    captured = {name: node.scope.value(name) for name in reads(around)}
+
+    def call(network: Network, *values: Value) -> list[Value]:
+        names = [*(x.name for x in graph.input), *captured]
+        require(len(names) == len(values), "its body does not have an input for each of its own")
+        given: dict[str, Named] = dict(zip(names, values, strict=True))
+        return list(map(plain, node.scope.inside(network, given, graph)))
+
+    return graph, list(captured.values()), call
+
+
+def _keeps_its_condition(graph: GraphProto) -> bool:
+    sources = {each.output[0]: each.input[0] for each in graph.node if each.op_type == "Identity"}
+    name = graph.output[0].name
+    while name in sources:
+        name = sources.pop(name)
+    return bool(name == graph.input[1].name)
+
+
+def _stored_from(node: Node, first: int) -> list[Value]:
+    return [plain(node.stored(index)) for index in range(first, len(node.proto.input))]
+
+
+@converts("Loop", typed=True)
+def loop(node: Node) -> Results:
+    """A loop that its condition ends cannot know how much room its scan outputs need.
+
+    If its trip count is no help, it runs twice: first only to count its turns.
+    """
+    (graph, captured, call), sizes = _body(node), node.evaluator.sizes
+    require(node.has(0) or node.has(1), "with no trip count and no condition it would never end")
+
+    def turn(time: Value, states: list[Value], read: list[Value]) -> list[Value]:
+        return call(time.network, time, *states, *read)
+
+    holds = node.input(1) if node.has(1) else node.literal(True, BOOL)
+    trips = reshaped(node.input(0), ()) if node.has(0) else None
+    starts = node.is_known(1) and node.evaluator.array(holds, "condition").item()
+    may_stop = not (trips and starts and _keeps_its_condition(graph))
+    states = [holds, *_stored_from(node, 2)]
+    made = _Loop(node=node, turn=turn, states=states, read=captured, may_stop=may_stop)
+    if len(graph.output) == len(states):
+        return made.run(trips, None)[1][1:]
+    most = node.elements(0, "trip count")[0] if trips else None
+    if most is not None and not isinstance(most, Unknown):
+        room = greatest(most, 0)
+        if room == 0 or not may_stop:
+            return made.counted(room)[1:]
+        if typical(room * sum(row.size for row in made.rows)) <= _MOST_SPARE:
+            turns, last, outputs = made.run(trips, room)
+            used = Span(0, sizes.defined(turns, "turns"))
+            return [*last[1:], *(along(y, 0, used) for y in outputs)]
+    if trips and not may_stop:
+        turns = node.network.elementwise_binary(trips, trips.like(0), "maximum")
+    else:
+        turns = made.run(trips, None)[0]
+    return made.counted(sizes.defined(turns, "turns"))[1:]
+
+
+def _moved(x: Value, source: int, target: int) -> Value:
+    order = list(range(x.rank))
+    order.insert(x.type.normalize(target), order.pop(x.type.normalize(source)))
+    return x.network.transpose(x, order) if order != sorted(order) else x
+
+
+@converts("Scan", typed=True)
+def scan(node: Node) -> Results:
+    supports(node.scope.opset >= 9, "before opset 9")
+    (graph, captured, call), inputs = _body(node), _stored_from(node, 0)
+    scanned = node.attribute("num_scan_inputs")
+    require(0 < scanned <= len(inputs), f"it does not have {scanned} inputs to scan")
+    count = len(inputs) - scanned
+
+    def listed(name: str, length: int) -> Sequence[int]:
+        return list(node.attribute(f"scan_{name}", [0] * length))
+
+    def turned(x: Value, is_reversed: int) -> Value:
+        return node.network.reverse_v2(x, [0]) if is_reversed else x
+
+    def turn(time: Value, states: list[Value], read: list[Value]) -> list[Value]:
+        items = (time.network.gather(x, time, bounds="lenient") for x in read[:scanned])
+        return call(time.network, *states, *items, *read[scanned:])
+
+    ways = listed("input_axes", scanned), listed("input_directions", scanned)
+    first, *others = (
+        turned(_moved(x, axis, 0), back)
+        for x, axis, back in zip(inputs[count:], *ways, strict=True)
+    )
+    length = first.shape[0]
+    others = [
+        x if x.shape[0] == length else node.network.same_shape(x, (length, *x.shape[1:]))
+        for x in others
+    ]
+    read = [first, *others, *captured]
+    results = _Loop(node=node, turn=turn, states=inputs[:count], read=read).counted(length)
+    made = len(graph.output) - count
+    ways = listed("output_axes", made), listed("output_directions", made)
+    outputs = zip(results[count:], *ways, strict=True)
+    return [*results[:count], *(_moved(turned(y, back), 0, axis) for y, axis, back in outputs)]
