@@ -5,14 +5,28 @@ from functools import singledispatch
 
 from iree.compiler import ir
 
-from layerfold.dialect import Conditional, Indexing, Network, Op, PreCompiled, Value, WhileLoop
+from layerfold.dialect import (
+    Conditional,
+    Gather,
+    GatherNd,
+    Indexing,
+    Network,
+    Op,
+    PreCompiled,
+    Reshape,
+    SameShape,
+    ScatterNd,
+    Value,
+    WhileLoop,
+)
 from layerfold.dialect.types import INT32
 from layerfold.errors import BoundsError, run_time_fault
 from layerfold.lowering import abi
-from layerfold.lowering.emit.builder import create, current_module, inside
+from layerfold.lowering.emit.builder import create, current_module, inside, value
+from layerfold.lowering.emit.dispatch import Dispatch
 from layerfold.lowering.emit.expressions import Expr, constant, element_type, emit
 from layerfold.lowering.emit.nests import lowering_openly
-from layerfold.lowering.emit.tensors import Tensor
+from layerfold.lowering.emit.tensors import Tensor, open_extents
 from layerfold.lowering.portable.generic import element
 from layerfold.lowering.portable.indexing import lowest_place, may_fail
 from layerfold.support.timeouts import HOST_MODULE, IN_TIME
@@ -65,10 +79,48 @@ def conditional(
     return abi.tensors(choice.results, op.results)
 
 
+def _scatters_into(x: Value, y: Value) -> bool:
+    """Whether `y` is `x` with some elements replaced, and no other output shares their memory."""
+    chain, is_written = [y], False
+    while isinstance(op := chain[-1].producer, Reshape | SameShape | ScatterNd) and op.input:
+        chain.append(op.input)
+        is_written |= isinstance(op, ScatterNd)
+    readers = {op for each in chain for op in each.users} - {each.producer for each in chain}
+    is_private = all(isinstance(op, Gather | GatherNd) for op in readers)
+    is_yielded_once = sum(each in chain for each in y.network.sinks) == 1
+    return is_written and chain[-1] == x and is_private and is_yielded_once
+
+
+def _unshared(x: Tensor) -> Tensor:
+    """`x`, which IREE now takes to be shared with nothing, and so writes without copying it.
+
+    It copies any other variable of a loop in each turn, since it cannot tell its device.
+    """
+    y = value("util.optimization_barrier", [x.mlir], x.mlir.type)
+    if extents := open_extents(x.shape):
+        y = value("flow.tensor.tie_shape", [y, *extents], y.type)
+    return Tensor(y, x.shape, x.dtype)
+
+
+def _own_copy(x: Tensor) -> Tensor:
+    """Of a source that is opaque, so that IREE neither merges two copies nor hoists one."""
+    dispatch = Dispatch("copy")
+    with dispatch.body([_unshared(x)]) as (source,):
+        dispatch.result(x.shape, x.dtype).copy(source, x.size)
+    return dispatch.call()[0]
+
+
 @lower_control.register
 def while_loop(op: WhileLoop, subgraph: Subgraph, *inputs: Tensor) -> Sequence[Tensor]:
     types = [*abi.types(op.inputs), element_type(INT32)]
-    initial = [*(x.mlir for x in inputs), constant(0, INT32).mlir]
+    body = op.body
+    pairs = zip(abi.present(body.sources), abi.present(body.sinks), strict=True)
+    in_place = [_scatters_into(x, y) for x, y in pairs]
+
+    def written(tensors: Sequence[Tensor], change: Callable[[Tensor], Tensor]) -> list[Tensor]:
+        return [change(x) if holds else x for x, holds in zip(tensors, in_place, strict=True)]
+
+    initial = [*(x.mlir for x in written(inputs, _own_copy)), constant(0, INT32).mlir]
     loop = create("scf.while", initial, types, regions=2)
     with inside(loop, *types) as variables:
         (predicate,) = subgraph(op.condition, abi.tensors(variables, op.inputs))
@@ -80,7 +132,7 @@ def while_loop(op: WhileLoop, subgraph: Subgraph, *inputs: Tensor) -> Sequence[T
             callee = ir.FlatSymbolRefAttr.get(_IN_TIME)
             in_time = emit("func.call", [], INT32, None, callee=callee) > 0
             create("cf.assert", [in_time.mlir], msg=run_time_fault(op.timed_out))
-        following = subgraph(op.body, abi.tensors(variables, op.inputs))
+        following = subgraph(body, written(abi.tensors(variables, op.inputs), _unshared))
         create("scf.yield", [*(y.mlir for y in following), (turns + 1).mlir])
     return abi.tensors(loop.results, op.results)
 
