@@ -1,13 +1,19 @@
 """Rules that bring layers into the forms that kernels take."""
 
+from collections.abc import Iterable
+
 from layerfold.dialect import (
     Convolution2d,
     DepthwiseConvolution2d,
     Pad,
+    Recurrence,
+    UnidirectionalSequenceLstm,
     Value,
     constant_value,
     rule,
 )
+from layerfold.dialect.ops.recurrent import GATES
+from layerfold.dialect.types import FLOAT32
 from layerfold.lowering.cpu.depthwise import has_wide_edges
 from layerfold.lowering.cpu.factors import can_pack
 from layerfold.numerics.quantization import filling
@@ -67,4 +73,36 @@ def channel_pad_as_concat(op: Pad) -> Value | None:
     return network.concat([*before, op.input, *after], -1)
 
 
-RULES = (column_as_row, repeat_channels, pad_wide_windows, channel_pad_as_concat)
+@rule
+def lstm_as_recurrence(op: UnidirectionalSequenceLstm) -> list[Value] | None:
+    """lstm(x) -> recurrence(fully_connected(x)), for floats with no norm and no projection."""
+    is_plain = op.activation == "tanh" and not op.norm_weights and not op.projection_weights
+    if not is_plain or op.gates != GATES or any(x.type.dtype != FLOAT32 for x in op.operands):
+        return None
+    network, gates = op.network, [op.gate(name) for name in ("input", "output", "forget", "cell")]
+
+    def joined(values: Iterable[Value | None]) -> Value:
+        return network.concat(list(filter(None, values)), 0)
+
+    def by_time(x: Value) -> Value:
+        return x if op.time_major else network.transpose(x, (1, 0, 2))
+
+    weights, bias = joined(each.input for each in gates), joined(each.bias for each in gates)
+    outputs, h, c = network.build(
+        Recurrence,
+        network.fully_connected(by_time(op.input), weights, bias),
+        network.transpose(joined(each.recurrent for each in gates), (1, 0)),
+        [op.output_state, op.cell_state],
+        peepholes=joined(each.peephole for each in gates) if op.peephole_weights else None,
+        cell_clip=op.cell_clip,
+    ).results
+    return [h, c, by_time(outputs)]
+
+
+RULES = (
+    column_as_row,
+    repeat_channels,
+    pad_wide_windows,
+    channel_pad_as_concat,
+    lstm_as_recurrence,
+)

@@ -11,7 +11,7 @@ from layerfold.lowering.cpu import work
 from layerfold.lowering.cpu.fusion import depth_first
 from layerfold.lowering.emit import dispatch
 from layerfold.lowering.emit.loops import SHORT_SUM
-from tests.support import layers
+from tests.support import layers, recurrent
 from tests.support.machine import needs_cpu, run_on_arm
 from tests.support.networks import DTYPES, Cases
 
@@ -322,3 +322,14 @@ def test_gelu_is_as_exact_below_zero_as_a_float32_erf_would_make_it():
     errors = abs(cases.compiled()[0] - [v * math.erfc(-v / math.sqrt(2)) / 2 for v in x.tolist()])
     assert errors.mean() < 1e-8
     assert errors.max() < 7e-8
+
+
+@pytest.mark.parametrize("time_major", [False, True])
+def test_a_plain_float_lstm_runs_as_a_recurrence(time_major):
+    cases = Cases(int(time_major))
+    plain = dict.fromkeys(("cifg", "norm", "projection", "hybrid"), False)
+    options = plain | dict.fromkeys(("peephole", "clip", "constant"), time_major)
+    fields = recurrent.lstm_fields(cases, (5,), time_major, **options) | {"activation": "tanh"}
+    cases.output(cases.network.unidirectional_sequence_lstm(**fields, time_major=time_major))
+    assert "@recurrence" in lf.emit(cases.network, "lowered")
+    cases.check()
