@@ -24,6 +24,12 @@ def test_the_scaling_benchmark_gives_a_row_for_each_size():
     assert [row.split()[0] for row in rows] == ["layers", "5", "10"]
 
 
+def test_the_recurrent_benchmark_gives_a_row_for_each_layer():
+    command = [sys.executable, ROOT / "benchmarks/recurrent.py", "--steps=3", "--units=4"]
+    rows = subprocess.check_output(command, text=True).splitlines()
+    assert [row.split()[0] for row in rows] == ["layer", "GRU", "LSTM"]
+
+
 def test_the_memory_benchmark_reports_calls_and_models():
     command = [sys.executable, ROOT / "benchmarks/memory.py", "--calls=10", "--models=1"]
     lines = subprocess.check_output(command, text=True).splitlines()

@@ -1,7 +1,7 @@
 """Loop and Scan. A `while_loop` carries each scan output whole, and writes a row of it a turn."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from onnx import GraphProto
@@ -28,39 +28,55 @@ Turn = Callable[[Value, list[Value], list[Value]], list[Value]]
 
 @dataclass(frozen=True, kw_only=True)
 class _Loop:
-    """If it `may_stop`, its first state says whether to go on."""
-
     node: Node
     turn: Turn
     states: list[Value]
     read: list[Value]
-    may_stop: bool = False
 
     @cached_property
-    def rows(self) -> list[TensorType]:
-        """Those of the scan outputs, which only converting the body can tell."""
+    def trial(self) -> Network:
+        """One turn, for what only converting the body can tell."""
         count, types = len(self.states), [TensorType((), INT64), *(x.type for x in self.states)]
-        trial = self.node.evaluator.subgraph(
+        return self.node.evaluator.subgraph(
             self.node.network,
             types,
             self.read,
             lambda _, values: self.turn(values[0], values[1 : count + 1], values[count + 1 :]),
         )
-        rows = [y.type for y in trial.sinks[count:]]
-        own = {str(op.size) for op in walk(trial) if isinstance(op, DefineSize)}
+
+    @cached_property
+    def rows(self) -> list[TensorType]:
+        """Those of the scan outputs."""
+        rows = [y.type for y in self.trial.sinks[len(self.states) :]]
+        own = {str(op.size) for op in walk(self.trial) if isinstance(op, DefineSize)}
         is_steady = not own & names_in([row.shape for row in rows])
         supports(is_steady, "with a scan output whose shape depends on the data of a turn")
         return rows
 
-    def run(self, trips: Value | None, room: int | None) -> tuple[Value, list[Value], list[Value]]:
-        """The number of turns, the last states and, given `room` for them, the scan outputs."""
+    @property
+    def always_goes_on(self) -> bool:
+        """Whether the first state starts true, and each turn keeps it or makes it true."""
+
+        def holds(x: Value) -> bool:
+            return evaluator.is_known(x) and bool(evaluator.array(x, "condition").item())
+
+        evaluator, following = self.node.evaluator, self.trial.sinks[0]
+        return holds(self.states[0]) and (following == self.trial.sources[1] or holds(following))
+
+    def run(
+        self, trips: Value | None, room: int | None, may_stop: bool
+    ) -> tuple[Value, list[Value], list[Value]]:
+        """The number of turns, the last states and, given `room` for them, the scan outputs.
+
+        If it `may_stop`, its first state says whether to go on.
+        """
         network, count = self.node.network, len(self.states)
         rows = [] if room is None else self.rows
         blanks = [self.node.full((room or 0, *row.shape), 0, row.dtype) for row in rows]
         carried = [self.node.literal(0), *self.states, *blanks]
 
         def more(inner: Network, values: list[Value]) -> list[Value]:
-            tests = [values[1]] if self.may_stop else []
+            tests = [values[1]] if may_stop else []
             tests += [inner.comparison(values[0], values[-1], "less")] if trips else []
             return [inner.logical_binary(*tests, "and") if tests[1:] else tests[0]]
 
@@ -80,7 +96,7 @@ class _Loop:
             return [time + 1, *map(_shaped_like, made, states), *written]
 
         # Where only its condition may end it, the usual limit catches a loop that never does.
-        limit = {"limit": MOST_ELEMENTS} if room is not None or not self.may_stop else {}
+        limit = {"limit": MOST_ELEMENTS} if room is not None or not may_stop else {}
         read = [*self.read, *filter(None, [trips])]
         with network.naming(self.node.name):
             turns, *last = self.node.evaluator.loop(
@@ -93,7 +109,7 @@ class _Loop:
         if count == 0:
             return [*self.states, *(self.node.full((0, *y.shape), 0, y.dtype) for y in self.rows)]
         trips = reshaped(self.node.literal(count), ())
-        _, states, outputs = replace(self, may_stop=False).run(trips, count)
+        _, states, outputs = self.run(trips, count, may_stop=False)
         return [*states, *outputs]
 
 
@@ -123,14 +139,6 @@ def _body(node: Node) -> tuple[GraphProto, list[Value], Callable[..., list[Value
     return graph, list(captured.values()), call
 
 
-def _keeps_its_condition(graph: GraphProto) -> bool:
-    sources = {each.output[0]: each.input[0] for each in graph.node if each.op_type == "Identity"}
-    name = graph.output[0].name
-    while name in sources:
-        name = sources.pop(name)
-    return bool(name == graph.input[1].name)
-
-
 def _stored_from(node: Node, first: int) -> list[Value]:
     return [plain(node.stored(index)) for index in range(first, len(node.proto.input))]
 
@@ -149,25 +157,30 @@ def loop(node: Node) -> Results:
 
     holds = node.input(1) if node.has(1) else node.literal(True, BOOL)
     trips = reshaped(node.input(0), ()) if node.has(0) else None
-    starts = node.is_known(1) and node.evaluator.array(holds, "condition").item()
-    may_stop = not (trips and starts and _keeps_its_condition(graph))
     states = [holds, *_stored_from(node, 2)]
-    made = _Loop(node=node, turn=turn, states=states, read=captured, may_stop=may_stop)
+    made = _Loop(node=node, turn=turn, states=states, read=captured)
+    may_stop = not (trips and made.always_goes_on)
     if len(graph.output) == len(states):
-        return made.run(trips, None)[1][1:]
+        return made.run(trips, None, may_stop)[1][1:]
     most = node.elements(0, "trip count")[0] if trips else None
     if most is not None and not isinstance(most, Unknown):
         room = greatest(most, 0)
         if room == 0 or not may_stop:
             return made.counted(room)[1:]
         if typical(room * sum(row.size for row in made.rows)) <= _MOST_SPARE:
-            turns, last, outputs = made.run(trips, room)
+            turns, last, outputs = made.run(trips, room, may_stop)
             used = Span(0, sizes.defined(turns, "turns"))
             return [*last[1:], *(along(y, 0, used) for y in outputs)]
     if trips and not may_stop:
         turns = node.network.elementwise_binary(trips, trips.like(0), "maximum")
     else:
-        turns = made.run(trips, None)[0]
+        effects = [
+            op for op in walk(made.trial) if op.has_effect and not isinstance(op, DefineSize)
+        ]
+        supports(
+            not effects, "with scan outputs, no small trip count and a body that cannot run twice"
+        )
+        turns = made.run(trips, None, may_stop)[0]
     return made.counted(sizes.defined(turns, "turns"))[1:]
 
 

@@ -63,6 +63,15 @@ def test_a_loop_of_no_turns_gives_empty_outputs():
             assert (total.tolist(), rows.shape, times.shape) == (feed["x0"].tolist(), (0, 3), (0,))
 
 
+def test_a_loop_that_nothing_stops_early_has_fixed_shapes():
+    g = Graph()
+    assert (
+        not imported(g.model(growing(g, g.input(3), np.int64(5), stops=False)))
+        .sinks[1]
+        .type.is_open
+    )
+
+
 def test_a_carried_value_cannot_grow():
     g = Graph()
     inputs = {"i": (INT, ()), "holds": (BOOL, ()), "row": (FLOAT, None)}

@@ -3,7 +3,7 @@ import pytest
 
 import layerfold as lf
 from tests.support.networks import assert_close
-from tests.support.onnx import Graph, check_at, layers, opened
+from tests.support.onnx import Graph, check_at, imported, layers, opened
 
 CURVES = {
     "activations": ["Sigmoid", "Elu", "ScaledTanh", "Sigmoid", "LeakyRelu", "Affine"],
@@ -52,6 +52,23 @@ def test_one_compilation_serves_any_steps_and_batch(known, options):
         feed = g.feed | {"x0": g.noise(steps, batch, 6), "x1": np.zeros(batch, np.int32)}
         for ours, theirs in zip(session.run(feed), lf.evaluate(network, feed), strict=True):
             assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize(("steps", "batch"), [(0, 2), (2, 0)])
+def test_a_fixed_size_of_zero(steps, batch):
+    g = Graph()
+    given = (
+        g.input(steps, batch, 6),
+        g.noise(1, 9, 6),
+        g.noise(1, 9, 3),
+        "",
+        "",
+        g.input(1, batch, 3),
+    )
+    network = imported(g.model(g.GRU(*given, hidden_size=3, outputs=2)))
+    for y, h in lf.Session(lf.compile(network)).run(g.feed), lf.evaluate(network, g.feed):
+        assert y.shape == (steps, 1, batch, 3)
+        assert_close(h, g.feed["x1"])
 
 
 @pytest.mark.parametrize("channels", [(), (20,)])
