@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from onnx import GraphProto
+from onnx import GraphProto, ValueInfoProto
 
 from layerfold.dialect import Network, Span, TensorType, Value, require
 from layerfold.dialect.ops.control import walk
@@ -12,7 +12,7 @@ from layerfold.dialect.ops.sizes import DefineSize
 from layerfold.dialect.types import BOOL, INT64
 from layerfold.importers.onnx.graph import Named
 from layerfold.importers.onnx.node import Node, Results, converts
-from layerfold.importers.onnx.source import reads
+from layerfold.importers.onnx.source import fixed_shape, reads
 from layerfold.importers.refusals import supports
 from layerfold.importers.sizes import Unknown
 from layerfold.importers.values import along, plain, reshaped
@@ -48,8 +48,7 @@ class _Loop:
     def rows(self) -> list[TensorType]:
         """Those of the scan outputs."""
         rows = [y.type for y in self.trial.sinks[len(self.states) :]]
-        own = {str(op.size) for op in walk(self.trial) if isinstance(op, DefineSize)}
-        is_steady = not own & names_in([row.shape for row in rows])
+        is_steady = not _defined_sizes(self.trial) & names_in([row.shape for row in rows])
         supports(is_steady, "with a scan output whose shape depends on the data of a turn")
         return rows
 
@@ -124,6 +123,18 @@ def _shaped_like(new: Value, old: Value) -> Value:
     return new.network.same_shape(new, old.shape)
 
 
+def _as_declared(y: Value, declared: ValueInfoProto) -> Value:
+    """Where a turn's data give it a size, the declared shape is what all the turns share."""
+    shape = fixed_shape(declared.type)
+    is_own = names_in(y.shape) & _defined_sizes(y.network)
+    fits = shape is not None and len(shape) == y.rank
+    return y.network.same_shape(y, shape) if is_own and fits else y
+
+
+def _defined_sizes(network: Network) -> set[str]:
+    return {str(op.size) for op in network.ops if isinstance(op, DefineSize)}
+
+
 def _body(node: Node) -> tuple[GraphProto, list[Value], Callable[..., list[Value]]]:
     """Its graph, what that reads from around it, and a function of its inputs and of those."""
     graph, around = node.attribute("body"), type(node.proto)(attribute=node.proto.attribute)
@@ -134,7 +145,8 @@ def _body(node: Node) -> tuple[GraphProto, list[Value], Callable[..., list[Value
         names = [*(x.name for x in graph.input), *captured]
         require(len(names) == len(values), "its body does not have an input for each of its own")
         given: dict[str, Named] = dict(zip(names, values, strict=True))
-        return list(map(plain, node.scope.inside(network, given, graph)))
+        results = map(plain, node.scope.inside(network, given, graph))
+        return list(map(_as_declared, results, graph.output))
 
     return graph, list(captured.values()), call
 
@@ -192,7 +204,6 @@ def _moved(x: Value, source: int, target: int) -> Value:
 
 @converts("Scan", typed=True)
 def scan(node: Node) -> Results:
-    supports(node.scope.opset >= 9, "before opset 9")
     (graph, captured, call), inputs = _body(node), _stored_from(node, 0)
     scanned = node.attribute("num_scan_inputs")
     require(0 < scanned <= len(inputs), f"it does not have {scanned} inputs to scan")
