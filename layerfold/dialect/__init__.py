@@ -108,6 +108,7 @@ from layerfold.dialect.ops.quantization import (
 )
 from layerfold.dialect.ops.random import Distribution, Random, Threefry
 from layerfold.dialect.ops.ranking import ArgMinMax, Extreme, TopK
+from layerfold.dialect.ops.recurrence import Cell, GateFunction, Recurrence
 from layerfold.dialect.ops.recurrent import (
     CellActivation,
     Gated,
@@ -165,6 +166,7 @@ __all__ = [
     "Bounds",
     "BroadcastTo",
     "Cast",
+    "Cell",
     "CellActivation",
     "ChannelShuffle",
     "Comparison",
@@ -200,6 +202,7 @@ __all__ = [
     "Floor",
     "FullyConnected",
     "Fused",
+    "GateFunction",
     "Gated",
     "Gather",
     "GatherNd",
@@ -256,6 +259,7 @@ __all__ = [
     "QuantizedLstm",
     "Random",
     "Rank",
+    "Recurrence",
     "Reduce",
     "ReduceOperation",
     "Reduction",

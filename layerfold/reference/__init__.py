@@ -14,6 +14,7 @@ from layerfold.reference import (  # noqa: F401  Each family registers its ops.
     quantization,
     random,
     ranking,
+    recurrence,
     recurrent,
     reduction,
     resize,

@@ -10,6 +10,7 @@ from layerfold.importers.onnx import (  # noqa: F401  Each family registers its 
     fused,
     indexing,
     logic,
+    loops,
     matrix,
     movement,
     normalization,

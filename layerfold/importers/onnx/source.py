@@ -199,6 +199,8 @@ def _current(model: ModelProto, opset: int) -> ModelProto:
         subject = "it"
         if opset >= OLDEST_OPSET:
             return model
+        if opset < 9 and any(node.op_type == "Scan" for node in nodes_in(model.graph)):
+            raise UnsupportedError("a Scan of opset 8, with its batch axis, is not supported")
         # Declared shapes may be stale, and ours are inferred.
         del model.graph.value_info[:]
         return _converted(model, opset)

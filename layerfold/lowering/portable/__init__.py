@@ -14,6 +14,7 @@ from layerfold.lowering.portable import (  # noqa: F401  Each family registers i
     quantization,
     random,
     ranking,
+    recurrence,
     recurrent,
     reduction,
     resize,
