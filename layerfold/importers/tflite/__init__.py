@@ -13,6 +13,7 @@ from layerfold.importers.tflite import (  # noqa: F401  Each family registers it
     normalization,
     pooling,
     quantization,
+    random,
     ranking,
     recurrent,
     reduction,

@@ -1,3 +1,4 @@
+import math
 from functools import reduce
 from typing import Any
 
@@ -115,3 +116,18 @@ def right_shift(node: Node) -> Value:
         powers, network.activation(shift, "clamp", 0, bits - 1), bounds="lenient"
     )
     return cast(network.elementwise_binary(cast(x, INT64), divisor, "floor_div"), x.type.dtype)
+
+
+@converts("ATAN2")
+def atan2(node: Node) -> Value:
+    """The angle in the first quadrant, mirrored by the signs. That of a zero counts too."""
+    network, y, x = node.network, node.input(0), node.input(1)
+    supports(x.type.is_float, f"with {x.type.dtype} tensors")
+    rise, run = (network.elementwise_unary(each, "abs") for each in (y, x))
+    is_equal = network.comparison(rise, run, "equal")  # Neither 0 / 0 nor inf / inf is a number.
+    slope = network.select(is_equal, network.elementwise_unary(rise, "sign"), rise / run)
+    angle = network.elementwise_unary(slope, "atan")
+    for side, mirror in (x, math.pi), (y, -0.0):
+        is_negative = network.comparison(side + 1 / side, side.like(0), "less")
+        angle = network.select(is_negative, mirror - angle, angle)
+    return angle

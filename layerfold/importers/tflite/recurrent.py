@@ -4,13 +4,17 @@ from typing import Any
 
 from layerfold.dialect import (
     Concat,
+    Dequantize,
+    FullyConnected,
     Lstm,
     QLstm,
     QuantizedLstm,
+    Recurrence,
     Reshape,
     ReverseV2,
     Slice,
     Svdf,
+    Transpose,
     UnidirectionalSequenceLstm,
     Value,
     require,
@@ -19,6 +23,14 @@ from layerfold.importers.refusals import supports
 from layerfold.importers.tflite.elementwise import with_fused_activation
 from layerfold.importers.tflite.flatbuffer import Tensor
 from layerfold.importers.tflite.node import Node, converts, tensor_type
+
+_RNN_FUNCTIONS: dict[str, dict[str, Any]] = {
+    "NONE": {"cell_function": "affine", "alphas": (0, 1, 0)},
+    "RELU": {"cell_function": "relu"},
+    "RELU6": {"cell_function": "relu", "clip": 6},
+    "RELU_N1_TO_1": {"cell_function": "affine", "alphas": (0, 1, 0), "clip": 1},
+    "TANH": {"cell_function": "tanh"},
+}
 
 
 def _keep(node: Node, index: int, value: Value) -> None:
@@ -131,6 +143,42 @@ def _basic_lstm(node: Node) -> Sequence[Value]:
     _keep(node, 1, results[0])
     _keep(node, 4, results[1])
     return results
+
+
+@converts("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN")
+def rnn(node: Node) -> Value:
+    x = node.number(0)
+    if node.operator.name != "RNN":
+        return _rnn_sequence(node, x, first=1, time_major=node.option("TimeMajor"))
+    y = _rnn_sequence(node, node.move(Reshape, x, (1, *x.shape)), first=1, time_major=True)
+    return node.move(Reshape, y, y.shape[1:])
+
+
+@converts("BIDIRECTIONAL_SEQUENCE_RNN")
+def bidirectional_rnn(node: Node) -> Sequence[Value]:
+    _refuse_auxiliary_input(node, 9)
+    x, time_major = node.number(0), node.option("TimeMajor")
+    forwards = _rnn_sequence(node, x, first=1, time_major=time_major)
+    backwards = _rnn_sequence(node, x, first=5, time_major=time_major, backwards=True)
+    return _merged(node, [forwards, backwards])
+
+
+def _rnn_sequence(
+    node: Node, x: Value, first: int, time_major: bool, backwards: bool = False
+) -> Value:
+    """From input `first` on come the weights, the recurrent weights, the bias and the state."""
+    activation = node.member("FusedActivationFunction", "ActivationFunctionType")
+    supports(activation in _RNN_FUNCTIONS, f"with the activation {activation}")
+    supports(x.type.is_float, f"with {x.type.dtype} inputs")
+    x = x if time_major else node.move(Transpose, x, (1, 0, 2))
+    sums = node.move(FullyConnected, x, node.weights(first, x), node.input(first + 2))
+    recurrent = node.weights(first + 1, x)
+    recurrent = node.move(Dequantize, recurrent) if recurrent.type.quantization else recurrent
+    operands = sums, node.move(Transpose, recurrent, (1, 0)), [node.input(first + 3)]
+    fields = _RNN_FUNCTIONS[activation]
+    y, state = node.build(Recurrence, *operands, cell="rnn", backwards=backwards, **fields)
+    _keep(node, first + 3, state)
+    return y if time_major else node.move(Transpose, y, (1, 0, 2))
 
 
 @converts("SVDF")

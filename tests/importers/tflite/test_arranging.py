@@ -111,3 +111,7 @@ def test_fake_quant(check, low, high, bits):
 )
 def test_stablehlo_arithmetic(check, name):
     check(name, [noise(2, 3), noise(3, 2).T.copy()])
+
+
+def test_atan2_in_each_quadrant_and_on_the_axes(check):
+    check("ATAN2", np.meshgrid(*[np.float32([-np.inf, -2, -0.0, 0, 0.5, 2, np.inf])] * 2))

@@ -127,3 +127,32 @@ def test_a_sequence_in_both_directions(time_major, agrees):
         "BIDIRECTIONAL_SEQUENCE_LSTM", inputs, outputs, "BidirectionalSequenceLSTM", **fields
     )
     agrees(m, *m.calls(shape))
+
+
+def rnn_inputs(m):
+    sizes = (UNITS, DEPTH), (UNITS, UNITS), (UNITS,)
+    return [*(m.weights(each, "float32", None) for each in sizes), m.state((BATCH, UNITS))]
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "shape", "activation"),
+    [
+        ("RNN", "RNN", (BATCH, DEPTH), 0),
+        ("RNN", "RNN", (BATCH, DEPTH), 2),
+        ("UNIDIRECTIONAL_SEQUENCE_RNN", "SequenceRNN", (BATCH, 3, DEPTH), 3),
+    ],
+)
+def test_an_rnn(name, options, shape, activation, agrees):
+    m = Recurrent("float32")
+    inputs = [m.input(shape), *rnn_inputs(m)]
+    m.operator(name, inputs, m.tensor([]), options, fusedActivationFunction=activation)
+    agrees(m, *m.calls(shape))
+
+
+def test_an_rnn_in_both_directions(agrees):
+    m, shape = Recurrent("float32"), (3, BATCH, DEPTH)
+    inputs = [m.input(shape), *rnn_inputs(m), *rnn_inputs(m), -1, -1, -1]
+    fields = {"fusedActivationFunction": TANH, "timeMajor": True, "mergeOutputs": True}
+    name, options = "BIDIRECTIONAL_SEQUENCE_RNN", "BidirectionalSequenceRNN"
+    m.operator(name, inputs, m.tensor([]), options, **fields)
+    agrees(m, *m.calls(shape))
