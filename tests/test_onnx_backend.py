@@ -13,19 +13,30 @@ import layerfold as lf
 from layerfold import onnx_backend
 from layerfold.compiler import api
 from layerfold.importers.onnx import CONVERTERS
+from tests.support.onnx import Graph
 
 RESHAPE = parse_model("""<ir_version: 9, opset_import: ["": 18]>
     g(float[N] x, int64[2] shape) => (float[?, ?] y) { y = Reshape(x, shape) }""")
 
 
-def test_it_specializes_on_shapes_and_values_once_each(monkeypatch):
+def test_it_specializes_only_where_it_must_and_once_for_each(monkeypatch):
     compiled, original = [], api.compile
     monkeypatch.setattr(api, "compile", lambda *a: compiled.append(a) or original(*a))
     prepared = onnx_backend.prepare(RESHAPE)
-    for size, shape in [(6, (2, 3)), (6, (3, 2)), (4, (2, 2))] * 2:
+    for size, shape in (6, (2, 3)), (6, (3, -1)), (4, (2, 2)):
         x = np.random.default_rng(size).random(size, np.float32)
         outputs = prepared.run({"x": x, "shape": np.int64(shape)})
         np.testing.assert_array_equal(outputs["y"], x.reshape(shape), strict=True)
+    assert len(compiled) == 1
+    graph = Graph()
+    prepared = onnx_backend.prepare(
+        graph.model(graph.ReduceSum(graph.input(2, 3), graph.input(1, dtype="int64")))
+    )
+    for axis in 0, 1, 0, 1:
+        x = graph.noise(2, 3)
+        np.testing.assert_allclose(
+            prepared.run([x, np.int64([axis])])[0], x.sum(axis, keepdims=True), 1e-5
+        )
     assert len(compiled) == 3
 
 
@@ -36,8 +47,8 @@ def test_the_other_entry_points():
     assert not onnx_backend.supports_device("CUDA")
     with pytest.raises(lf.InputError, match='"shape" must be an array of int64'):
         onnx_backend.run_model(RESHAPE, [np.float32([1]), np.int32([1, 1])])
-    with pytest.raises(lf.UnsupportedError, match="NonZero"):
-        onnx_backend.run_node(helper.make_node("NonZero", ["x"], ["y"]), [np.int32([1])])
+    with pytest.raises(lf.UnsupportedError, match="StringNormalizer"):
+        onnx_backend.run_node(helper.make_node("StringNormalizer", ["x"], ["y"]), [np.int32([1])])
 
 
 @cache

@@ -22,8 +22,7 @@ def test_a_chain_of_shapes_is_folded():
 
 def test_open_dimensions():
     model = text("g(float[N, T] a, float[N, T] b) => (float[N, T] y) { y = Add(a, b) }")
-    with pytest.raises(lf.InputError, match=r'"a" has open dimensions \(\?x\?\).*--shape "a='):
-        imported(model)
+    assert imported(model).inputs["a"].type.spec("a").shape == (1, "T")
     assert imported(model, shapes={"b": (2, 5)}).inputs["a"].shape == (2, 5)
     batched = text("g(float[N, 3] a) => (float[N, 3] y) { y = Relu(a) }")
     assert imported(batched).inputs["a"].shape == (1, 3)
@@ -44,7 +43,7 @@ def test_a_branch_at_run_time():
 
 def test_a_branch_that_is_never_taken_is_not_read():
     body = BRANCHES.replace("y = If", "k = Constant<value = bool {1}>() y = If")
-    assert layers(imported(text(body % ("k", "NonZero(x)")))) == ["elementwise_binary"]
+    assert layers(imported(text(body % ("k", "StringNormalizer(x)")))) == ["elementwise_binary"]
 
 
 def test_local_functions_and_unsorted_nodes():
@@ -69,12 +68,17 @@ def test_halves_are_rounded_only_at_a_cast_or_an_output():
 def test_everything_that_is_lacking_is_listed_at_once():
     model = text(
         """g(float[2] x, int64[1] s) => (float[2] y) {
-        a = NonZero(x) b = acme.Warp(a) c = Reshape(x, s) y = Det(c) }""",
+        a = StringNormalizer(x) b = acme.Warp(a) c = Squeeze(x, s) y = SequenceLength(c) }""",
         imports=', "acme": 1',
     )
     with pytest.raises(lf.UnsupportedError) as caught:
         imported(model)
-    wanted = "Det", "NonZero", "Reshape with its shape computed at run time", "acme.Warp"
+    wanted = (
+        "SequenceLength",
+        "Squeeze with its axes computed at run time",
+        "StringNormalizer",
+        "acme.Warp",
+    )
     assert caught.value.missing == wanted
 
 
