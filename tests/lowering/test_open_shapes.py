@@ -95,3 +95,24 @@ def test_a_size_from_data_is_checked_against_the_limits():
     for count in -1, 1 << 40:
         with pytest.raises(lf.InputError, match="the size n must be from 0 to"):
             run([np.int64(count)])
+
+
+@pytest.mark.parametrize("channels", [3, 16])
+def test_tensors_that_begin_alike_do_not_share_memory(channels):
+    """Each starts as the same fill, is written in place, and outlives a wait for a size."""
+    network = lf.Network()
+    x = network.input("x", lf.TensorType((N, channels)))
+    place, count = (network.input(k, lf.TensorType((1, 1), "int64")) for k in ("place", "count"))
+    results = []
+    for index, size in enumerate((H, W)):
+        y = network.pad(x * (index + 2), [(0, 0), (1, 1)] if channels == 3 else [(1, 1), (0, 0)])
+        row = network.constant(ones(1, y.shape[1]) * index)
+        results.append(network.scatter_nd(place + 1, row, network.scatter_nd(place, row, y)))
+        network.define_size(count + index, size)
+        results[-1] = network.gather(results[-1], network.iota(size))
+    network.add_outputs({str(index): y for index, y in enumerate(results)})
+    inputs = [ones(6, channels), np.int64([[1]]), np.int64([[5]])]
+    for ours, theirs in zip(
+        session(network).run(inputs), lf.evaluate(network, inputs), strict=True
+    ):
+        np.testing.assert_array_equal(ours, theirs)

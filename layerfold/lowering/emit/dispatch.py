@@ -120,8 +120,11 @@ class Dispatch:
         """Open a function for a CPU, which reads `inputs` and does `work` multiply-adds."""
         self._groups = max(min(self._threads, typical(work) // _LEAST_WORK_PER_GROUP), 1)
         self._executable.attributes[KERNEL] = ir.UnitAttr.get()
-        with self.grid(inputs, (self._groups, 1)) as buffers:
-            yield buffers
+        # Where several write into a result that comes of no tensor, IREE repeats its dispatch
+        # in place of a copy, and then merges the repeats: all of them write one memory.
+        anchor = [] if inputs else [Tensor.constant(np.zeros(1, INT8))]
+        with self.grid([*inputs, *anchor], (self._groups, 1)) as buffers:
+            yield buffers[: len(inputs)]
 
     @contextmanager
     def grid(

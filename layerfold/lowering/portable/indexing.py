@@ -2,7 +2,16 @@ import math
 from collections.abc import Callable
 from typing import cast
 
-from layerfold.dialect import Gather, GatherNd, Indexing, ScatterNd, constant_value
+from layerfold.dialect import (
+    Gather,
+    GatherNd,
+    Indexing,
+    Reshape,
+    SameShape,
+    ScatterNd,
+    Value,
+    constant_value,
+)
 from layerfold.dialect.types import BOOL, INT32
 from layerfold.lowering.emit.dispatch import Dispatch
 from layerfold.lowering.emit.expressions import INDEX, Expr, constant, where
@@ -86,13 +95,24 @@ def gather_nd(op: GatherNd, x: Tensor, indices: Tensor) -> Tensor:
     return _gathered(op, grouped, indices)
 
 
+def _is_written_in_place(x: Value | None) -> bool:
+    """IREE copies such an `x` if it is read later. It fails to for one that comes of no tensor."""
+    while x and isinstance(x.producer, Reshape | SameShape):
+        x = x.producer.input
+    return x is not None and (x.producer is None or isinstance(x.producer, ScatterNd))
+
+
 @lower_op.register
 def scatter_nd(op: ScatterNd, indices: Tensor, updates: Tensor, x: Tensor) -> Tensor:
-    """One update at a time, since several may meet. IREE copies `x` only if it is read later."""
+    """One update at a time, since several may meet in one place."""
     places = _places(op, indices)
     size, dispatch = math.prod(x.shape[len(op.extents) :]), Dispatch(op.mnemonic)
     with dispatch.body([x, places, updates]) as (result, place, new):
-        dispatch.update(0)
+        if _is_written_in_place(op.input):
+            dispatch.update(0)
+        else:
+            old, result = result, dispatch.result(x.shape, x.dtype)
+            result.copy(old, x.size)
         with loop(0, places.size) as row, when(place[row] >= 0):
             for run in chunks(size, _LANES):
                 with run.loop() as first:
