@@ -92,7 +92,7 @@ class Codec:
 
     description: str
     stored_as: str | None
-    """The name of MLIR's built-in attribute, if it is always the same."""
+    """The names of the built-in attributes that it may be, between spaces, if they are few."""
     encode: Callable[[Any], ir.Attribute]
     decode: Callable[[ir.Attribute], Any]
 
@@ -210,8 +210,8 @@ _CODECS: dict[Any, Codec] = {
         "a list of arrays of integers", "array", _encode_rows, _decode_rows
     ),
     Pairs: Codec("a list of pairs of integers", "array", _encode_rows, _decode_pairs),
-    OpenSize: Codec("a size", None, _encode_size, _decode_size),
-    OpenSizes: Codec("an array of sizes", None, _encode_sizes, _decode_sizes),
+    OpenSize: Codec("a size", "integer string", _encode_size, _decode_size),
+    OpenSizes: Codec("an array of sizes", "dense_array array", _encode_sizes, _decode_sizes),
     OpenRows: Codec("a list of arrays of sizes", "array", _encode_open_rows, _decode_open_rows),
     OpenPairs: Codec(
         "a list of pairs of sizes",

@@ -25,7 +25,7 @@ def _operation(kind: type[Op]) -> str:
     required = [f for f in kind.fields if isinstance(f, AttributeField) and f.default is REQUIRED]
     regions = [field.name for field in kind.region_fields]
     lines = [f"%{name} = irdl.base {_TENSOR}" for name in (*operands, *results)]
-    lines += [f"%{f.name} = {_constraint(f.codec.stored_as)}" for f in required]
+    lines += [line for f in required for line in _constraint(f.name, f.codec.stored_as)]
     lines += [f"%{name} = irdl.region" for name in regions]
     listed = {
         "operands({})": [f"{name}: {how}%{name}" for name, how in operands.items()],
@@ -38,8 +38,10 @@ def _operation(kind: type[Op]) -> str:
     return f"  irdl.operation @{kind.mnemonic} {{\n{body}  }}\n"
 
 
-def _constraint(attribute: str | None) -> str:
-    return f'irdl.base "#builtin.{attribute}"' if attribute else "irdl.any"
+def _constraint(name: str, stored_as: str | None) -> list[str]:
+    forms = {f"%{name}_{x}": f'irdl.base "#builtin.{x}"' for x in (stored_as or "").split()}
+    choice = f"irdl.any_of({', '.join(forms)})" if forms else "irdl.any"
+    return [*(f"{value} = {form}" for value, form in forms.items()), f"%{name} = {choice}"]
 
 
 def _variadicity(field: OperandField) -> str:

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from layerfold.dialect import Splitter, StandIn, irdl
+from layerfold.dialect import Recurrence, Splitter, StandIn, irdl
 from tests.support.machine import installed
 from tests.support.networks import Cases, small_classifier
 from tests.test_layer_set import NAMES, OURS, add_layer
@@ -26,7 +26,7 @@ def verify(tmp_path):
 def is_describable(op):
     """IRDL binds all of a list to one type, and wants a terminator in each region."""
     lists = [getattr(op, field.name) for field in op.operand_fields if field.variadic]
-    lists += [op.results] * isinstance(op, Splitter | StandIn)
+    lists += [op.results] * isinstance(op, Recurrence | Splitter | StandIn)
     return not op.region_fields and all(len({x.type for x in each}) <= 1 for each in lists)
 
 
@@ -50,7 +50,7 @@ def test_a_quantized_network_is_accepted(verify):
     [
         ('"nn.nothing"(%x) : (!t)', "unregistered operation"),
         ('"nn.reshape"(%x) : (!t)', '"shape" is expected'),
-        ('"nn.reshape"(%x) {shape = "2"} : (!t)', "dense_array"),
+        ('"nn.reshape"(%x) {shape = "2"} : (!t)', "does not satisfy the constraint"),
         ('"nn.floor"(%x, %x) : (!t, !t)', "expects exactly 1"),
         ('"nn.concat"(%x, %y) : (!t, tensor<0xf32>)', "expected 'tensor<2xf32>'"),
     ],

@@ -33,7 +33,7 @@ def test_text_needs_no_names_and_no_version(saved, tmp_path):
         ("{perm", "{extra = 1, perm", 'layer "flip".*no attribute named "extra"'),
         ("{perm = array<i64: 1, 0>}", "<{perm = array<i64: 1, 0>}>", "write them as attributes"),
         ("(%x) {perm = array<i64: 1, 0>} : (tensor<2x3xf32>)", "() : ()", "needs 1 operand"),
-        ("2x3xf32", "?x3xf32", 'input "input_0".*static shape'),
+        ("2x3xf32", "?x3xf32", 'input "input_0".*names each'),
         ("f32", "f64", 'input "input_0": unknown element type "f64"'),
         ("return %0", "return %9", "not valid MLIR: line 3"),
         (TEXT, "module {}", "expected one func.func"),

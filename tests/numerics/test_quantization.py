@@ -74,7 +74,7 @@ def test_averages():
         [2, 3, 2],
         [3] * 3,
     ]
-    multipliers, shifts = average_multipliers(pool)
+    multipliers, shifts = average_multipliers(pool, cell_counts(pool, False))
     np.testing.assert_allclose((multipliers / 2.0**shifts).ravel(), [1, 2 / 3, 1], rtol=1e-9)
     assert rescaling(x.network.mean(x, [2], **one).producer)(np.array([9, -10])).tolist() == [6, -7]
 

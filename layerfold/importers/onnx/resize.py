@@ -86,7 +86,7 @@ def _open_resize(node: Node, x: Value) -> Value:
         raise OpenSizeError("that keeps the aspect ratio of open sizes")
     scales = [] if given else node.constant(2, "scales").tolist()
     for axis, size in zip(_chosen(node), given or scales, strict=True):
-        ratio = Fraction(1) if given else Fraction(size).limit_denominator(64)
+        ratio = Fraction(1) if given else Fraction(size).limit_denominator(1024)
         if not given and np.float32(ratio) != size:
             raise OpenSizeError(f"of open sizes by the scale {size:g}")
         shape[axis] = size if given else shape[axis] * ratio.numerator // ratio.denominator
@@ -200,7 +200,15 @@ def _method(node: Node) -> str:
     return "nearest" if node.attribute("mode") == "nearest" else "bilinear"
 
 
+def _as_row(shape: Sequence[int]) -> Shape:
+    """A signal, as an image of one row."""
+    return *shape[:2], 1, shape[2]
+
+
 def _as_layer(node: Node, x: Value, shape: Sequence[int], form: _Form) -> Value:
+    if x.rank == 3:
+        row = node.network.reshape(x, _as_row(x.shape))
+        return node.network.reshape(_as_layer(node, row, _as_row(shape), form), shape)
     layout, *flags = form
     size = shape[2:] if layout == "nchw" else shape[1:3]
     return node.network.build(Resize, x, size, _method(node), *flags, layout).result
@@ -208,6 +216,8 @@ def _as_layer(node: Node, x: Value, shape: Sequence[int], form: _Form) -> Value:
 
 def _layer_forms(node: Node, type: TensorType, taps: dict[int, _Taps]) -> list[_Form]:
     """Those in which the layer samples these places of an input of `type`."""
+    if type.rank == 3 and taps.keys() == {2} and type.axis is None:
+        return _layer_forms(node, type.with_shape(_as_row(type.shape)), {3: taps[2]})
     is_simple = all(each.inside.all() and each.indices.shape[1] <= 2 for each in taps.values())
     if type.rank != 4 or not is_simple or not (_method(node) == "nearest" or type.is_float):
         return []

@@ -51,6 +51,17 @@ def test_sizes_from_data():
     agree(g, outputs, [*calls, [-ones(5), np.int64([3])]])
 
 
+def test_a_signal_is_resized():
+    g = Graph()
+    x, rounding = g.open(1, 3, "length"), {"nearest_mode": "floor"}
+    long = g.Resize(x, "", [1, 1, 300.0], coordinate_transformation_mode="asymmetric", **rounding)
+    outputs = [
+        g.Resize(long, "", [1, 1, 1 / 300], mode="linear"),
+        g.Resize(x, "", [1, 1, 2.0], mode="linear"),
+    ]
+    agree(g, outputs, [[g.noise(1, 3, n)] for n in (1, 4, 19)])
+
+
 def test_suppression_gives_as_many_boxes_as_it_keeps():
     g = Graph()
     y = g.NonMaxSuppression(g.input(1, 30, 4), g.input(1, 2, 30), [5], [0.3], [0.5])
