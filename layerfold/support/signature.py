@@ -153,12 +153,15 @@ def match(specs: Sequence[TensorSpec], arrays: Arrays, role: str = "input") -> l
                 matched[index] = array.data_for(spec)
                 continue
             found = type(array).__name__
-        elif array.dtype.type is not spec.dtype.type or (
-            array.shape != spec.shape and not spec.fits(array.shape)
-        ):
+        elif array.shape != spec.shape and not spec.fits(array.shape):
             found = describe(array.shape, array.dtype)
-        else:
+        elif array.dtype.type is spec.dtype.type:
             continue
+        elif array.dtype.name == spec.dtype.name:  # numpy has two types called int64.
+            matched[index] = array.view(spec.dtype.newbyteorder(array.dtype.byteorder))
+            continue
+        else:
+            found = describe(array.shape, array.dtype)
         raise InputError(f"{role} {quoted(spec.name)} must be an array of {spec}, not {found}")
     return matched
 

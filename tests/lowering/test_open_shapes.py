@@ -91,7 +91,7 @@ def test_a_size_from_data_is_checked_against_the_limits():
     network.output("y", network.iota(N))
     run = session(network).run
     for count in 0, 1, 70:
-        assert run([np.int64(count)])[0].tolist() == list(range(count))
+        assert run([np.longlong(count)])[0].tolist() == list(range(count))
     for count in -1, 1 << 40:
         with pytest.raises(lf.InputError, match="the size n must be from 0 to"):
             run([np.int64(count)])
