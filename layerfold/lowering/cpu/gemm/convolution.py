@@ -197,14 +197,25 @@ class Gemm(Family[Weighted, GemmPlan]):
             origin += _first_group(self.op, plan, channel) * (
                 segments.length // plan.groups_in_block
             )
+        ahead = self._ahead(weights, slot)
         for tiles in balanced(width, plan.tile.mr):
             with tiles.loop() as left:
                 sums = [
                     x for row in range(tiles.size) for x in self.start(slot, left + row, channel)
                 ]
-                microkernel.accumulate(sums, origin + left * segments.pixel_step, weights)
+                microkernel.accumulate(sums, origin + left * segments.pixel_step, weights, ahead)
                 rows = enumerate(microkernel.by_pixel(sums))
                 self.epilogue.store(channel, [Accumulators(pixel + left + i, x) for i, x in rows])
+
+    def _ahead(self, weights: Buffer, slot: Index) -> Buffer | None:
+        """With few rows, weights come from memory as they are first read. So each line of an open
+        length fetches a share of the next block."""
+        size, itemsize = self.microkernel.block_size, self.plan.weight_dtype.itemsize
+        is_large = self.blocks * size * itemsize > _SMALL_WEIGHTS
+        if not (is_large and isinstance(self.op, FullyConnected) and self.op.input.type.is_open):
+            return None
+        shares = max(self.plan.tile.nr * self.plan.product.depth * itemsize // ALIGNMENT, 1)
+        return weights + size + slot % shares * (size // shares)
 
     def start(self, slot: Index, pixel: Index, channel: Index) -> list[Expr]:
         """One pixel's accumulators, before any product."""

@@ -16,6 +16,7 @@ from layerfold.lowering.emit.expressions import Expr, Index
 from layerfold.lowering.emit.loops import block_start, chunks, summing
 from layerfold.numerics.packing import Packing
 from layerfold.support.integers import ceil_div
+from layerfold.support.memory import ALIGNMENT
 from layerfold.support.signature import Array, DType
 
 # Steps in a loop's body. With more, LLVM keeps loads alive from one to the next, and spills.
@@ -99,15 +100,18 @@ class Microkernel:
     def by_pixel(self, sums: list[Expr]) -> list[list[Expr]]:
         return [sums[first : first + self.vectors] for first in range(0, len(sums), self.vectors)]
 
-    def accumulate(self, sums: list[Expr], pixels: Buffer, weights: Buffer) -> None:
+    def accumulate(
+        self, sums: list[Expr], pixels: Buffer, weights: Buffer, ahead: Buffer | None = None
+    ) -> None:
+        """Meanwhile it prefetches a cache line in each step, from `ahead` on."""
         if self.product.pixels == 1:
-            return self._walk(sums, weights, pixels, partial(self._multiply, sums))
+            return self._walk(sums, weights, pixels, ahead, partial(self._multiply, sums))
         # An odd pixel is paired with itself.
         columns, rows = self.vectors, len(sums) // self.vectors
         pairs = [(row, min(row + 1, rows - 1)) for row in range(0, rows, 2)]
         places = [(a * columns + c, b * columns + c) for a, b in pairs for c in range(columns)]
         joint = [half for a, b in places for half in self.isa.paired(sums[a], sums[b])]
-        self._walk(joint, weights, pixels, partial(self._multiply_pairs, joint, pairs))
+        self._walk(joint, weights, pixels, ahead, partial(self._multiply_pairs, joint, pairs))
         for index, (a, b) in enumerate(places):
             sums[a], sums[b] = self.isa.paired(*joint[2 * index :][:2])
         return None
@@ -117,6 +121,7 @@ class Microkernel:
         sums: list[Expr],
         weights: Buffer,
         pixels: Buffer,
+        ahead: Buffer | None,
         multiply: Callable[[Buffer, Buffer, int], None],
     ) -> None:
         """Over the steps of each segment, as many at a time as one load of activations serves."""
@@ -125,6 +130,10 @@ class Microkernel:
             for steps in chunks(self.steps, max(_UNROLL, self.isa.steps_per_load)):
                 with steps.summing(sums, self.steps) as step:
                     packed = weights + (index * self.steps + step) * (self.nr * depth)
+                    if ahead:
+                        line = ALIGNMENT // ahead.dtype.itemsize
+                        for each in range(steps.size):
+                            (ahead + (index * self.steps + step + each) * line).prefetch()
                     for load in range(0, steps.size, self.isa.steps_per_load):
                         count = min(self.isa.steps_per_load, steps.size - load)
                         activations = segment + step * depth + load * depth
