@@ -97,6 +97,7 @@ def add_images(cases):
     x = cases.input((1, 3, 3, depth))
     fields = {"stride": (2, cases.pick(1, 2)), "quantization": x.type.quantization}
     cases.output(net.pooling2d(x, cases.pick("max", "average"), (3, 2), **fields))
+    cases.output(net.transpose(cases.input((N, cases.pick(2, 3, 4), H, 90 * W)), (0, 2, 3, 1)))
     cases.output(net.resize(x, (2 * x.shape[1], 2 * x.shape[2]), quantization=x.type.quantization))
     if x.type.is_float:
         cases.output(net.mean(x, (1, 2)))

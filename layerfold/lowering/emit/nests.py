@@ -9,15 +9,17 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 
 from layerfold.lowering.emit.dispatch import Buffer, Dispatch
-from layerfold.lowering.emit.expressions import Index, constant
+from layerfold.lowering.emit.expressions import Index, as_index, concatenate, constant, lesser
 from layerfold.lowering.emit.loops import chunks, loop
 from layerfold.lowering.emit.tensors import Tensor
 from layerfold.support.dimensions import is_open, typical
+from layerfold.support.integers import ceil_div
 from layerfold.support.memory import ALIGNMENT
 from layerfold.support.signature import DType, Shape
 
 # What an element costs, in multiply-adds.
 _ELEMENT = 12
+_FEW, _LANES, _SPAN = (2, 3, 4), 8, 1024
 _THREADS = ContextVar[int | None]("threads", default=None)
 
 
@@ -79,6 +81,13 @@ def _copy(
         if axes and axes[-1][1:] == (size * read, size * write):
             size *= axes.pop()[0]
         axes.append((size, read, write))
+    if (
+        len(axes) > 1
+        and axes[-1][0] in _FEW
+        and axes[-1][2] == 1
+        and axes[-2][1:] == (1, axes[-1][0])
+    ):
+        return _interleave(dispatch, axes, source, target)
     run = axes.pop()[0] if axes and axes[-1][1:] == (1, 1) else 1
     sizes, reads, writes = (tuple(axis[place] for axis in axes) for place in range(3))
     with nested(dispatch, sizes) as indices:
@@ -87,6 +96,23 @@ def _copy(
             target[0] = source[0]
         else:
             target.copy(source, run)
+    return None
+
+
+def _interleave(
+    dispatch: Dispatch, axes: list[tuple[int, int, int]], source: Buffer, target: Buffer
+) -> None:
+    """A few planes into pixels, as an image's channels go last. LLVM would move them singly."""
+    *outer, (length, _, _), (planes, step, _) = axes
+    sizes, reads, writes = (tuple(axis[place] for axis in outer) for place in range(3))
+    with nested(dispatch, (*sizes, ceil_div(length, _SPAN))) as (*indices, span):
+        source += offset_of([*indices, span], (*reads, _SPAN))
+        target += offset_of([*indices, span], (*writes, _SPAN * planes))
+        for run in chunks(lesser(as_index(length) - span * _SPAN, _SPAN), _LANES):
+            with run.loop() as first:
+                rows = [(source + first + plane * step).load(run.size) for plane in range(planes)]
+                order = [plane * run.size + i for i in range(run.size) for plane in range(planes)]
+                (target + first * planes).store(concatenate(rows)[order])
 
 
 def strided(x: Tensor, shape: Shape, first: int, strides: Shape) -> Tensor:
