@@ -21,7 +21,6 @@ func.func @main(%x: tensor<1x1x2x12xf32>) -> tensor<1x2x4x3xf32> {
 // -----
 
 // The count of an open axis is known too late for a fixed multiplier.
-// FIRES: open_reduction_in_floats
 // CHECK: nn.dequantize
 module attributes {nn.version = 2 : i64} {
   func.func @main(%arg0: tensor<?x2x!quant.uniform<i8:f32, 5.000000e-01>, ["n"]> {nn.name = "x"} loc("x")) -> (tensor<2x!quant.uniform<i8:f32, 5.000000e-01>> {nn.name = "y"}) {
@@ -32,7 +31,7 @@ module attributes {nn.version = 2 : i64} {
 
 // -----
 
-// SPARED BY: open_reduction_in_floats
+// A fixed count keeps its codes.
 // CHECK-NOT: nn.dequantize
 module attributes {nn.version = 2 : i64} {
   func.func @main(%arg0: tensor<?x2x!quant.uniform<i8:f32, 5.000000e-01>, ["n"]> {nn.name = "x"} loc("x")) -> (tensor<?x!quant.uniform<i8:f32, 5.000000e-01>, ["n"]> {nn.name = "y"}) {
