@@ -58,10 +58,12 @@ def _steps(cases):
         )
 
     def summed(x):
-        return net.reduce(x, pick((1,), (2,), (1, 2), (3,)), True, "sum") if x.type.is_float else x
+        if not x.type.is_float or 0 in x.shape:
+            return x
+        return net.reduce(x, pick((1,), (2,), (1, 2), (3,)), True, "sum")
 
     def attended(x):
-        if not x.type.is_float:
+        if not x.type.is_float or 0 in x.shape:
             return x
         scores = net.batch_mat_mul(x * 0.1, net.transpose(x, (0, 1, 3, 2)))
         return net.batch_mat_mul(net.softmax(scores), x)
