@@ -16,6 +16,7 @@ from onnx.backend import base
 from layerfold.compiler import api
 from layerfold.compiler.specializing import Specializer
 from layerfold.errors import (
+    CompileError,
     InputError,
     LayerfoldError,
     NetworkError,
@@ -25,7 +26,9 @@ from layerfold.errors import (
 )
 from layerfold.importers.onnx import Source, import_onnx
 from layerfold.importers.options import ImportOptions
+from layerfold.importers.refusals import NeedsValues
 from layerfold.runtime import Session
+from layerfold.support.limits import MOST_AXES
 from layerfold.support.signature import Array, Shapes, TensorSpec, match
 from layerfold.targets import Targets, preferences
 
@@ -47,8 +50,18 @@ class Prepared(base.BackendRep):
         self._source = source = Source.of(model)
 
         def make(shapes: Shapes, constants: Mapping[str, Array]) -> Session:
-            network = import_onnx(source, ImportOptions(shapes=shapes), constants)
-            return Session(api.compile(network, target, threads), threads)
+            try:
+                network = import_onnx(source, ImportOptions(shapes=shapes), constants)
+                return Session(api.compile(network, target, threads), threads)
+            except (CompileError, UnsupportedError) as error:
+                # What cannot be done with sizes from data may be done with their numbers.
+                short = {
+                    x for x, shape in shapes.items() if np.array(shape).prod() <= 2 * MOST_AXES
+                }
+                short = {x for x in short if np.size(shapes[x]) < 2} - constants.keys()
+                if isinstance(error, NeedsValues) or not short:
+                    raise
+                raise NeedsValues(str(error), (), short) from None
 
         self._specializer = Specializer(make)
         self._outputs = base.namedtupledict("Outputs", [y.name for y in source.graph.output])
@@ -57,7 +70,7 @@ class Prepared(base.BackendRep):
         if (shapes := source.fixed_shapes) is not None:
             self._specializer.prepare(shapes)
         elif not any(each.is_gpu for each in preferences(target)):  # A GPU needs numbers.
-            with suppress(InputError, NetworkError, UnsupportedError):
+            with suppress(CompileError, InputError, NetworkError, UnsupportedError):
                 network = import_onnx(source, ImportOptions(keeps_batch=True))
                 self._open = Session(api.compile(network, target, threads), threads)
 

@@ -134,7 +134,8 @@ class Scope:
         results = list(
             map(self.shared.evaluator.sizes.folded, [made] if isinstance(made, Value) else made)
         )
-        types = (self.value(name).type for name in node.proto.input if name)
+        first = 2 if node.proto.op_type == "OneHot" else 0  # Its depth may be any float.
+        types = (self.value(name).type for name in node.proto.input[first:] if name)
         dtype = next((type.dtype for type in types if type.is_float), FLOAT32)
         if converter.typed or dtype not in HALVES:
             return results
