@@ -5,48 +5,31 @@ those would copy it in every step. Together they are only strides.
 """
 
 import math
-from typing import NamedTuple
 
 from layerfold.dialect import BatchMatMul, BroadcastTo, Op, Permutation, Reshape, Value, rule
 from layerfold.dialect.axes import Order, composed, inverse
-from layerfold.support.dimensions import exact_quotient, magnitude
+from layerfold.support.dimensions import magnitude
 from layerfold.support.signature import Shape
+from layerfold.support.strides import Run, coalesced, peel
 
-
-class _Run(NamedTuple):
-    size: int
-    stride: int
-
-
-_Axes = list[list[_Run]]
+_Axes = list[list[Run]]
 """Each axis as a nest of loops over another tensor's elements. An axis of size 1 has none."""
 
 
 def _reshaped(axes: _Axes, shape: Shape) -> _Axes | None:
-    left: list[_Run] = []
-    for run in (run for axis in axes for run in axis):
-        is_joined = left and left[-1].stride == run.size * run.stride
-        left.append(_Run(left.pop().size * run.size, run.stride) if is_joined else run)
+    left = list(coalesced(run for axis in axes for run in axis))
     found: _Axes = []
-    for wanted in reversed(shape):
-        found.insert(0, [])
-        while wanted != 1:
-            if not left:
-                return None
-            size, stride = left.pop()
-            share, whole = sorted((size, wanted), key=magnitude)
-            if exact_quotient(whole, share) is None:
-                return None
-            left += [_Run(size // share, stride * share)] * (size != share)
-            found[0].insert(0, _Run(share, stride))
-            wanted //= share
+    for size in reversed(shape):
+        if (taken := peel(left, size)) is None:
+            return None
+        found.insert(0, taken)
     return None if left else found
 
 
 def _view(root: Value, chain: list[Op]) -> _Axes | None:
     shape = root.shape
     axes: _Axes | None = [
-        [_Run(n, math.prod(shape[i + 1 :]))] * (n != 1) for i, n in enumerate(shape)
+        [Run(n, math.prod(shape[i + 1 :]))] * (n != 1) for i, n in enumerate(shape)
     ]
     for op in chain:
         if axes is None:
@@ -54,8 +37,8 @@ def _view(root: Value, chain: list[Op]) -> _Axes | None:
         if isinstance(op, Permutation):
             axes = [axes[axis] for axis in op.order]
         elif isinstance(op, BroadcastTo):
-            padded = [list[_Run]()] * (op.result.rank - len(axes)) + axes
-            axes = [x or [_Run(n, 0)] * (n != 1) for x, n in zip(padded, op.shape, strict=True)]
+            padded = [list[Run]()] * (op.result.rank - len(axes)) + axes
+            axes = [x or [Run(n, 0)] * (n != 1) for x, n in zip(padded, op.shape, strict=True)]
         else:
             axes = _reshaped(axes, op.result.shape)
     return axes
@@ -79,7 +62,7 @@ def multiply_in_place(op: BatchMatMul) -> Value | None:
     if root.type.axis is not None or not (seen := _view(root, chain)):
         return None
     first, second, last = op.perms
-    axes = [seen[axis] or [_Run(1, 0)] for axis in second]
+    axes = [seen[axis] or [Run(1, 0)] for axis in second]
     if any(len(axis) > 1 or (axis[0].stride == 0 and axis[0].size != 1) for axis in axes[-2:]):
         return None
     left, result = composed(op.left.shape, first), composed(op.result.shape, inverse(last))
