@@ -28,6 +28,10 @@ class Variant:
     run: Callable[[list[Array]], list[Array]]
     compiled: Compiled | None = None
 
+    @property
+    def is_open(self) -> bool:
+        return self.compiled is not None and self.compiled.plan.is_open
+
 
 @dataclass(frozen=True)
 class Backends:

@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, Future
 from numbers import Real
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 
 from layerfold.compiler.recovery import source_network
 from layerfold.compiler.specializing import Specializer
-from layerfold.errors import LayerfoldError
+from layerfold.errors import InputError, LayerfoldError
 from layerfold.importers.nnapi.graph import import_nnapi, input_names
 from layerfold.importers.nnapi.model import Model
 from layerfold.importers.nnapi.status import DriverError, Status, valid
@@ -30,6 +30,7 @@ from layerfold.nnapi.requests import (
     input_array,
 )
 from layerfold.runtime import Model as Compiled
+from layerfold.support.dimensions import parse
 from layerfold.support.signature import Array, Shapes
 from layerfold.support.timeouts import looping_until
 
@@ -42,8 +43,9 @@ _MOST_TURNS = 2**31 - 1
 class PreparedModel:
     """Any thread may execute it, and executions take turns.
 
-    Where a shape or an axis arrives with the inputs, or one is omitted, it is compiled when it is
-    first executed so. A `deadline` is a time of `time.monotonic()`.
+    Unknown dimensions of its inputs are compiled once, as open sizes. Where that cannot be done, or
+    an axis arrives with the inputs, or one is omitted, it is compiled when it is first executed so.
+    A `deadline` is a time of `time.monotonic()`.
     """
 
     def __init__(
@@ -69,7 +71,14 @@ class PreparedModel:
                 dumps.network(network)
             return backends.variant(model, network)
 
+        def make_open(shapes: Shapes, _: object) -> Variant | None:
+            try:
+                return make(shapes, {})
+            except LayerfoldError:
+                return None
+
         self._specializer = Specializer(make)
+        self._open = Specializer(make_open) if backends.targets else None
 
     def _prepare(self) -> Compiled | None:
         """For the shapes that the model declares."""
@@ -99,10 +108,12 @@ class PreparedModel:
         if regions is not None:
             check_outputs(regions, len(self._dtypes))
         with as_driver_errors():
-            variant = self._specializer.variant(arrays)
-            begun = time.monotonic()
-            end = min(begun + loop_timeout, math.inf if deadline is None else deadline)
-            outputs = self._computed(variant, arrays, end)
+            for variant in self._variants(arrays):
+                begun = time.monotonic()
+                end = min(begun + loop_timeout, math.inf if deadline is None else deadline)
+                if (outputs := self._computed(variant, arrays, end)) is not None:
+                    break
+            assert outputs is not None
             ended = time.monotonic()
             meet(deadline, has_begun=True)
             outputs, shapes = deliver(outputs, regions or [None] * len(outputs))
@@ -123,7 +134,25 @@ class PreparedModel:
                 raise DriverError(f"input {name[5:]}: {error}", error.status) from None
         return arrays
 
-    def _computed(self, variant: Variant, arrays: dict[str, Array], end: float) -> list[Array]:
+    def _variants(self, arrays: dict[str, Array]) -> Iterator[Variant]:
+        """Sizes may break the open one's constraints, as by broadcasting, and yet be right."""
+        is_plain = len(arrays) == len(self._inputs) and len(self._declared) < len(self._inputs)
+        if self._open and is_plain:
+            shapes = {
+                name: tuple(
+                    size or parse(f"{name}_{axis}")
+                    for axis, size in enumerate(self._inputs[name].dimensions or [0] * array.ndim)
+                )
+                for name, array in arrays.items()
+            }
+            if (variant := self._open.prepare(shapes)) and variant.is_open:
+                yield variant
+        yield self._specializer.variant(arrays)
+
+    def _computed(
+        self, variant: Variant, arrays: dict[str, Array], end: float
+    ) -> list[Array] | None:
+        """None, if the variant is open and refuses these sizes."""
         given = [arrays[name] for name in variant.names]
         try:
             with looping_until(end):
@@ -133,6 +162,8 @@ class PreparedModel:
         except LayerfoldError as error:
             if time.monotonic() > end:
                 raise DriverError(str(error), Status.MISSED_DEADLINE_TRANSIENT) from None
+            if variant.is_open and isinstance(error, InputError):
+                return None
             raise
         return list(map(np.ndarray.view, results, self._dtypes))
 

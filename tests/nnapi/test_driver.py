@@ -115,3 +115,18 @@ def test_dumps(tmp_path):
     assert lf.evaluate(lf.load(folder / "network0.mlirbc"), [X])[0].tolist() == SUMS
     assert "ADD_0" in (folder / "network0.dot").read_text()
     assert len(json.loads((folder / "profile.json").read_text())["executions"]) == 1
+
+
+def test_unknown_dimensions_are_compiled_once(monkeypatch):
+    asked, original = [], lf.compile
+    monkeypatch.setattr(
+        "layerfold.compiler.api.compile", lambda *a, **k: asked.append(a) or original(*a, **k)
+    )
+    prepared = nnapi.Driver().prepare_model(adder(dimensions=(0, 0)))
+    for rows in 2, 1, 5:
+        x = np.arange(2 * rows, dtype=np.float32).reshape(rows, 2) - 15
+        np.testing.assert_array_equal(prepared.execute([x])[0], np.maximum(np.add(x, [10, 20]), 0))
+    assert len(asked) == 1
+    assert prepared.execute([np.float32([[1]])])[0].tolist() == [[11, 21]]
+    with pytest.raises(DriverError):
+        prepared.execute([np.ones((2, 3), np.float32)])
