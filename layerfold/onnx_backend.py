@@ -92,7 +92,11 @@ class Prepared(base.BackendRep):
 
     def _run(self, session: Session, arrays: Mapping[str, Array]) -> tuple[Any, ...]:
         results = session.run([arrays[spec.name] for spec in session.inputs])
-        return tuple.__new__(self._outputs, results)
+        # A double that is known at compile time was rounded to float32.
+        types = (y.type.tensor_type.elem_type for y in self._source.graph.output)
+        pairs = zip(results, types, strict=True)
+        widened = [y.astype(float) if type == onnx.TensorProto.DOUBLE else y for y, type in pairs]
+        return tuple.__new__(self._outputs, widened)
 
 
 class Backend(base.Backend):

@@ -83,8 +83,10 @@ def passes(case):
     return True
 
 
-@pytest.mark.parametrize("name", ["test_reflect_pad", "test_onehot_with_bfloat16_values"])
-def test_pads_from_data_and_halves_that_do_not_come_first(name):
+@pytest.mark.parametrize(
+    "name", ["test_reflect_pad", "test_onehot_with_bfloat16_values", "test_eyelike_with_dtype"]
+)
+def test_pads_from_data_and_rare_types(name):
     if not (found := [each for each in node_cases() if each.name == name]):
         pytest.skip("this release of onnx lacks the case")
     assert passes(found[0])

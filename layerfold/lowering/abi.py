@@ -1,4 +1,4 @@
-"""How tensors cross from one function to another. Those with no elements do not."""
+"""How tensors cross from one function to another. Empty ones do only to tell their open sizes."""
 
 from collections.abc import Iterable, Sequence
 
@@ -14,7 +14,7 @@ from layerfold.support.signature import DType, Shape
 
 
 def present(values: Iterable[Value]) -> list[Value]:
-    return [value for value in values if value.type.size]
+    return [value for value in values if value.type.size or value.type.is_open]
 
 
 def types(values: Iterable[Value]) -> list[ir.Type]:
@@ -47,6 +47,8 @@ def entering(handle: ir.Value, x: Value) -> Tensor:
 def leaving(y: Tensor) -> ir.Value:
     if not is_open(y.shape):
         return y.mlir
+    if not y.size:
+        return value("flow.tensor.alloca", _open_axes(y.shape), outer_type(y.shape, y.dtype))
     return retyped(y.mlir, outer_type(y.shape, y.dtype), open_extents(y.shape), _open_axes(y.shape))
 
 

@@ -57,7 +57,7 @@ def read_lowered(text: bytes, target: AnyTarget, bare: bool) -> tuple[ir.Module,
         raise TargetError(f"its kernels need {needs}; compile it for {found.target}")
     with module.context, ir.Location.unknown():
         inputs, outputs = (
-            [abi.outer_type(spec.sizes, spec.dtype) for spec in side if spec.size]
+            [abi.outer_type(spec.sizes, spec.dtype) for spec in side if spec.size or spec.is_open]
             for side in (found.inputs, found.outputs)
         )
         wanted = ir.FunctionType.get(inputs, outputs)

@@ -26,7 +26,7 @@ def lower(
     """A module with a function `main`, which checks `constraints` besides those of its layers.
 
     After its inputs, `main` takes a buffer to write each output into, unless it is `bare` or has
-    open sizes. Tensors with no elements are left out of its signature. State is kept in the
+    open sizes. Empty tensors of fixed shape are left out of its signature. State is kept in the
     module's variables, and then it has a function `reset` too.
 
     The caller keeps any state with an open size. `main` takes a buffer for each, and then each of

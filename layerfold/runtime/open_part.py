@@ -89,7 +89,7 @@ class OpenPart:
         for spec, array, spare in zip(self._inputs, arrays, self._spares, strict=True):
             if array.size and is_shareable(array):
                 arguments.push_ref(viewed(imported(self._device.allocator, array), array))
-            elif spec.size:
+            elif spec.size or spec.is_open:
                 spare.hold(array)
                 arguments.push_ref(viewed(spare.buffer, array))
         grown = {each.update.sizes: () for each in self._kept if each.grows}
@@ -104,11 +104,13 @@ class OpenPart:
             arguments.push_ref(each.memory.buffer)
         for name in self._names:
             arguments.push_int(sizes[name])
-        count = sum(bool(spec.size) for spec in self._outputs)
+        count = sum(bool(spec.size or spec.is_open) for spec in self._outputs)
         returned = self._module.results(arguments, count + len(self._kept))
         places = iter(range(count))
         results = [
-            _copied(returned, next(places), spec) if spec.size else _nothing(spec, sizes)
+            _copied(returned, next(places), spec)
+            if spec.size or spec.is_open
+            else np.empty(spec.shape, spec.dtype)
             for spec in self._outputs
         ]
         for given, result, spec in zip(out or (), results, self._outputs, strict=False):
@@ -133,9 +135,3 @@ class OpenPart:
 def _copied(returned: rt.VmVariantList, index: int, spec: TensorSpec) -> Array:
     view = returned.get_as_object(index, rt.HalBufferView)
     return bytes_of(view).view(spec.dtype).reshape(view.shape).copy()
-
-
-def _nothing(spec: TensorSpec, sizes: dict[str, int]) -> Array:
-    return np.empty(
-        substituted(spec.sizes, dict.fromkeys(names_in(spec.sizes), 0) | sizes), spec.dtype
-    )

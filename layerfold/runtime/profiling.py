@@ -62,7 +62,7 @@ def profile(model: Model, inputs: Sequence[Array], threads: int = 1) -> list[Ste
             parameter_index(part).create_archive_file(str(folder / "weights.irpa"))
             loads.append(f"--parameters={WEIGHTS_SCOPE}=weights.irpa")
         flags = [*loads, f"--task_topology_group_count={threads}"]
-        for index in (each for each in part.inputs if plan.tensors[each].size):
+        for index in (i for i in part.inputs if (x := plan.tensors[i]).size or x.is_open):
             given[index].tofile(folder / f"{index}.bin")
             flags.append(f"--input={_spelled(given[index])}=@{index}.bin")
         if not plan.is_open:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx.parser import parse_model
 
 import layerfold as lf
 from tests.support.machine import ARM_CORES, emulated, installed, run_module
@@ -116,3 +117,16 @@ def test_tensors_that_begin_alike_do_not_share_memory(channels):
         session(network).run(inputs), lf.evaluate(network, inputs), strict=True
     ):
         np.testing.assert_array_equal(ours, theirs)
+
+
+def test_a_tensor_that_is_always_empty_still_has_its_open_sizes():
+    model = parse_model("""<ir_version: 9, opset_import: ["": 18]>
+        g(float[2, 0, N] x, int64 n) => (float[2, 0, ?] y, int64[?] z) {
+            zero = Constant<value_int = 0>()
+            one = Constant<value_int = 1>()
+            places = Range(zero, n, one)
+            y = Gather<axis = 2>(x, places)
+            z = Shape(x)
+        }""")
+    y, z = session(model).run([ones(2, 0, 7), np.array(5)])
+    assert (y.shape, z.tolist()) == ((2, 0, 5), [2, 0, 7])
