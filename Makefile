@@ -4,7 +4,8 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 ARM_RUNTIME := build/aarch64/iree/_runtime_libs/iree-run-module
 
-PACKAGES := graphviz libc6-arm64-cross libstdc++6-arm64-cross libvulkan1 mesa-vulkan-drivers qemu-user
+PACKAGES := graphviz libc6-arm64-cross libstdc++6-arm64-cross libvulkan1 mesa-vulkan-drivers \
+	qemu-user spirv-tools
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
 .PHONY: setup emulators demo test lint format docs conformance clean

@@ -30,7 +30,7 @@ from layerfold.importers.refusals import NeedsValues
 from layerfold.runtime import Session
 from layerfold.support.limits import MOST_AXES
 from layerfold.support.signature import Array, Shapes, TensorSpec, match
-from layerfold.targets import Targets, preferences
+from layerfold.targets import Targets
 
 __all__ = [
     "Backend",
@@ -69,7 +69,7 @@ class Prepared(base.BackendRep):
         self._open: Session | None = None
         if (shapes := source.fixed_shapes) is not None:
             self._specializer.prepare(shapes)
-        elif not any(each.is_gpu for each in preferences(target)):  # A GPU needs numbers.
+        else:
             with suppress(CompileError, InputError, NetworkError, UnsupportedError):
                 network = import_onnx(source, ImportOptions(keeps_batch=True))
                 self._open = Session(api.compile(network, target, threads), threads)

@@ -250,7 +250,7 @@ class Build:
         return self._profiled(replace(model, plugin_ops=declaring_files(self.source.network)))
 
     def _profiled(self, model: Model) -> Model:
-        """It has what a profile needs, if that was asked for and it is one part on a CPU."""
+        """It has what a profile needs, if that was asked for and it is one part."""
         part, *others = self.lowered.parts
         if others:
             return model

@@ -112,13 +112,20 @@ class Partitioner:
         return claimant(self.plugin.lowerings, op) is not None
 
     def placed(self, core: Network, refusals: Refusals) -> Assignment:
-        is_open = has_open_sizes(core)
-        first_cpu = next((each for each in self.backends if not each.target.is_gpu), None)
+        def own_refusal(backend: AnyBackend, op: Op) -> str | None:
+            return backend.declines(op) or refusals.get((backend.target.name, op.name))
+
+        home = None
+        if has_open_sizes(core):
+            able = (x for x in self.backends if not any(own_refusal(x, op) for op in core.ops))
+            home = next(able, self.backends[-1])
 
         def refusal(backend: AnyBackend, op: Op) -> str | None:
-            if is_open and backend is not first_cpu:
-                return "the model has open sizes, so it runs whole on the first CPU of the targets"
-            return backend.declines(op) or refusals.get((backend.target.name, op.name))
+            if (reason := own_refusal(backend, op)) or home in (None, backend):
+                return reason
+            return (
+                "the model has open sizes, so it runs whole on the first target that takes it all"
+            )
 
         candidates = {
             Candidate(name=x.target.name, is_gpu=x.target.is_gpu, refusal=partial(refusal, x)): x
@@ -132,15 +139,15 @@ class Partitioner:
                 layer=op.name,
                 op=op.mnemonic,
                 part=i,
-                target=home.name,
+                target=place.name,
                 declined=placing.reasons[op],
             )
-            for i, (home, ops) in enumerate(parts)
+            for i, (place, ops) in enumerate(parts)
             for op in ops
         )
         return Assignment(
             network=placing.network,
-            backends=[candidates[home] for home, _ in parts],
+            backends=[candidates[place] for place, _ in parts],
             layers=[ops for _, ops in parts],
             placement=placement,
         )

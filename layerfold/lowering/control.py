@@ -57,7 +57,7 @@ def check_bounds(network: Network, tensor: Callable[[Value], Tensor]) -> None:
     """Fail if an index was out of range. It comes last, so that the host waits only once."""
     found = {}
     for op in (each for each in network.ops if isinstance(each, Indexing) and may_fail(each)):
-        with ir.Location.name(op.name), lowering_openly(1 if op.is_open else None):
+        with ir.Location.name(op.name), lowering_openly(op.is_open):
             found[op] = lowest_place(op, tensor(op.indices))
     for op, lowest in {op: element(each, 0) for op, each in found.items()}.items():
         message = run_time_fault(f"{op}: {op.out_of_range}", BoundsError)

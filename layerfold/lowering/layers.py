@@ -21,7 +21,7 @@ from layerfold.dialect.sizing import constraints_of
 from layerfold.lowering import abi, control
 from layerfold.lowering.constraints import check_ready, define_size
 from layerfold.lowering.custom import Lowering, claimant
-from layerfold.lowering.emit.nests import lowering_openly
+from layerfold.lowering.emit.nests import Nests, emitting_nests, lowering_openly
 from layerfold.lowering.emit.sizes import host_sizes
 from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.portable import lower_op
@@ -59,6 +59,13 @@ class Layers:
 
     def lower(self, constraints: Sequence[Constraint] = ()) -> list[Tensor]:
         """As the context's. It checks these `constraints` besides those of the layers."""
+        with emitting_nests(self.nests()):
+            return self._lower(constraints)
+
+    def nests(self) -> Nests:
+        return Nests(self.context.threads)
+
+    def _lower(self, constraints: Sequence[Constraint]) -> list[Tensor]:
         ops = self.network.ops
         own = constraints_of(ops) if self.context.is_open else []
         waiting = check_ready(distinct([*constraints, *own]))
@@ -88,7 +95,7 @@ class Layers:
 
     def lower_op(self, op: Op) -> None:
         is_open = self.context.is_open and op.is_open and not op.region_fields
-        with ir.Location.name(op.name), lowering_openly(self.context.threads if is_open else None):
+        with ir.Location.name(op.name), lowering_openly(is_open):
             if isinstance(op, Append) and op in self.roomy:
                 self.tensors[op.result] = extended(op, self.roomy[op], self.tensor(op.rows))
             elif theirs := self.claimed.get(op):

@@ -1,9 +1,14 @@
 """IREE's devices."""
 
+import copy
 import ctypes
 import os
 import threading
+import weakref
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
+from typing import Any
 
 import iree.runtime as rt
 
@@ -61,3 +66,25 @@ def gpu(index: int) -> OpenDevice:
 def abandon(*inherited: object) -> None:
     """Never free these: after a fork, closing a device would wait for threads that are gone."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
+
+
+def free_before(owner: object, gpus: list[OpenDevice], *held: list[Any] | dict[Any, Any]) -> None:
+    """When `owner` goes, empty these and only then close `gpus`: no buffer keeps one open."""
+
+    def close(opener: int) -> None:
+        if opener != os.getpid():
+            abandon(*(copy.copy(each) for each in held), *gpus)
+        for each in held:
+            each.clear()
+        gpus.clear()
+
+    weakref.finalize(owner, close, os.getpid())
+
+
+def are_spinning() -> bool:
+    """Whether IREE's threads that wait for a GPU are running, which some drivers never stop."""
+    states = []
+    for task in Path("/proc/self/task").glob("*/stat"):
+        with suppress(OSError):  # The thread has ended.
+            states.append(task.read_bytes())
+    return any(b"(iree-hal-vulkan) R" in each for each in states)

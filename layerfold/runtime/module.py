@@ -56,7 +56,7 @@ class LoadedModule:
     def call(self, arguments: rt.VmVariantList, function: str = "main") -> None:
         try:
             self._loaded["context"].invoke(self._loaded[function], arguments, self._returned)
-        except (KeyError, RuntimeError, ValueError) as error:
+        except (LookupError, RuntimeError, ValueError) as error:
             if self._interruptions:
                 raise self._interruptions.pop() from None
             failure = LayerfoldError(f"the model failed to run: {error}")
@@ -82,6 +82,14 @@ class LoadedModule:
     def reset(self) -> None:
         if self._loaded["reset"] is not None:
             self.call(rt.VmVariantList(0), "reset")
+
+
+def has_state(part: Part) -> bool:
+    try:
+        module = rt.VmModule.wrap_buffer(devices.instance(), part.module.data)
+    except (IndexError, RuntimeError, ValueError) as error:
+        raise FileError(f"IREE cannot load its module: {error}") from None
+    return module.lookup_function("reset") is not None
 
 
 def bytes_of(view: rt.HalBufferView) -> Array:

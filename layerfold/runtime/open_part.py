@@ -1,15 +1,18 @@
 """Calling a part whose sizes are open, and keeping its state of open size."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import iree.runtime as rt
 import numpy as np
 
 from layerfold.errors import InputError, quoted
+from layerfold.runtime import devices
 from layerfold.runtime.bindings import imported, viewed
 from layerfold.runtime.devices import OpenDevice
+from layerfold.runtime.gpu import shared_memory
 from layerfold.runtime.module import LoadedModule, bytes_of
 from layerfold.runtime.plan import Carried, Plan
 from layerfold.support.constraints import bound_sizes, check_sizes
@@ -21,18 +24,25 @@ from layerfold.support.signature import Array, Shape, TensorSpec, describe
 _BYTE = np.dtype(np.uint8)
 
 
+Allocator = Callable[[rt.HalDevice, int], tuple[rt.HalBuffer, Array]]
+
+
+def _host_memory(device: rt.HalDevice, size: int) -> tuple[rt.HalBuffer, Array]:
+    return imported(device.allocator, memory := aligned((size,), _BYTE)), memory
+
+
 class _Memory:
     """Bytes that IREE knows, and that double when they are too few."""
 
-    def __init__(self, device: rt.HalDevice) -> None:
-        self._allocator, self.bytes = device.allocator, aligned((ALIGNMENT,), _BYTE)
-        self.buffer = imported(self._allocator, self.bytes)
+    def __init__(self, device: rt.HalDevice, allocate: Allocator) -> None:
+        self._allocate = partial(allocate, device)
+        self.buffer, self.bytes = self._allocate(ALIGNMENT)
 
     def reserve(self, size: int, kept: int = 0) -> None:
         if size > self.bytes.size:
-            larger = aligned((max(size, 2 * self.bytes.size),), _BYTE)
+            buffer, larger = self._allocate(max(size, 2 * self.bytes.size))
             larger[:kept] = self.bytes[:kept]
-            self.buffer, self.bytes = imported(self._allocator, larger), larger
+            self.buffer, self.bytes = buffer, larger
 
     def hold(self, array: Array) -> None:
         self.reserve(array.nbytes)
@@ -61,17 +71,22 @@ class OpenPart:
         self._inputs, self._outputs = (
             [plan.tensors[index] for index in side] for side in (plan.sources, plan.sinks)
         )
-        self._spares = [_Memory(device.hal) for _ in self._inputs]
+        self._is_gpu = plan.parts[0].target.is_gpu
+        self._memory = partial(_Memory, device.hal, shared_memory if self._is_gpu else _host_memory)
+        self._spares = [self._memory() for _ in self._inputs]
         self._names = sorted(names_in([plan.tensors[each.tensor].sizes for each in plan.carried]))
         self._checked: tuple[list[Shape], dict[str, int]] | None = None
+        self._kept: list[_Kept] = []
         self.reset()
+        if self._is_gpu:
+            devices.free_before(self, [device], self._spares, self._kept)
 
     def reset(self) -> None:
         def kept(each: Carried) -> _Kept:
             specs = self._plan.tensors[each.tensor], self._plan.tensors[each.update]
-            return _Kept(*specs, each.grows, _Memory(self._device), each.initial.shape)
+            return _Kept(*specs, each.grows, self._memory(), each.initial.shape)
 
-        self._kept = list(map(kept, self._plan.carried))
+        self._kept[:] = list(map(kept, self._plan.carried))
         self._module.reset()
 
     def _sizes(self, arrays: Sequence[Array]) -> dict[str, int]:
@@ -87,7 +102,7 @@ class OpenPart:
     def run(self, arrays: list[Array], out: list[Array] | None = None) -> list[Array]:
         sizes, arguments = self._sizes(arrays), rt.VmVariantList(len(arrays) + len(self._kept))
         for spec, array, spare in zip(self._inputs, arrays, self._spares, strict=True):
-            if array.size and is_shareable(array):
+            if array.size and not self._is_gpu and is_shareable(array):
                 arguments.push_ref(viewed(imported(self._device.allocator, array), array))
             elif spec.size or spec.is_open:
                 spare.hold(array)

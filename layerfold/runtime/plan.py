@@ -176,8 +176,11 @@ class Plan:
         named = {size.text for size in axes if isinstance(size, Dim) and size.is_name}
         grown = [self.tensors[each.update].sizes for each in self.carried if each.grows]
         is_plain = self.is_open or not any(spec.is_open for spec in self.tensors)
-        is_alone = not self.parts[1:] and not self.parts[0].target.is_gpu
-        if not is_plain or not names_in([axes, grown]) <= named or (self.is_open and not is_alone):
+        if (
+            not is_plain
+            or not names_in([axes, grown]) <= named
+            or (self.is_open and self.parts[1:])
+        ):
             raise ValueError("its open sizes do not fit its parts")
 
     @property

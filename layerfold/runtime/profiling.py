@@ -27,7 +27,7 @@ _ELEMENTS = {"bfloat16": "bf16", "bool": "i1", "uint8": "ui8"}
 
 @dataclass(frozen=True)
 class Step:
-    """One dispatch: when it starts in a call, its median time, and its fraction of the peak."""
+    """One dispatch: when it starts in a call, its median time, and its fraction of a CPU's peak."""
 
     layers: tuple[str, ...]
     kernel: str
@@ -37,14 +37,16 @@ class Step:
     of_peak: float | None
 
 
-def profile(model: Model, inputs: Sequence[Array], threads: int = 1) -> list[Step]:
+def profile(
+    model: Model, inputs: Sequence[Array], threads: int = 1, device: int | str | None = None
+) -> list[Step]:
     """In the order that they run. One in a loop appears once, with the time of all its turns."""
     part, *others = (plan := model.plan).parts
-    if others or part.target.is_gpu:
-        raise InputError("a profile is of a model that runs on a CPU alone")
+    if others:
+        raise InputError("a profile is of a model that runs whole on one CPU or one GPU")
     if plan.carried:
         raise InputError("a profile is of a model without feedback, whose sizes its inputs give")
-    part.target.require_runnable()
+    gpu = part.target.require_runnable(device)
     sizes = bound_sizes(model.inputs, [array.shape for array in inputs])
     dispatches = [
         each._replace(multiply_adds=typical(substituted(as_size(each.multiply_adds), sizes)))
@@ -69,10 +71,13 @@ def profile(model: Model, inputs: Sequence[Array], threads: int = 1) -> list[Ste
             flags += (
                 f"--input=&{_spelled(y)}" for i in part.outputs if (y := plan.tensors[i]).size
             )
-        events = _events(folder, "local-sync" if threads == 1 else "local-task", "main", flags)
+        cpu = "local-sync" if threads == 1 else "local-task"
+        events = _events(folder, f"vulkan://{gpu.path}" if gpu else cpu, "main", flags)
         peaks = {
             kind: _peak(folder, kind, loads[:1] if model.probe else loads) * threads
-            for kind in {each.arithmetic for each in model.dispatches if each.multiply_adds}
+            for kind in {
+                each.arithmetic for each in model.dispatches if each.multiply_adds and not gpu
+            }
         }
     return _steps(events, dispatches, peaks)
 
@@ -98,14 +103,18 @@ def _tool(folder: Path, name: str, *arguments: str) -> str:
 
 
 def _events(folder: Path, device: str, function: str, flags: list[str]) -> list[dict[str, Any]]:
+    is_gpu = device.startswith("vulkan")
+    mode, start = (
+        ("dispatch-events", "start_tick") if is_gpu else ("host-execution", "start_host_time_ns")
+    )
     _tool(
         folder,
         "iree-benchmark-module",
         f"--device={device}",
-        "--device_allocator=caching",
+        *["--device_allocator=caching"] * (not is_gpu),
         f"--function={function}",
         f"--benchmark_min_time={_CALLS}x",
-        "--device_profiling_mode=host-execution,executable-metadata",
+        f"--device_profiling_mode={mode},executable-metadata",
         "--device_profiling_output=profile",
         *flags,
     )
@@ -113,8 +122,9 @@ def _events(folder: Path, device: str, function: str, flags: list[str]) -> list[
         folder, "iree-profile", "export", "--format=ireeperf-jsonl", "--output=-", "profile"
     )
     rows = map(json.loads, text.splitlines())
-    events = [row for row in rows if row.get("op") == "dispatch" and "start_host_time_ns" in row]
-    return sorted(events, key=lambda event: event["start_host_time_ns"])
+    timed = (row for row in rows if start in row and "duration_ns" in row)
+    events = (row for row in timed if row.get("op", row["record_type"]).startswith("dispatch"))
+    return sorted(events, key=lambda event: event[start])
 
 
 def _steps(
@@ -134,7 +144,7 @@ def _steps(
             turns[name] += 1
             time = statistics.median(own) * len(own) / _CALLS
             rate = int(each.multiply_adds) * len(own) / _CALLS / max(time, 1e-3)
-            of_peak = rate / peaks[each.arithmetic] if each.multiply_adds else None
+            of_peak = rate / peaks[each.arithmetic] if each.multiply_adds and peaks else None
             steps.append(
                 Step(
                     layers=each.layers,

@@ -1,10 +1,7 @@
 """Running the parts of a plan in turn. A tensor crosses to a memory only when it is read there."""
 
-import os
-import weakref
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -39,7 +36,7 @@ class PartSequence:
             self._makers |= dict.fromkeys(part.outputs, gpu)
         self._kept = {each.tensor: each.initial for each in plan.carried}
         used = [opened(gpu.index) for gpu in gpus if gpu]
-        weakref.finalize(self, _close, self._steps, self._residents, used, os.getpid())
+        devices.free_before(self, used, self._steps, self._residents)
 
     def _place(self, indices: Sequence[int], gpu: Device, device: OpenDevice) -> list[Resident]:
         present = [index for index in indices if self._plan.tensors[index].size]
@@ -56,7 +53,7 @@ class PartSequence:
             if not (spec := plan.tensors[index]).size:
                 return np.empty(spec.shape, spec.dtype)
             if index not in known:
-                known[index] = self._residents[self._makers[index], index].read()
+                known[index] = self._residents[self._makers[index], index].array.copy()
             return known[index]
 
         for part, gpu, step in zip(plan.parts, self._gpus, self._steps, strict=True):
@@ -66,7 +63,7 @@ class PartSequence:
                 for index in part.inputs:
                     is_there = self._makers.get(index) == gpu or (gpu, index) in uploaded
                     if plan.tensors[index].size and not is_there:
-                        self._residents[gpu, index].write(on_host(index))
+                        self._residents[gpu, index].array[...] = on_host(index)
                         uploaded.add((gpu, index))
                 step.run()
         # One array may be an input, state and several outputs.
@@ -80,13 +77,3 @@ class PartSequence:
         self._kept = {each.tensor: each.initial for each in self._plan.carried}
         for step in self._steps:
             step.reset()
-
-
-def _close(
-    steps: list[Any], residents: dict[Any, Any], gpus: list[OpenDevice], opener: int
-) -> None:
-    """A buffer does not keep its device open, and must be freed before it."""
-    if opener != os.getpid():
-        devices.abandon(*steps, *residents.values(), *gpus)
-    steps.clear()
-    residents.clear()

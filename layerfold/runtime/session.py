@@ -5,6 +5,7 @@ import threading
 import warnings
 import weakref
 from collections.abc import Sequence
+from functools import partial
 from typing import NoReturn
 
 import numpy as np
@@ -21,10 +22,12 @@ from layerfold.errors import (
 from layerfold.runtime import devices
 from layerfold.runtime.cpu import CpuPart
 from layerfold.runtime.model import IREE_VERSION, Executable
+from layerfold.runtime.module import has_state
 from layerfold.runtime.open_part import OpenPart
 from layerfold.runtime.plan import Plan
+from layerfold.runtime.resting import Resting, Runner
 from layerfold.runtime.sequence import PartSequence
-from layerfold.support.debugging import Debugging, observer
+from layerfold.support.debugging import Debugging, Observer, observer
 from layerfold.support.files import PathLike
 from layerfold.support.seeds import NEXT_CALL, check_seed, first_key
 from layerfold.support.signature import Array, Arrays, TensorSpec, match
@@ -38,7 +41,7 @@ class Session:
     one Model share its weights on the CPU, and each has state of its own.
 
     `device` chooses a Vulkan device, by its number or a part of its name. Without it, a model that
-    no device here can run uses its CPU variant, if it has one, and gives a `FallbackWarning`.
+    no device here can run or load uses its CPU variant, if it has one, with a `FallbackWarning`.
     So does one that only a software rasterizer can run, unless its target is that `vulkan:N`.
 
     Debug layers call `debug(name, array)`. If `debug` is a folder, they write `<name>.npy` there;
@@ -75,25 +78,27 @@ class Session:
                 f"it was compiled with IREE {model.iree_version}, and this is {IREE_VERSION}; "
                 "rebuild it with `layerfold compile`"
             )
+        try:
+            runner = self._runner_of(plan, gpus)
+        except LayerfoldError as error:
+            if not any(gpus) or device is not None or not (fallback := _cpu_variant(model)):
+                raise
+            _warn(plan := fallback, str(error))
+            runner = self._runner_of(plan, gpus := [None] * len(plan.parts))
         self.inputs, self.outputs = list(model.inputs), list(model.outputs)
         self.target, self.targets = plan.parts[0].target, plan.targets
         self._inputs, self._outputs = model.inputs, model.outputs
         self._key = self._first_key = first_key(self._seed) if plan.is_random else None
-        self._lock = threading.Lock()
-        first, *others = plan.parts
+        self._lock, self._runner = threading.Lock(), runner
         self._has_threads = any(gpus) or (
             self.threads > 1 and not all(p.is_small for p in plan.parts)
         )
-        self._runner: CpuPart | OpenPart | PartSequence | _Lost
-        if plan.is_open:
-            cpu = devices.cpu(1 if first.is_small else self.threads)
-            self._runner = OpenPart(plan, cpu, self._observe)
-        elif others or any(gpus) or (first.inputs, first.outputs) != (plan.sources, plan.sinks):
-            self._runner = PartSequence(plan, gpus, self.threads, self._observe)
-        else:
-            cpu = devices.cpu(1 if first.is_small else self.threads)
-            self._runner = CpuPart(first, plan.tensors, cpu, self._observe)
         _OPEN.add(self)
+
+    def _runner_of(self, plan: Plan, gpus: Sequence[vulkan.Device | None]) -> Runner:
+        opened = partial(_opened, plan, gpus, self.threads, self._observe)
+        can_rest = any(gpus) and not plan.carried and not any(map(has_state, plan.parts))
+        return Resting(opened) if can_rest else opened()
 
     def run(self, inputs: Arrays, out: Arrays | None = None) -> list[Array]:
         """The outputs, for a list of inputs or a dict of them by name.
@@ -117,10 +122,27 @@ class Session:
             self._key = self._first_key
 
 
+def _opened(
+    plan: Plan, gpus: Sequence[vulkan.Device | None], threads: int, observe: Observer
+) -> Runner:
+    first, *others = plan.parts
+    is_direct = (
+        not others and not gpus[0] and (first.inputs, first.outputs) == (plan.sources, plan.sinks)
+    )
+    if not is_direct and not plan.is_open:
+        return PartSequence(plan, gpus, threads, observe)
+    device = (
+        devices.gpu(gpus[0].index) if gpus[0] else devices.cpu(1 if first.is_small else threads)
+    )
+    if plan.is_open:
+        return OpenPart(plan, device, observe)
+    return CpuPart(first, plan.tensors, device, observe)
+
+
 class _Lost:
     """Stands in for a runner that a fork left without its threads, or in the middle of a call."""
 
-    def run(self, *_: object) -> NoReturn:
+    def run(self, *_: object, **__: object) -> NoReturn:
         raise LayerfoldError("this Session's threads did not survive a fork; open a new Session")
 
     reset = run
@@ -154,15 +176,27 @@ def _runnable(
     except TargetError as error:
         reason, cpus = str(error), gpus(model.fallback)
     else:
-        if not (reason := _objection(model.plan, found)):
+        # If the variant is for another CPU, a slow device is all there is.
+        if not (reason := _objection(model.plan, found)) or not _cpu_variant(model):
             return model.plan, found
-        try:
-            cpus = gpus(model.fallback)
-        except TargetError:  # The variant is for another CPU, so a slow device is all there is.
-            return model.plan, found
-    instead = ", ".join(model.fallback.targets)
-    warnings.warn(f"running on {instead} alone: {reason}", FallbackWarning, stacklevel=4)
+        cpus = gpus(model.fallback)
+    _warn(model.fallback, reason, depth=1)
     return model.fallback, cpus
+
+
+def _cpu_variant(model: Executable) -> Plan | None:
+    """If it has one that runs here."""
+    try:
+        for part in model.fallback.parts if model.fallback else ():
+            part.target.require_runnable()
+    except TargetError:
+        return None
+    return model.fallback
+
+
+def _warn(plan: Plan, reason: str, depth: int = 0) -> None:
+    message = f"running on {', '.join(plan.targets)} alone: {reason}"
+    warnings.warn(message, FallbackWarning, stacklevel=4 + depth)
 
 
 def _objection(plan: Plan, gpus: Sequence[vulkan.Device | None]) -> str:

@@ -7,8 +7,8 @@ from layerfold.errors import TargetError
 from layerfold.targets import vulkan
 from layerfold.targets.vulkan import Device, Limits
 
-_HALVES = ("shaderFloat16", "shaderInt16", "storageBuffer16BitAccess")
-_BYTES = ("shaderInt8", "shaderIntegerDotProduct", "storageBuffer8BitAccess")
+_FEATURES = ("shaderFloat16", "shaderInt16", "shaderIntegerDotProduct", "storageBuffer16BitAccess")
+_BYTES = ("shaderInt8", "storageBuffer8BitAccess")
 # IREE tunes its tiles by the architecture's name, for these vendors.
 _ARCHITECTURES = {0x13B5: "valhall4", 0x5143: "adreno"}
 
@@ -72,14 +72,15 @@ class Gpu:
         )
 
 
+def _named(architecture: str, subgroup: int, invocations: int, *names: str) -> dict[str, Gpu]:
+    limits = Limits(invocations, 32 << 10, storage_buffers=16)
+    # Some of Qualcomm's drivers have no 8-bit storage. Only what is left to IREE would use it.
+    features = tuple(sorted((*_FEATURES, *_BYTES * (architecture != "adreno"))))
+    return {name: Gpu(name, architecture, subgroup, features, limits) for name in names}
+
+
 def _mali(architecture: str, invocations: int, *models: str) -> dict[str, Gpu]:
-    limits, features = Limits(invocations, 32 << 10), tuple(sorted((*_HALVES, *_BYTES)))
-    return {f"mali-{m}": Gpu(f"mali-{m}", architecture, 16, features, limits) for m in models}
-
-
-def _adreno(*names: str) -> dict[str, Gpu]:
-    """IREE gives it no 8-bit storage, and what it then emulates is silently wrong."""
-    return {name: Gpu(name, "adreno", 64, _HALVES, Limits(1024, 32 << 10)) for name in names}
+    return _named(architecture, 16, invocations, *(f"mali-{model}" for model in models))
 
 
 GPUS = {
@@ -88,5 +89,5 @@ GPUS = {
     **_mali("valhall3", 512, "g310", "g510", "g610", "g710"),
     **_mali("valhall4", 512, "g615", "g715"),
     **_mali("arm5gen", 1024, "g620", "g625", "g720", "g725", "g925", "g1"),
-    **_adreno("adreno", *(f"adreno-{model}" for model in (730, 740, 750, 830))),
+    **_named("adreno", 0, 1024, "adreno", *(f"adreno-{model}" for model in (730, 740, 750, 830))),
 }

@@ -33,6 +33,7 @@ class Limits(NamedTuple):
     shared_bytes: int = 16 << 10
     workgroups: int = 65535
     buffer_bytes: int = 128 << 20
+    storage_buffers: int = 4
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class Device:
     subgroup_size: int
     features: tuple[str, ...]
     limits: Limits
+    path: str = ""
+    """By which IREE's tools know it."""
 
     @property
     def is_software(self) -> bool:
@@ -71,7 +74,7 @@ def devices() -> tuple[Device, ...]:
     for each in listed:
         report, index = driver.dump_device_info(each["device_id"]), each["device_id"] - 1
         if "feature_tier[vulkan-1.3]: supported" in report:
-            found.append(_device(index, physical[index]))
+            found.append(_device(index, each["path"], physical[index]))
     if not found:
         raise TargetError("this machine has no device with Vulkan 1.3, which IREE needs")
     return tuple(sorted(found, key=lambda device: _BEST_FIRST.index(device.kind)))
@@ -86,7 +89,7 @@ def device(choice: int | str) -> Device:
     raise TargetError(unknown("Vulkan device", choice, map(str, devices())))
 
 
-def _device(index: int, physical: PhysicalDevice) -> Device:
+def _device(index: int, path: str, physical: PhysicalDevice) -> Device:
     properties, limits, subgroups = (
         physical.properties,
         physical.properties.limits,
@@ -97,6 +100,7 @@ def _device(index: int, physical: PhysicalDevice) -> Device:
     can_reduce = _REDUCING in SubgroupFeature(subgroups.supportedOperations)
     return Device(
         index=index,
+        path=path,
         name=properties.deviceName.decode(errors="replace"),
         kind=DeviceType(properties.deviceType).name.lower(),
         vendor=properties.vendorID,
@@ -107,5 +111,6 @@ def _device(index: int, physical: PhysicalDevice) -> Device:
             shared_bytes=limits.maxComputeSharedMemorySize,
             workgroups=min(limits.maxComputeWorkGroupCount),
             buffer_bytes=limits.maxStorageBufferRange,
+            storage_buffers=limits.maxPerStageDescriptorStorageBuffers,
         ),
     )

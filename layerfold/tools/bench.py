@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from layerfold.errors import InputError
 from layerfold.runtime import profiling
 from layerfold.tools import options
 from layerfold.tools.inputs.arrays import random_inputs
@@ -46,7 +47,7 @@ def bench(
     feed: Feeding,
     seconds: Annotated[float, typer.Option(min=0, max=3600, help="How long to measure.")] = 2.0,
     profile: Annotated[
-        bool, typer.Option("--profile", help="Also time each layer, against the core's peak.")
+        bool, typer.Option("--profile", help="Also time each layer; on a CPU, against its peak.")
     ] = False,
     trace: Annotated[
         Path | None, typer.Option(metavar="OUT.json", help="Save the profile as a Chrome trace.")
@@ -66,7 +67,9 @@ def bench(
     facts = {"target": targets, "threads": how.session_threads} | asdict(timing)
     text = f"{timing}, on {targets} with {how.session_threads} thread(s)"
     if profile or trace:
-        steps = profiling.profile(compiled, arrays, how.session_threads)
+        if session.targets != compiled.plan.targets:
+            raise InputError(f"to profile it on {targets}, compile it for that alone")
+        steps = profiling.profile(compiled, arrays, how.session_threads, device)
         listing, facts["profile"] = described(steps)
         text = f"{listing}\n\n{text}"
         if trace:

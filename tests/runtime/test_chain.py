@@ -3,6 +3,7 @@
 import gc
 import json
 import resource
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 
 import layerfold as lf
-from layerfold.runtime.gpu import Resident
+from layerfold.runtime import devices
 from tests.support.corpus import picture
 from tests.support.machine import corpus, installed, needs_vulkan, run_module
 from tests.support.networks import Cases, assert_close
@@ -68,15 +69,24 @@ def test_state_is_kept_in_a_part_or_between_parts_until_a_reset(model, tmp_path)
         session.reset()
 
 
-def test_a_tensor_crosses_only_if_the_other_side_reads_it(model, monkeypatch):
-    session, crossings = lf.Session(model), []
-    for name in "read", "write":
-        real = getattr(Resident, name)
-        monkeypatch.setattr(Resident, name, lambda *a, n=name, f=real: crossings.append(n) or f(*a))
+def test_results_go_to_the_callers_arrays(model):
+    session = lf.Session(model)
     out = [np.empty(spec.shape, spec.dtype) for spec in session.outputs]
     assert session.run(FEED, out=out)[0] is out[0]
-    assert crossings == ["write", "write", "read", "write", "read"]
     assert out[0].tolist() == [41, 82]
+
+
+def test_an_idle_session_keeps_no_thread_running_and_wakes_for_a_call():
+    cases = Cases(0)
+    cases.output(cases.network.softmax(cases.input((4, 9))))
+    gc.collect()
+    session = lf.Session(lf.compile(cases.network, needs_vulkan()))
+    for _ in range(2):
+        cases.check(session.run(cases.inputs))
+        deadline = time.monotonic() + 60
+        while devices.are_spinning():
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
 
 
 def test_sessions_run_side_by_side(model):

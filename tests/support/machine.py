@@ -66,11 +66,9 @@ def run_command(environment, *arguments, code=0):
 
 
 def run_as_mali(model, inputs, folder):
-    model.save(folder / "mali.lfm")
+    model.save(path := folder / "mali.lfm")
     np.savez(folder / "x.npz", *inputs)
-    run_command(
-        lavapipe(16), "run", folder / "mali.lfm", "-i", folder / "x.npz", "-o", folder / "y.npz"
-    )
+    run_command(lavapipe(16), "run", path, "-i", folder / "x.npz", "-o", folder / "y.npz")
     return list(np.load(folder / "y.npz").values())
 
 

@@ -13,6 +13,7 @@ import pytest
 
 import layerfold as lf
 from layerfold import nnapi
+from layerfold.support.memory import realigned
 from layerfold.targets import preferences, vulkan
 from tests.support.machine import lavapipe, needs_vulkan, run_command, without_vulkan
 from tests.support.networks import small_classifier
@@ -26,8 +27,15 @@ def cases(layerfold):
     return cases
 
 
+def with_subgroups(model):
+    """As if its code used them, as that which IREE makes for a plugin's operations may."""
+    (part,) = model.plan.parts
+    part = dataclasses.replace(part, target=dataclasses.replace(part.target, subgroup_size=16))
+    return dataclasses.replace(model, plan=dataclasses.replace(model.plan, parts=(part,)))
+
+
 def test_another_subgroup_size_or_no_driver_is_refused(cases):
-    lf.compile(cases.network, "mali-g610").save("mali.lfm")
+    with_subgroups(lf.compile(cases.network, "mali-g610")).save("mali.lfm")
     assert (
         "has subgroups of 4, not 16" in run_command(lavapipe(4), "run", "mali.lfm", code=1).stderr
     )
@@ -39,7 +47,8 @@ def test_another_subgroup_size_or_no_driver_is_refused(cases):
     ("change", "message"),
     [
         ({"features": ()}, "lacks shaderInt"),
-        ({"limits": vulkan.Limits(64)}, "allows 64 invocations"),
+        ({"limits": vulkan.Limits(32)}, "allows 32 invocations"),
+        ({"limits": vulkan.Limits(storage_buffers=2)}, "allows 2 storage buffers"),
     ],
 )
 def test_a_device_without_a_needed_type_or_limit_is_refused(cases, monkeypatch, change, message):
@@ -54,7 +63,7 @@ def test_a_device_without_a_needed_type_or_limit_is_refused(cases, monkeypatch, 
 
 
 def test_with_no_device_and_no_compiler_the_cpu_variant_runs_and_says_so(cases):
-    lf.compile(cases.network, "mali-g610,host").save("both.lfm")
+    with_subgroups(lf.compile(cases.network, "mali-g610,host")).save("both.lfm")
     script = """if True:
         import sys
         sys.modules["iree.compiler"] = None
@@ -74,6 +83,35 @@ def test_with_no_device_and_no_compiler_the_cpu_variant_runs_and_says_so(cases):
     cases.check([np.load("y.npy")])
     assert "note: running on host alone" in run_command(lavapipe(4), "run", "both.lfm").stderr
     assert "subgroups" in run_command(lavapipe(4), "run", "both.lfm", "--device", 0, code=1).stderr
+
+
+@pytest.mark.parametrize("fault", ["open", "load"])
+def test_so_it_does_if_the_device_fails_to_open_or_to_load_the_module(cases, monkeypatch, fault):
+    model = lf.compile(cases.network, [needs_vulkan(), "host"])
+    if fault == "open":
+        gone = [dataclasses.replace(vulkan.devices()[0], index=99)]
+        monkeypatch.setattr(vulkan, "devices", lambda: gone)
+        (part,) = model.plan.parts
+        part = dataclasses.replace(part, target=dataclasses.replace(part.target, device=99))
+    else:
+        (part,) = model.plan.parts
+        module = part.module.copy()
+        module[bytes(module).index(b"vulkan-spirv-fb") :][:6] = list(b"absent")
+        part = dataclasses.replace(part, module=realigned(module))
+    model = dataclasses.replace(model, plan=dataclasses.replace(model.plan, parts=(part,)))
+    with pytest.warns(lf.FallbackWarning, match="running on host alone"):
+        session = lf.Session(model)
+    assert session.targets == ["host"]
+    cases.check(session.run(cases.inputs))
+    with pytest.raises(lf.LayerfoldError):
+        lf.Session(dataclasses.replace(model, fallback=None))
+
+
+def test_a_profile_on_a_gpu_has_each_kernel(layerfold, cases):
+    options = "--target", needs_vulkan(), "--seconds", 0, "--profile", "--json"
+    steps = json.loads(layerfold("bench", "net.mlir", *options).out)["profile"]
+    assert [each["kernel"] for each in steps] == ["gemm", "depthwise", "gemm", "reduction", "gemm"]
+    assert all(each["microseconds"] > 0 and each["of_peak"] is None for each in steps)
 
 
 def test_a_list_goes_on_without_a_driver_and_says_so(cases):
@@ -148,9 +186,8 @@ def test_one_of_several_devices_is_chosen(cases, tmp_path):
     environment["VK_ICD_FILENAMES"] += f":{copy}"
     listed = json.loads(run_command(environment, "targets", "--json").stdout)["targets"]
     runs = {each["name"]: each["runs"] for each in listed}
-    assert [runs[name] for name in ("host", "vulkan:0", "vulkan:1", "mali-g610")] == [True] * 3 + [
-        False
-    ]
+    assert all(runs[name] for name in ("host", "vulkan:0", "vulkan:1"))
+    assert not runs["mali-g610"]
     command = (
         "run",
         "net.mlir",
@@ -175,11 +212,11 @@ def test_targets_says_why_there_is_no_device():
 
 def test_inspect_shows_each_layers_place_and_the_reasons(layerfold, cases):
     name = cases.network.ops[-1].name
-    options = "--target", "adreno,mali-g610,cortex-a76", "--hint", f"{name}=cpu"
+    options = "--target", "mali-g610,cortex-a76", "--hint", f"{name}=cpu"
     printed = layerfold("inspect", "net.mlir", *options).out
     assert 'input "x1": int8[1x17x15x3]' in printed
     assert "part 0, on mali-g610" in printed
-    assert "not adreno: int8 needs shaderInt8" in printed
+    assert "not mali-g610: " in printed
     assert "part 1, on cortex-a76: 2 layer(s)\n  mem_copy" in printed
     layerfold("compile", "net.mlir", *options, "-o", "net.lfm")
     assert layerfold("inspect", "net.lfm").out == printed

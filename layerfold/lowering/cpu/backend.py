@@ -9,9 +9,9 @@ from iree.compiler import ir
 from layerfold.dialect import Network, Op, Rule
 from layerfold.lowering.backend import Backend, Compiled, phase_flags
 from layerfold.lowering.control import asks_the_time
+from layerfold.lowering.cpu.depth_first import AnyFamily
 from layerfold.lowering.cpu.depthwise import Depthwise
 from layerfold.lowering.cpu.elementwise import Elementwise
-from layerfold.lowering.cpu.fusion.depth_first import AnyFamily
 from layerfold.lowering.cpu.gemm.batched import BatchedGemm
 from layerfold.lowering.cpu.gemm.convolution import Gemm
 from layerfold.lowering.cpu.gemm.dynamic_range import DynamicRange

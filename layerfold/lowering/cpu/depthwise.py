@@ -22,7 +22,13 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from layerfold.dialect import DepthwiseConvolution2d, Op, Slide
-from layerfold.lowering.cpu.factors import (
+from layerfold.lowering.cpu.family import Family, KernelPlan, Site
+from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
+from layerfold.lowering.emit.dispatch import Buffer
+from layerfold.lowering.emit.expressions import Expr, Index, as_index, constant
+from layerfold.lowering.emit.loops import Pieces, balanced, block_start, loop
+from layerfold.lowering.kernels.epilogue import Accumulators, Epilogue
+from layerfold.lowering.kernels.factors import (
     Factors,
     block_places,
     can_pack,
@@ -32,12 +38,6 @@ from layerfold.lowering.cpu.factors import (
     is_shared,
     padded,
 )
-from layerfold.lowering.cpu.family import Family, KernelPlan, Site
-from layerfold.lowering.cpu.fusion.epilogue import Accumulators, Epilogue
-from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
-from layerfold.lowering.emit.dispatch import Buffer
-from layerfold.lowering.emit.expressions import Expr, Index, as_index, constant
-from layerfold.lowering.emit.loops import Pieces, balanced, block_start, loop
 from layerfold.numerics.packing import Packing
 from layerfold.support.dimensions import is_open
 from layerfold.support.integers import ceil_div, round_up

@@ -2,10 +2,10 @@
 
 from layerfold.dialect import Cast, Op, Slide
 from layerfold.lowering.cpu.family import Family, KernelPlan, Site
-from layerfold.lowering.cpu.fusion.formulas import BYTES, is_vectorized
 from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
 from layerfold.lowering.emit.expressions import Index, lesser
 from layerfold.lowering.emit.loops import Pieces, block_start, blocks, chunks, loop
+from layerfold.lowering.kernels.formulas import BYTES, is_vectorized
 from layerfold.support.dimensions import is_open, typical
 from layerfold.support.integers import ceil_div
 

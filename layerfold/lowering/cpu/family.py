@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import ClassVar, Generic, TypeVar
 
 from layerfold.dialect import Op, Slide
-from layerfold.lowering.cpu.fusion.followers import Fusion
-from layerfold.lowering.cpu.fusion.post_ops import PostOps
 from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
-from layerfold.lowering.cpu.pixels import Pixels
 from layerfold.lowering.emit.dispatch import Dispatch
 from layerfold.lowering.emit.expressions import Index
 from layerfold.lowering.emit.loops import loop
+from layerfold.lowering.kernels.followers import Fusion
+from layerfold.lowering.kernels.pixels import Pixels
+from layerfold.lowering.kernels.post_ops import PostOps
 
 Layer = TypeVar("Layer", bound=Op)
 

@@ -1,23 +1,21 @@
 """The kernels for softmax and layer normalization along the last axis."""
 
-import math
-from collections.abc import Callable
-
 from layerfold.dialect import LayerNormalization, Op, Softmax
 from layerfold.dialect.types import FLOAT32
 from layerfold.lowering.cpu.family import Family, KernelPlan, Layer, Site
-from layerfold.lowering.cpu.fusion.formulas import BYTES
 from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
-from layerfold.lowering.emit.expressions import Expr, Index, constant, where
-from layerfold.lowering.emit.functions import quick_exp2
+from layerfold.lowering.emit.expressions import Expr, Index, constant
 from layerfold.lowering.emit.loops import chunks, covering, loop
 from layerfold.lowering.emit.quantization import from_real, to_real
+from layerfold.lowering.kernels.formulas import BYTES
+from layerfold.lowering.kernels.normalization import (
+    Combine,
+    Loader,
+    layer_normalized,
+    softmax_powers,
+)
 from layerfold.support.dimensions import typical
 from layerfold.support.integers import ceil_div
-
-Loader = Callable[[Index, int], Expr]
-"""Gives so many channels of a pixel, from one on."""
-Combine = Callable[[Expr, Expr], Expr]
 
 
 class _ByPixel(Family[Layer, KernelPlan]):
@@ -75,12 +73,10 @@ class Exponentials(_ByPixel[Softmax]):
         self.powers = self.dispatch.scratch(self.op.result.shape[-1], FLOAT32)
 
     def normalized(self, real: Loader) -> Loader:
-        # A NaN that this passes over reaches the sum anyway.
-        peak = self.total(real, lambda kept, x: where(x > kept, x, kept), -math.inf)
-        gain = self.op.beta * math.log2(math.e)
+        exponentials = softmax_powers(self.op, real, self.total)
 
         def power(first: Index, count: int) -> Expr:
-            powers = quick_exp2((real(first, count) - peak.padded(count)) * gain)
+            powers = exponentials(first, count)
             (self.powers + first).store(powers)
             return powers
 
@@ -97,15 +93,4 @@ class LayerNorm(_ByPixel[LayerNormalization]):
         return is_last and _fits(op, isa)
 
     def normalized(self, real: Loader) -> Loader:
-        rough = self.total(real, Expr.__add__, 0) / self.channels
-        # In a constant row, the mean's rounding error would be all that is normalized.
-        rest = self.total(lambda first, n: real(first, n) - rough.padded(n), Expr.__add__, 0)
-        mean = rough + rest / self.channels
-
-        def square(first: Index, count: int) -> Expr:
-            deviation = real(first, count) - mean.padded(count)
-            return deviation * deviation
-
-        variance = self.total(square, Expr.__add__, 0) / self.channels
-        factor = 1 / (variance + self.op.epsilon).apply("math.sqrt")
-        return lambda first, n: (real(first, n) - mean.padded(n)) * factor.padded(n)
+        return layer_normalized(self.op, real, self.total)

@@ -12,10 +12,10 @@ from itertools import product
 import numpy as np
 
 from layerfold.lowering.cpu.depthwise import Depthwise
-from layerfold.lowering.cpu.fusion.epilogue import Accumulators
 from layerfold.lowering.emit.dispatch import Buffer
 from layerfold.lowering.emit.expressions import Expr, Index, as_index
 from layerfold.lowering.emit.loops import balanced, block_start, branch, loop
+from layerfold.lowering.kernels.epilogue import Accumulators
 
 Cell = Callable[[Index, Index], Buffer]
 """The channels of a tile's input, at a row of its window and a column from its first."""

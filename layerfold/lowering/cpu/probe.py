@@ -7,12 +7,13 @@ import numpy as np
 from iree.compiler import ir
 
 from layerfold.dialect.types import INT32
-from layerfold.lowering.cpu.isa.instruction_set import InstructionSet, Product
+from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
 from layerfold.lowering.emit.builder import create, inside, new_context
 from layerfold.lowering.emit.dispatch import Dispatch
 from layerfold.lowering.emit.expressions import constant, element_type
 from layerfold.lowering.emit.loops import loop
 from layerfold.lowering.emit.tensors import Tensor, tensor_type
+from layerfold.lowering.kernels.isa import Product
 from layerfold.support.probing import PROBE, PROBE_PRODUCTS
 from layerfold.support.timeouts import HOST_MODULE, IN_TIME
 

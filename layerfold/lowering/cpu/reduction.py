@@ -5,10 +5,10 @@ import math
 from layerfold.dialect import Op, Reduction
 from layerfold.dialect.types import FLOAT32
 from layerfold.lowering.cpu.family import Family, KernelPlan, Site
-from layerfold.lowering.cpu.fusion.formulas import BYTES
 from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
 from layerfold.lowering.emit.expressions import Expr, as_index, constant
 from layerfold.lowering.emit.loops import block_start, chunks, loop, summing
+from layerfold.lowering.kernels.formulas import BYTES
 from layerfold.lowering.portable.reduction import folding
 from layerfold.support.dimensions import is_open, typical
 from layerfold.support.integers import ceil_div

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from layerfold.dialect import Op, Resize
 from layerfold.dialect.types import FLOAT32, INT32
 from layerfold.lowering.cpu.family import Family, KernelPlan, Site
-from layerfold.lowering.cpu.fusion.formulas import BYTES
 from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
 from layerfold.lowering.emit.dispatch import Buffer
 from layerfold.lowering.emit.expressions import INDEX, Expr, Index, as_index
 from layerfold.lowering.emit.loops import blocks, covering, loop
 from layerfold.lowering.emit.quantization import centered
-from layerfold.lowering.portable.resize import sample
+from layerfold.lowering.kernels.formulas import BYTES
+from layerfold.lowering.portable.resize import mixed, sample
 from layerfold.numerics.resize import samples
 from layerfold.support.dimensions import is_open
 from layerfold.support.integers import ceil_div
@@ -77,18 +77,12 @@ class Resample(Family[Resize, KernelPlan]):
                 with run.loop() as first:
                     rows = (row + pixel * self.x.step + first for row in (top, bottom))
                     a, b = (centered(x.load(run.size), self.source.type).to(FLOAT32) for x in rows)
-                    (self.blend + pixel * size + first).store(
-                        _mixed(a, b, fraction.splat(run.size))
-                    )
+                    (self.blend + pixel * size + first).store(mixed(a, b, fraction.splat(run.size)))
 
     def _between(self, pair: Sequence[Buffer], fraction: Expr) -> Expr:
         isa, type = self.isa, self.source.type
         vectors = [
-            _mixed((pair[0] + first).load(isa.lanes), (pair[1] + first).load(isa.lanes), fraction)
+            mixed((pair[0] + first).load(isa.lanes), (pair[1] + first).load(isa.lanes), fraction)
             for first in range(0, self.plan.lanes, isa.lanes)
         ]
         return isa.narrow(list(map(isa.round, vectors)), type) if type.quantization else vectors[0]
-
-
-def _mixed(a: Expr, b: Expr, fraction: Expr) -> Expr:
-    return a * (1 - fraction) + b * fraction

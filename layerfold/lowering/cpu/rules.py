@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from layerfold.dialect import (
     Convolution2d,
     DepthwiseConvolution2d,
-    Pad,
     Recurrence,
     UnidirectionalSequenceLstm,
     Value,
@@ -15,10 +14,9 @@ from layerfold.dialect import (
 from layerfold.dialect.ops.recurrent import GATES
 from layerfold.dialect.types import FLOAT32
 from layerfold.lowering.cpu.depthwise import has_wide_edges
-from layerfold.lowering.cpu.factors import can_pack
 from layerfold.lowering.cpu.gemm.in_place import multiply_in_place
-from layerfold.numerics.quantization import filling
-from layerfold.support.dimensions import is_open
+from layerfold.lowering.kernels.factors import can_pack
+from layerfold.lowering.kernels.rules import channel_pad_as_concat, repeat_channels
 
 
 @rule
@@ -37,18 +35,6 @@ def column_as_row(op: Convolution2d | DepthwiseConvolution2d) -> Value | None:
 
 
 @rule
-def repeat_channels(op: DepthwiseConvolution2d) -> Value | None:
-    """depthwise(x) with a multiplier -> depthwise(each channel of x that many times)."""
-    if op.multiplier == 1 or not can_pack(op):
-        return None
-    network, shape = op.network, op.input.shape
-    repeated = network.broadcast_to(network.reshape(op.input, (*shape, 1)), (*shape, op.multiplier))
-    return network.rebuild(
-        op, input=network.reshape(repeated, (*shape[:3], op.result.shape[3]))
-    ).result
-
-
-@rule
 def pad_wide_windows(op: DepthwiseConvolution2d) -> Value | None:
     """depthwise(x) -> depthwise(pad(x)), when only its padding keeps it from the kernel."""
     if not has_wide_edges(op):
@@ -56,22 +42,6 @@ def pad_wide_windows(op: DepthwiseConvolution2d) -> Value | None:
     (down, across), none = op.padding, (0, 0)
     padded = op.network.pad(op.input, [none, none, across, none])
     return op.network.rebuild(op, input=padded, padding=[down, none]).result
-
-
-@rule
-def channel_pad_as_concat(op: Pad) -> Value | None:
-    """pad(x) along its last axis -> concat(filling, x, filling), in which x is made directly."""
-    network, type = op.network, op.input.type
-    if op.mode != "constant" or type.rank < 2 or any(map(any, op.padding[:-1])) or not type.size:
-        return None
-    if is_open((type.shape[-1], op.padding)):
-        return None
-    number = network.constant(filling(op.value, type), quantization=type.quantization)
-    before, after = (
-        [network.broadcast_to(number, (*type.shape[:-1], size))] if size else []
-        for size in op.padding[-1]
-    )
-    return network.concat([*before, op.input, *after], -1)
 
 
 @rule

@@ -1,9 +1,10 @@
 """Code that works on memory directly: its buffers, its workgroups, and the call to it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from iree.compiler import ir
@@ -20,6 +21,7 @@ from layerfold.lowering.emit.expressions import (
     emit,
     knowing_sizes,
     pooling_constants,
+    vector_of,
 )
 from layerfold.lowering.emit.loops import chunks
 from layerfold.lowering.emit.sizes import SizeValues
@@ -48,8 +50,13 @@ class Buffer:
     dtype: DType
     offset: Index = 0
 
-    def __add__(self, elements: Index) -> "Buffer":
-        return Buffer(self.mlir, self.dtype, self.offset + elements)
+    def __add__(self, elements: Index) -> Self:
+        return replace(self, offset=self.offset + elements)
+
+    def widened(self, dtype: DType) -> "Buffer":
+        """The same memory, whose loads are to give `dtype`."""
+        assert dtype == self.dtype
+        return self
 
     def load(self, count: int) -> Expr:
         operands = [Expr(self.mlir, self.dtype), as_index(self.offset)]
@@ -75,12 +82,7 @@ class Buffer:
 
     def gather(self, indices: Expr) -> Expr:
         """The elements at a vector of indices, which must be in bounds."""
-        lanes = (
-            emit("vector.extract", [indices], indices.dtype, None, static_position=(lane,))
-            for lane in range(len(indices))
-        )
-        elements = [self[index.to(INDEX)] for index in lanes]
-        return emit("vector.from_elements", elements, self.dtype, len(indices))
+        return vector_of([self[index.to(INDEX)] for index in indices.scalars()])
 
     def copy(self, source: "Buffer", count: int) -> None:
         for run in chunks(count, ALIGNMENT // self.dtype.itemsize):
@@ -117,7 +119,7 @@ class Dispatch:
         self._inputs: list[Tensor] = []
         self._results: list[tuple[Shape, DType]] = []
         self._ties: list[int] = []
-        self._later: list[Tensor | Blob | str] = []
+        self._later: list[Tensor | Blob | Callable[[], Expr]] = []
         self._read: dict[ir.Value, Buffer] = {}
         self._own: tuple[Blob, ir.Value] | None = None
         self._written: list[ir.Value] = []
@@ -130,48 +132,45 @@ class Dispatch:
         """Open a function for a CPU, which reads `inputs` and does `work` multiply-adds."""
         self._groups = max(min(self._threads, typical(work) // _LEAST_WORK_PER_GROUP), 1)
         self._executable.attributes[KERNEL] = ir.UnitAttr.get()
-        # Where several write into a result that comes of no tensor, IREE repeats its dispatch
-        # in place of a copy, and then merges the repeats: all of them write one memory.
-        anchor = [] if inputs else [Tensor.constant(np.zeros(1, INT8))]
-        with self.grid([*inputs, *anchor], (self._groups, 1)) as buffers:
-            yield buffers[: len(inputs)]
+        with self._function(inputs) as buffers:
+            yield buffers
 
     @contextmanager
-    def grid(
-        self, inputs: Sequence[Tensor], workgroups: tuple[int, int], invocations: int = 0
-    ) -> Iterator[list[Buffer]]:
-        """Open the function, for these workgroups. On a GPU, each has `invocations`."""
-        self._inputs = list(inputs)
+    def _function(self, inputs: Sequence[Tensor]) -> Iterator[list[Buffer]]:
+        # Where several write into a result that comes of no tensor, IREE repeats its dispatch
+        # in place of a copy, and then merges the repeats: all of them write one memory.
+        self._inputs = list(inputs) or [Tensor.constant(np.zeros(1, INT32))]
         with inside(self._executable):
-            self._export(workgroups)
-            with inside(create("builtin.module", regions=1)):
+            with inside(module := create("builtin.module", regions=1)):
                 function = create("func.func", regions=1, sym_name=self._symbol)
-                if invocations:
-                    function.attributes["translation_info"] = ir.Attribute.parse(
-                        "#iree_codegen.translation_info<"
-                        "pipeline = #iree_gpu.spirv_pipeline<BaseLowering> "
-                        f"workgroup_size = [{invocations}, 1, 1]>"
-                    )
-                with inside(function, *[self._binding] * len(inputs)) as bindings:
+                with inside(function, *[self._binding] * len(self._inputs)) as bindings:
                     self._entry = function.regions[0].blocks[0]
                     # Views go just before this mark, after the constants that they use.
                     self._start = create("arith.constant", [], [element_type(INDEX)], value=_zero())
                     sizes = SizeValues(self._named_size, lambda: ir.InsertionPoint(self._start))
                     with pooling_constants(self._entry), knowing_sizes(sizes):
-                        yield [
-                            self._view(x, t.size, t.dtype)
-                            for x, t in zip(bindings, inputs, strict=True)
-                        ]
+                        pairs = zip(bindings, inputs, strict=False)
+                        yield [self._view(x, t.size, t.dtype) for x, t in pairs]
                     create("func.return")
                 self._put_results_last()
                 type = ir.FunctionType.get(self._entry.arguments.types, [])
                 function.attributes["function_type"] = ir.TypeAttr.get(type)
+            names = {
+                "sym_name": self._symbol,
+                "function_ref": ir.FlatSymbolRefAttr.get(self._symbol),
+            }
+            with ir.InsertionPoint(module):
+                self._export(create("stream.executable.export", regions=1, **names))
             create("stream.executable.end")
 
-    def _export(self, workgroups: tuple[int, int]) -> None:
-        names = {"sym_name": self._symbol, "function_ref": ir.FlatSymbolRefAttr.get(self._symbol)}
-        with inside(create("stream.executable.export", regions=1, **names)):
-            create("stream.return", [as_index(count).mlir for count in (*workgroups, 1)])
+    def _export(self, export: ir.Operation) -> None:
+        """Say how many workgroups there are along each axis."""
+        with inside(export):
+            create("stream.return", [as_index(count).mlir for count in (self._groups, 1, 1)])
+
+    def _workload(self) -> list[ir.Value]:
+        """What the host passes to the export."""
+        return []
 
     def _put_results_last(self) -> None:
         """A dispatch binds its operands before its results, in whatever order they came."""
@@ -190,10 +189,12 @@ class Dispatch:
         return Buffer(memory, dtype)
 
     def _named_size(self, name: str) -> Expr:
-        self._later.append(name)
-        return Expr(self._entry.add_argument(element_type(INT32), ir.Location.current), INT32).to(
-            INDEX
-        )
+        return self.from_host(lambda: constant(parse(name), INT32)).to(INDEX)
+
+    def from_host(self, compute: Callable[[], Expr]) -> Expr:
+        """An int32 that the host program computes before each call."""
+        self._later.append(compute)
+        return Expr(self._entry.add_argument(element_type(INT32), ir.Location.current), INT32)
 
     def read(self, tensor: Tensor) -> Buffer:
         """One more input."""
@@ -256,12 +257,13 @@ class Dispatch:
         operands = [*self._inputs, *map(_operand, self._later)]
         read = [n for x in operands if isinstance(x, Tensor) for n in open_extents(x.shape)]
         written = [n for shape, _ in self._results for n in open_extents(shape)]
+        workload = self._workload()
         dispatch = create(
             "flow.dispatch",
-            [*(operand.mlir for operand in operands), *read, *written],
+            [*workload, *(operand.mlir for operand in operands), *read, *written],
             [tensor_type(*result) for result in self._results],
             entry_points=[ir.SymbolRefAttr.get([self._symbol, self._symbol])],
-            operandSegmentSizes=segments(0, len(operands), len(read), len(written)),
+            operandSegmentSizes=segments(len(workload), len(operands), len(read), len(written)),
             tied_operands=[ir.IntegerAttr.get(element_type(INDEX), each) for each in self._ties],
         )
         return [Tensor(y, *type) for y, type in zip(dispatch.results, self._results, strict=True)]
@@ -271,9 +273,9 @@ def _zero() -> ir.Attribute:
     return ir.IntegerAttr.get(element_type(INDEX), 0)
 
 
-def _operand(given: Tensor | Blob | str) -> Tensor | Expr:
-    if isinstance(given, str):
-        return constant(parse(given), INT32)
+def _operand(given: Tensor | Blob | Callable[[], Expr]) -> Tensor | Expr:
+    if callable(given):
+        return given()
     return _as_tensor(given) if isinstance(given, Blob) else given
 
 

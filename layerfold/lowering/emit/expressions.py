@@ -173,6 +173,12 @@ class Expr:
     def splat(self, lanes: int) -> "Expr":
         return emit("vector.broadcast", [self], self.dtype, lanes)
 
+    def scalars(self) -> list["Expr"]:
+        return [
+            emit("vector.extract", [self], self.dtype, None, static_position=(lane,))
+            for lane in range(len(self))
+        ]
+
     def folded(self, combine: Callable[["Expr", "Expr"], "Expr"]) -> "Expr":
         """One lane that combines all, of which there are a power of two, by halves."""
         half = len(self) // 2
@@ -220,7 +226,7 @@ def knowing_sizes(value_of: Callable[[Dim], Expr]) -> Iterator[None]:
 def constant(number: int | float, dtype: DType, lanes: int | None = None) -> Expr:
     if isinstance(number, Dim):
         size = _SIZES.get()(number)
-        size = size.to(np.int64).to(dtype) if dtype.kind == "f" else size.to(dtype)
+        size = size.to(np.int32).to(dtype) if dtype.kind == "f" else size.to(dtype)
         return size if lanes is None else size.splat(lanes)
     if (pool := _POOL.get()) is None:
         return _new_constant(number, dtype, lanes)
@@ -262,6 +268,10 @@ def where(condition: Expr, chosen: Expr, otherwise: Number) -> Expr:
 def shuffle(first: Expr, second: Expr, lanes: Sequence[int]) -> Expr:
     """A vector of these lanes, numbered through `first` and on into `second`."""
     return emit("vector.shuffle", [first, second], first.dtype, len(lanes), mask=tuple(lanes))
+
+
+def vector_of(scalars: Sequence[Expr]) -> Expr:
+    return emit("vector.from_elements", scalars, scalars[0].dtype, len(scalars))
 
 
 def concatenate(vectors: Sequence[Expr]) -> Expr:

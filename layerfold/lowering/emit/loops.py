@@ -60,6 +60,7 @@ def summing(
     terms: float = 1,
     step: int = 1,
     turns: int | None = None,
+    fan_in: int = _FAN_IN,
 ) -> Iterator[Index]:
     """A loop, each turn of which adds `terms` terms to `sums`. Its error does not grow with it.
 
@@ -76,8 +77,8 @@ def summing(
         assert isinstance(stop, int)
         turns = len(range(start, stop, step))
     block = SHORT_SUM
-    while block * _FAN_IN < turns * terms:
-        block *= _FAN_IN
+    while block * fan_in < turns * terms:
+        block *= fan_in
     if sums[0].dtype.kind != "f" or turns * terms <= SHORT_SUM or terms > block:
         with loop(start, stop, step, sums) as index:
             yield index
@@ -87,8 +88,9 @@ def summing(
         totals, end = list(sums), first + size * step
         sums[:] = [each.like(0) for each in totals]
         is_whole = isinstance(start, int) and isinstance(stop, int) and turns % size == 0
-        with summing(first, end if is_whole else lesser(end, stop), sums, terms, step, size) as i:
-            yield i
+        end = end if is_whole else lesser(end, stop)
+        with summing(first, end, sums, terms, step, size, fan_in) as index:
+            yield index
         sums[:] = map(Expr.__add__, totals, sums)
 
 

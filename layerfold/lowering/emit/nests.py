@@ -4,12 +4,14 @@ IREE's code for `linalg` on such tensors is slow to compile and to run. These ar
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import ClassVar
 
 from layerfold.lowering.emit.dispatch import Buffer, Dispatch
-from layerfold.lowering.emit.expressions import Index, as_index, concatenate, constant, lesser
+from layerfold.lowering.emit.expressions import Expr, Index, as_index, concatenate, constant, lesser
 from layerfold.lowering.emit.loops import chunks, loop
 from layerfold.lowering.emit.tensors import Tensor
 from layerfold.support.dimensions import is_open, typical
@@ -20,32 +22,99 @@ from layerfold.support.signature import DType, Shape
 # What an element costs, in multiply-adds.
 _ELEMENT = 12
 _FEW, _LANES, _SPAN = (2, 3, 4), 8, 1024
-_THREADS = ContextVar[int | None]("threads", default=None)
+Element = Callable[[Dispatch, list[Index]], Expr]
+"""Emits the element at these indices."""
+Step = Callable[[Expr, list[Index]], Expr]
+"""Gives a total, from what it was before the step at these indices."""
+
+
+@dataclass(frozen=True)
+class Nests:
+    """How a CPU goes over elements. A backend for another kind of target has a subclass."""
+
+    threads: int = 1
+
+    has_doubles: ClassVar[bool] = True
+    """Whether long sums can be taken in float64."""
+
+    def tabulated(self, shape: Shape, dtype: DType, element: Element, steps: int = 1) -> Tensor:
+        """Each element takes so many `steps`."""
+        with self._kernel("loops", [], math.prod(shape) * steps) as (dispatch, _):
+            result = dispatch.result(shape, dtype)
+            with nested(dispatch, shape) as indices:
+                result[offset_of(indices, strides_of(shape))] = element(dispatch, indices)
+        return dispatch.call()[0]
+
+    def folded(self, extents: Shape, total: Expr, step: Step, adds: bool) -> Expr:
+        """Within an element: `total` after each step within `extents`, which perhaps `adds`."""
+        carried = [total]
+        with ExitStack() as stack:
+            indices = [stack.enter_context(loop(0, n, carrying=carried)) for n in extents]
+            carried[0] = step(carried[0], indices)
+        return carried[0]
+
+    def strided(self, x: Tensor, shape: Shape, first: int, strides: Shape) -> Tensor:
+        with self._kernel("copy", [x], math.prod(shape)) as (dispatch, (source,)):
+            result = dispatch.result(shape, x.dtype)
+            _copy(dispatch, shape, source + first, strides, result, strides_of(shape))
+        return dispatch.call()[0]
+
+    def with_box(self, whole: Tensor, starts: Shape, part: Tensor) -> Tensor:
+        strides = strides_of(whole.shape)
+        with self._kernel("copy", [whole, part], part.size) as (dispatch, (target, source)):
+            dispatch.update(0)
+            target += offset_of(starts, strides)
+            _copy(dispatch, part.shape, source, strides_of(part.shape), target, strides)
+        return dispatch.call()[0]
+
+    def filled(self, shape: Shape, dtype: DType, number: float) -> Tensor:
+        size = math.prod(shape)
+        with self._kernel("fill", [], size) as (dispatch, _):
+            result, (start, stop) = dispatch.result(shape, dtype), dispatch.share(size)
+            for run in chunks(stop - start, ALIGNMENT // dtype.itemsize):
+                with run.loop() as first:
+                    (result + start + first).store(constant(number, dtype, run.size))
+        return dispatch.call()[0]
+
+    @contextmanager
+    def _kernel(
+        self, name: str, inputs: Sequence[Tensor], size: int
+    ) -> Iterator[tuple[Dispatch, list[Buffer]]]:
+        """The body of one that handles `size` elements."""
+        dispatch = Dispatch(name, self.threads)
+        with dispatch.body(inputs, size * _ELEMENT) as buffers:
+            dispatch.vectorize_loops()
+            yield dispatch, buffers
+
+
+_NESTS, _IS_OPEN = ContextVar[Nests]("nests"), ContextVar("is_open", default=False)
+
+
+def current_nests() -> Nests:
+    return _NESTS.get()
 
 
 @contextmanager
-def lowering_openly(threads: int | None) -> Iterator[None]:
-    """Meanwhile, unless `threads` is None, even the loops over fixed shapes are kernels."""
-    token = _THREADS.set(threads)
+def emitting_nests(nests: Nests) -> Iterator[None]:
+    token = _NESTS.set(nests)
     try:
         yield
     finally:
-        _THREADS.reset(token)
-
-
-def needs_kernel(*shapes: Sequence[object]) -> bool:
-    return _THREADS.get() is not None or is_open(shapes)
+        _NESTS.reset(token)
 
 
 @contextmanager
-def kernel(
-    name: str, inputs: Sequence[Tensor], size: int
-) -> Iterator[tuple[Dispatch, list[Buffer]]]:
-    """The body of one that handles `size` elements."""
-    dispatch = Dispatch(name, _THREADS.get() or 1)
-    with dispatch.body(inputs, size * _ELEMENT) as buffers:
-        dispatch.vectorize_loops()
-        yield dispatch, buffers
+def lowering_openly(is_open: bool) -> Iterator[None]:
+    """Meanwhile, if `is_open`, even the loops over fixed shapes are kernels."""
+    token = _IS_OPEN.set(is_open)
+    try:
+        yield
+    finally:
+        _IS_OPEN.reset(token)
+
+
+def needs_kernel(*shapes: Sequence[object]) -> bool:
+    return _IS_OPEN.get() or is_open(shapes)
 
 
 @contextmanager
@@ -117,10 +186,7 @@ def _interleave(
 
 def strided(x: Tensor, shape: Shape, first: int, strides: Shape) -> Tensor:
     """The elements of `x` from the one at `first` on, at these strides."""
-    with kernel("copy", [x], math.prod(shape)) as (dispatch, (source,)):
-        result = dispatch.result(shape, x.dtype)
-        _copy(dispatch, shape, source + first, strides, result, strides_of(shape))
-    return dispatch.call()[0]
+    return current_nests().strided(x, shape, first, strides)
 
 
 def box(x: Tensor, starts: Shape, shape: Shape, steps: Shape) -> Tensor:
@@ -138,26 +204,12 @@ def with_box(whole: Tensor, starts: Shape, part: Tensor) -> Tensor:
     """`whole`, with `part` written into it."""
     if not needs_kernel(whole.shape, starts, part.shape) or not part.size:
         return whole.with_part(starts, part)
-    strides = strides_of(whole.shape)
-    with kernel("copy", [whole, part], part.size) as (dispatch, (target, source)):
-        dispatch.update(0)
-        target += offset_of(starts, strides)
-        _copy(dispatch, part.shape, source, strides_of(part.shape), target, strides)
-    return dispatch.call()[0]
-
-
-def filled(shape: Shape, dtype: DType, number: float) -> Tensor:
-    size = math.prod(shape)
-    with kernel("fill", [], size) as (dispatch, _):
-        result, (start, stop) = dispatch.result(shape, dtype), dispatch.share(size)
-        for run in chunks(stop - start, ALIGNMENT // dtype.itemsize):
-            with run.loop() as first:
-                (result + start + first).store(constant(number, dtype, run.size))
-    return dispatch.call()[0]
+    return current_nests().with_box(whole, starts, part)
 
 
 def surrounded(x: Tensor, padding: Sequence[tuple[int, int]], number: float) -> Tensor:
     shape = tuple(size + sum(pair) for size, pair in zip(x.shape, padding, strict=True))
     if shape == x.shape or not needs_kernel(shape, padding):
         return x.pad(padding, number)
-    return with_box(filled(shape, x.dtype, number), tuple(before for before, _ in padding), x)
+    filled = current_nests().filled(shape, x.dtype, number)
+    return with_box(filled, tuple(before for before, _ in padding), x)

@@ -15,6 +15,7 @@ import numpy as np
 
 from layerfold.errors import FileError
 from layerfold.numerics.packing import Packing
+from layerfold.support.integers import round_up
 from layerfold.support.memory import ALIGNMENT, mapped
 from layerfold.support.signature import Array, DType
 
@@ -73,7 +74,8 @@ class WeightFile:
             with _naming_the_folder():
                 for piece in *blob.pieces, np.zeros(-blob.size % ALIGNMENT, np.uint8):
                     piece.tofile(self._file)
-            self._parameters[key] = Parameter(offset=offset, size=blob.size, packed=blob.packed)
+            size = round_up(blob.size, 4)  # A GPU reads whole words.
+            self._parameters[key] = Parameter(offset=offset, size=size, packed=blob.packed)
         return self._parameters[key]
 
     def mapped(self) -> dict[Parameter, Array]:

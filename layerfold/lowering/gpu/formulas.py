@@ -22,6 +22,7 @@ from layerfold.lowering.emit.expressions import (
 )
 from layerfold.lowering.emit.loops import summing
 from layerfold.lowering.gpu.subscripts import Subscript, applied, flattened, unflattened
+from layerfold.lowering.gpu.words import as_words, from_words
 from layerfold.support.signature import DType, Shape
 
 Place = Sequence[Subscript]
@@ -67,12 +68,20 @@ class Formula:
         """Whether computing an element anew costs little more than loading it would."""
         return True
 
+    @property
+    def needs_memory(self) -> bool:
+        return True
+
     def element(self, place: Place, read: Reader) -> Expr:
         raise NotImplementedError
 
 
 class _Uniform(Formula):
     """All of its elements are one number, or are undefined."""
+
+    @property
+    def needs_memory(self) -> bool:
+        return False
 
     def element(self, place: Place, read: Reader) -> Expr:
         if self.operation.name == "tensor.empty":
@@ -143,11 +152,18 @@ class _Insertion(Formula):
         for test in tests[1:]:
             tests[0] &= test
         dtypes = [INT32, INT32] if self.dtype == INT64 else [self.dtype]
-        choice = create("scf.if", [tests[0].mlir], list(map(element_type, dtypes)), regions=2)
-        for region, (tensor, at) in enumerate(((self.part, within), (self.rest, place))):
-            with inside(choice, region=region):
-                create("scf.yield", [word.mlir for word in _words(read(tensor, at))])
-        return _joined(list(map(Expr, choice.results, dtypes)))
+        words = [constant(0, each) for each in dtypes]
+        # MLIR merges branches that differ only in their buffer, into SPIR-V that is not valid. So
+        # these are two choices, by conditions that it cannot tell are opposite.
+        is_outside = tests[0].apply("spirv.LogicalNot")
+        for test, tensor, at in (tests[0], self.part, within), (is_outside, self.rest, place):
+            choice = create("scf.if", [test.mlir], list(map(element_type, dtypes)), regions=2)
+            with inside(choice):
+                create("scf.yield", [word.mlir for word in as_words(read(tensor, at))])
+            with inside(choice, region=1):
+                create("scf.yield", [word.mlir for word in words])
+            words = list(map(Expr, choice.results, dtypes))
+        return from_words(words)
 
 
 class Generic(Formula):
@@ -214,10 +230,10 @@ class Generic(Formula):
         terms: int = 1,
     ) -> Expr:
         """A loop of at most `turns`, in each of which `step` adds `terms` terms to the total."""
-        carried, added = _words(total), terms * (self.combiner == "arith.addf")
+        carried, added = as_words(total), terms * (self.combiner == "arith.addf")
         with summing(start, stop, carried, added, turns=turns) as index:
-            carried[:] = _words(step(_joined(carried), as_index(index)))
-        return _joined(carried)
+            carried[:] = as_words(step(from_words(carried), as_index(index)))
+        return from_words(carried)
 
     def _start(self, place: Place, read: Reader) -> Expr:
         initial, _, argument = self.accesses[-1]
@@ -265,16 +281,6 @@ def _is_double(type: ir.Type) -> bool:
 
 def _keeps_float32(conversion: ir.Operation) -> bool:
     return {str(x.type) for x in (*conversion.operands, *conversion.results)} == {"f32", "f64"}
-
-
-def _words(x: Expr) -> list[Expr]:
-    """Where IREE emulates 64-bit integers, it cannot pass one out of a loop or a branch."""
-    return [x.to(INT32), (x >> 32).to(INT32)] if x.dtype == INT64 else [x]
-
-
-def _joined(words: Sequence[Expr]) -> Expr:
-    low, *high = words
-    return high[0].to(INT64) << 32 | low.to("uint32").to(INT64) if high else low
 
 
 def _maker(value: ir.Value) -> str | None:

@@ -1,52 +1,43 @@
 """What IREE's code for a GPU needs of a device, and the check of the limits that IREE omits."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import replace
-from enum import IntEnum
-from itertools import takewhile
 
-import numpy as np
 from iree.compiler import ir
 
 from layerfold.errors import CompileError
 from layerfold.lowering.backend import Declined
 from layerfold.lowering.emit.builder import host_operations
-from layerfold.lowering.gpu.shaders import MOST_WORKGROUPS
+from layerfold.lowering.gpu.shader import MOST_WORKGROUPS
+from layerfold.lowering.gpu.spirv import Needs, binaries
 from layerfold.lowering.gpu.support import too_large
 from layerfold.lowering.iree.failures import named_in
 from layerfold.targets import Gpu
+from layerfold.targets.vulkan import Limits
 
 # Every device allows an allocation of this many bytes.
 _LARGEST_ALLOCATION = 1 << 30
-# A SPIR-V module begins with this word, and its capabilities follow a header of five.
-_MAGIC, _HEADER_WORDS, _OP_CAPABILITY = 0x07230203, 5, 2 << 16 | 17
+# IREE names a dispatch of its own making after its function, with this in between.
+_ITS_OWN = "_dispatch_"
 
 
-class Capability(IntEnum):
-    """SPIR-V's number for each, under the name of the Vulkan feature that it needs."""
-
-    shaderFloat16 = 9
-    shaderInt64 = 11
-    shaderInt16 = 22
-    shaderInt8 = 39
-    storageBuffer16BitAccess = 4433
-    storageBuffer8BitAccess = 4448
-    shaderIntegerDotProduct = 6019
-
-
-def requirements(module: ir.Module, gpu: Gpu, layers: Collection[str]) -> Gpu:
-    """`gpu` with only the features and the buffer size that a module at the phase `hal` needs."""
-    reasons, largest, used = dict[str, str](), 0, set[int]()
+def requirements(module: ir.Module, gpu: Gpu, layers: Collection[str], shared_bytes: int) -> Gpu:
+    """`gpu` with only what a module at the phase `hal` needs, whose shaders share so many bytes."""
+    reasons, largest, most, needs = dict[str, str](), 0, 0, Needs()
+    for binary in binaries(module):
+        needs.add(binary)
     for operation in host_operations(module.operation):
         reason, operands = None, list(operation.operands)
-        if operation.name == "hal.executable":
-            for binary in operation.regions[0].blocks[0].operations:
-                used.update(_capabilities(binary.attributes.get("data")))
+        if operation.name == "hal.executable" and _ITS_OWN in str(operation.attributes["sym_name"]):
+            needs.has_subgroups, shared_bytes = True, gpu.limits.shared_bytes
         elif operation.name == "hal.command_buffer.dispatch":
-            *_, lengths = operation.attributes["operandSegmentSizes"]
-            largest = max(largest, size := _greatest(operands[len(operands) - lengths :]))
+            *_, count = operation.attributes["operandSegmentSizes"]
+            size = _greatest(operands[len(operands) - count :], gpu.limits.buffer_bytes)
+            largest, most = max(largest, size), max(most, count)
             if size > gpu.limits.buffer_bytes:
                 reason = too_large(size, gpu.limits.buffer_bytes)
+            elif count > gpu.limits.storage_buffers:
+                reason = f"it binds {count} buffers, and the limit is {gpu.limits.storage_buffers}"
             elif _greatest(operands[3:6]) > MOST_WORKGROUPS:
                 reason = f"it needs over {MOST_WORKGROUPS:,} workgroups in a row"
         elif operation.name in ("hal.allocator.allocate", "hal.device.queue.alloca"):
@@ -57,23 +48,23 @@ def requirements(module: ir.Module, gpu: Gpu, layers: Collection[str]) -> Gpu:
             reasons |= dict.fromkeys(culprits, reason)
     if reasons:
         raise Declined(reasons)
-    features = tuple(sorted(each.name for each in Capability if each in used))
-    if missing := [name for name in features if name not in gpu.features]:
+    if missing := sorted(needs.features.difference(gpu.features)):
         raise CompileError(f"IREE's code needs {', '.join(missing)}, which {gpu.name} lacks")
-    limits = gpu.limits._replace(buffer_bytes=largest, workgroups=MOST_WORKGROUPS)
-    return replace(gpu, features=features, limits=limits)
+    limits = Limits(
+        invocations=needs.invocations,
+        shared_bytes=shared_bytes,
+        workgroups=MOST_WORKGROUPS,
+        buffer_bytes=largest,
+        storage_buffers=most,
+    )
+    subgroup_size = gpu.subgroup_size * needs.has_subgroups
+    features = tuple(sorted(needs.features))
+    return replace(gpu, subgroup_size=subgroup_size, features=features, limits=limits)
 
 
-def _capabilities(executable: ir.Attribute | None) -> Iterator[int]:
-    """Of each SPIR-V module among an executable's bytes, where they lie aligned."""
-    content = b"" if executable is None else np.asarray(executable).tobytes()
-    words = np.frombuffer(content, np.uint32, len(content) // 4)
-    for start in np.flatnonzero(words == _MAGIC) + _HEADER_WORDS:
-        pairs = zip(words[start::2], words[start + 1 :: 2], strict=False)
-        yield from (int(x) for _, x in takewhile(lambda pair: pair[0] == _OP_CAPABILITY, pairs))
+def _greatest(values: Iterable[ir.Value], if_open: int = 0) -> int:
+    def number(x: ir.Value) -> int:
+        is_fixed = isinstance(x, ir.OpResult) and x.owner.operation.name == "arith.constant"
+        return int(x.owner.attributes["value"].value) if is_fixed else if_open
 
-
-def _greatest(values: Iterable[ir.Value]) -> int:
-    makers = (x.owner.operation for x in values if isinstance(x, ir.OpResult))
-    known = (each.attributes["value"].value for each in makers if each.name == "arith.constant")
-    return int(max(known, default=0))
+    return max(map(number, values), default=0)

@@ -2,6 +2,7 @@
 
 from layerfold.dialect import (
     Conditional,
+    CumulativeSum,
     Debug,
     LstmCell,
     NonMaxSuppression,
@@ -9,30 +10,23 @@ from layerfold.dialect import (
     Recurrence,
     ScatterNd,
     TopK,
+    TruePlaces,
     WhileLoop,
 )
+from layerfold.dialect.types import FLOAT16
 from layerfold.targets.gpus import Gpu
 
 _SEQUENTIAL = {
     Conditional: "its branch depends on data",
     WhileLoop: "its turns depend on data",
+    CumulativeSum: "its steps are sequential",
+    TruePlaces: "its steps are sequential",
     Debug: "it shows its value on the host",
     LstmCell: "its steps are sequential",
     Recurrence: "its steps are sequential",
     NonMaxSuppression: "suppression is sequential",
     ScatterNd: "updates that meet are sequential",
     TopK: "sorting is sequential",
-}
-_SHORTS = ("shaderInt16", "storageBuffer16BitAccess")
-_BYTES = ("shaderInt8", "storageBuffer8BitAccess")
-# Codes less their zero point take 16 bits. IREE spells 64 bits out in pairs of 32, where it must.
-_NEEDS = {
-    "bool": _BYTES,
-    "int8": (*_BYTES, *_SHORTS),
-    "uint8": (*_BYTES, *_SHORTS),
-    "int16": _SHORTS,
-    "bfloat16": _SHORTS,
-    "float16": ("shaderFloat16", *_SHORTS),
 }
 
 
@@ -41,11 +35,9 @@ def refusal(gpu: Gpu, op: Op) -> str | None:
     if reason := next((why for kind, why in _SEQUENTIAL.items() if isinstance(op, kind)), None):
         return reason
     for type in (value.type for value in (*op.operands, *op.results)):
-        if missing := [
-            name for name in _NEEDS.get(type.dtype.name, ()) if name not in gpu.features
-        ]:
-            return f"{type.dtype.name} needs {' and '.join(missing)}"
-        if type.bytes > gpu.limits.buffer_bytes:
+        if type.dtype == FLOAT16 and "shaderFloat16" not in gpu.features:
+            return "float16 needs shaderFloat16"
+        if not type.is_open and type.bytes > gpu.limits.buffer_bytes:
             return too_large(type.bytes, gpu.limits.buffer_bytes)
     return None
 

@@ -5,7 +5,6 @@ Where sizes are open, the same nests become kernels.
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -25,8 +24,8 @@ from layerfold.lowering.emit.expressions import (
     element_type,
     emit,
 )
-from layerfold.lowering.emit.loops import SHORT_SUM, loop
-from layerfold.lowering.emit.nests import kernel, needs_kernel, nested, offset_of, strides_of
+from layerfold.lowering.emit.loops import SHORT_SUM
+from layerfold.lowering.emit.nests import current_nests, needs_kernel, offset_of, strides_of
 from layerfold.lowering.emit.tensors import Tensor, stored, tensor_type
 from layerfold.support.dimensions import is_at_least
 from layerfold.support.signature import DType, Shape
@@ -78,6 +77,10 @@ class Loops:
 
     def sum(self, term: Callable[..., Expr], *reads: Access, dtype: DType) -> Tensor:
         """Each element is the sum of `term(*read)` over the inner steps, however many they are."""
+        if self._is_open(reads) and not current_nests().has_doubles:
+            return self._as_kernel(
+                lambda total, *x: total + term(*x).to(dtype), reads, dtype, 0, True
+            )
         is_short = is_at_least(SHORT_SUM, math.prod(self.reduced))
         wide = FLOAT64 if dtype == FLOAT32 and not is_short else dtype
         sums = self.fold(
@@ -89,24 +92,28 @@ class Loops:
         return needs_kernel(self.shape, self.reduced, *(each.tensor.shape for each in reads))
 
     def _as_kernel(
-        self, body: Callable[..., Expr], reads: Sequence[Access], dtype: DType, start: float
+        self,
+        body: Callable[..., Expr],
+        reads: Sequence[Access],
+        dtype: DType,
+        start: float,
+        adds: bool = False,
     ) -> Tensor:
-        dtype = stored(dtype)
-        with kernel("loops", [], math.prod(self.shape + self.reduced)) as (dispatch, _):
-            result = dispatch.result(self.shape, dtype)
-            with nested(dispatch, self.shape) as outer:
-                total = [constant(start, dtype)]
-                with ExitStack() as stack:
-                    inner = [stack.enter_context(loop(0, n, carrying=total)) for n in self.reduced]
-                    indices = [*outer, *inner]
-                    stack.callback(_NEST.reset, _NEST.set((dispatch, indices)))
-                    elements = (
-                        element(x, *(_subscript(each, indices) for each in subscripts))
-                        for x, subscripts in reads
-                    )
-                    total[0] = body(total[0], *elements).to(dtype)
-                result[offset_of(outer, strides_of(self.shape))] = total[0]
-        return dispatch.call()[0]
+        dtype, nests = stored(dtype), current_nests()
+
+        def total(dispatch: Dispatch, outer: list[Index]) -> Expr:
+            def step(before: Expr, inner: list[Index]) -> Expr:
+                token = _NEST.set((dispatch, indices := [*outer, *inner]))
+                try:
+                    places = ([_subscript(s, indices) for s in each.subscripts] for each in reads)
+                    elements = (element(x.tensor, *at) for x, at in zip(reads, places, strict=True))
+                    return body(before, *elements).to(dtype)
+                finally:
+                    _NEST.reset(token)
+
+            return nests.folded(self.reduced, constant(start, dtype), step, adds)
+
+        return nests.tabulated(self.shape, dtype, total, math.prod(self.reduced))
 
     def _emit(self, body: Callable[..., Expr], reads: Sequence[Access], initial: Tensor) -> Tensor:
         accesses = [*reads, Access(initial, self.outer)]

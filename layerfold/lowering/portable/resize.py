@@ -1,6 +1,6 @@
 from layerfold.dialect import Resize
 from layerfold.dialect.types import FLOAT32, INT32
-from layerfold.lowering.emit.expressions import FLOAT64, Expr, constant
+from layerfold.lowering.emit.expressions import Expr, constant, where
 from layerfold.lowering.emit.quantization import from_real, to_real
 from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.portable.generic import Access, Loops, element, position
@@ -10,14 +10,20 @@ from layerfold.support.dimensions import is_open, least
 from layerfold.support.signature import DType
 
 
-def sample(op: Resize, axis: int, index: Expr) -> tuple[Expr, Expr, Expr]:
-    """`samples` for one output, where the sizes are open."""
+def sample_step(op: Resize, axis: int) -> Expr:
     inputs, outputs = op.image[axis], op.size[axis - 1]
-    ends, half = least(outputs - 1, int(op.align_corners)), op.half_pixel_centers / 2
-    step = constant(inputs - ends, FLOAT32) / constant(outputs - ends, FLOAT32)
+    ends = least(outputs - 1, int(op.align_corners))
+    return constant(inputs - ends, FLOAT32) / constant(outputs - ends, FLOAT32)
+
+
+def sample(op: Resize, axis: int, index: Expr, step: Expr | None = None) -> tuple[Expr, Expr, Expr]:
+    """`samples` for one output, where the sizes are open."""
+    inputs, half = op.image[axis], op.half_pixel_centers / 2
+    step = sample_step(op, axis) if step is None else step
     place = (index.to(INT32).to(FLOAT32) + half) * step
     if op.method == "nearest":
-        place = (place.to(FLOAT64) + op.align_corners / 2).to(INT32).to(FLOAT32)
+        whole = place.to(INT32).to(FLOAT32)
+        place = where(place >= whole + 0.5, whole + 1, whole) if op.align_corners else whole
     else:
         place -= half
     place = place.maximum(0).minimum(inputs - 1)
@@ -50,10 +56,14 @@ def resize(op: Resize, x: Tensor) -> Tensor:
     def bilinear(top: Expr, bottom: Expr, dy: Expr, left: Expr, right: Expr, dx: Expr) -> Expr:
         def along(row: Expr) -> Expr:
             first, second = (to_real(pixel(row, column), type) for column in (left, right))
-            return first * (1 - dx) + second * dx
+            return mixed(first, second, dx)
 
-        return from_real(along(top) * (1 - dy) + along(bottom) * dy, type)
+        return from_real(mixed(along(top), along(bottom), dy), type)
 
     if op.method == "nearest":
         return loops.map(pixel, down[0], across[0], dtype=type.dtype)
     return loops.map(bilinear, *down, *across, dtype=type.dtype)
+
+
+def mixed(a: Expr, b: Expr, fraction: Expr) -> Expr:
+    return a * (1 - fraction) + b * fraction

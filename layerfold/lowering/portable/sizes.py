@@ -3,8 +3,9 @@ from collections.abc import Sequence
 from layerfold.dialect import Iota, SameShape, Sizes, TruePlaces
 from layerfold.dialect.types import INT64
 from layerfold.lowering.emit.dispatch import Dispatch
-from layerfold.lowering.emit.expressions import INDEX, as_index, constant
+from layerfold.lowering.emit.expressions import INDEX, Expr, Index, as_index, constant, where
 from layerfold.lowering.emit.loops import loop
+from layerfold.lowering.emit.nests import current_nests
 from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.portable.generic import Loops, position
 from layerfold.lowering.portable.registry import lower_op
@@ -16,12 +17,13 @@ def sizes(op: Sizes) -> Tensor:
 
 
 def size_tensor(values: Sequence[int]) -> Tensor:
-    dispatch = Dispatch("sizes")
-    with dispatch.body([]):
-        result = dispatch.result((len(values),), INT64)
-        for place, size in enumerate(values):
-            result[place] = constant(size, INT64)
-    return dispatch.call()[0]
+    def size(_: Dispatch, indices: list[Index]) -> Expr:
+        place, found = as_index(indices[0]), constant(values[0], INT64)
+        for index, each in enumerate(values[1:], 1):
+            found = where(place.equals(index), found.like(each), found)
+        return found
+
+    return current_nests().tabulated((len(values),), INT64, size)
 
 
 @lower_op.register

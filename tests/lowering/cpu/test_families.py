@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import layerfold as lf
-from layerfold.lowering.cpu import work
-from layerfold.lowering.cpu.fusion import depth_first
+from layerfold.lowering.cpu import depth_first, work
 from layerfold.lowering.emit import dispatch
 from layerfold.lowering.emit.loops import SHORT_SUM
 from tests.support import layers, recurrent
@@ -28,7 +27,6 @@ everywhere = pytest.mark.parametrize(
         for dtype in DTYPES
     ],
 )
-WIDE = 16, 17, 21, 40, 67
 
 
 def results(cases, target, folder, threads=1, **options):
@@ -43,55 +41,12 @@ def kernels(network, **options):
     return [each.kernel for each in model.dispatches]
 
 
-def followed(cases, x):
-    """By elementwise layers, whose other operands broadcast in every way."""
-    network, rescaled = cases.network, {"quantization": cases.quantization(0.05)}
-    for _ in range(cases.integer(0, 2)):
-        shape = [cases.pick(size, size, 1) for size in x.shape][cases.integer(0, x.rank) :]
-        known = network.constant(cases.data(shape), quantization=cases.quantization())
-        other, step = cases.pick(known, cases.input(shape)), cases.integer(0, 2)
-        if step == 0:
-            x = network.activation(x, cases.pick("hard_swish", "sigmoid", "relu"), **rescaled)
-        elif step == 1:
-            x = network.prelu(x, other, **rescaled)
-        else:
-            x = network.elementwise_binary(other, x, cases.pick("mul", "sub"), **rescaled)
-    return x
-
-
-def pooled(cases, x, function):
-    size = [cases.integer(1, min(n, 4)) for n in x.shape[1:3]]
-    fields = {"stride": cases.pick((1, 1), (2, 1)), "padding": [(n // 2, n - 1) for n in size]}
-    rescaled = cases.pick(x.type.quantization, cases.quantization())
-    return cases.network.pooling2d(x, function, size, **fields, quantization=rescaled)
-
-
 @seeds
 @everywhere
 @pytest.mark.sampled(4)
 def test_exact_layers(seed, target, dtype, tmp_path):
     cases = Cases([seed, *f"{target}{dtype}".encode()], dtype)
-    network, rescaled = cases.network, {"quantization": cases.quantization(0.1)}
-
-    def image():
-        return cases.input((cases.pick(1, 2), *cases.shape(2, 9), cases.pick(3, 8, *WIDE)))
-
-    made = [
-        *(pooled(cases, image(), function) for function in ("max", "average")),
-        network.resize(image(), cases.shape(2, 12)),
-        network.reduce(image(), (1, 2), True, "mean", **rescaled),
-        network.reduce(cases.input((3, 2, cases.pick(*WIDE))), (1, 2), False, "max", **rescaled),
-        network.batch_mat_mul(
-            cases.input((2, 1, 9, 13)), cases.input((3, 21, 9)), True, True, **rescaled
-        ),
-        network.activation(image(), "tanh", **rescaled),
-        layers.dense(cases, groups=cases.pick(2, 3, 4)),
-        network.convolution2d(
-            cases.input((1, 9, 1, 6)), cases.weights((32, 3, 1, 3), 0), groups=2, **rescaled
-        ),
-    ]
-    for y in made:
-        cases.output(followed(cases, y))
+    layers.add_exact_layers(cases)
     cases.check(results(cases, target, tmp_path))
 
 
@@ -99,12 +54,7 @@ def test_exact_layers(seed, target, dtype, tmp_path):
 @everywhere
 def test_layers_that_are_defined_to_within_a_step(seed, target, dtype, tmp_path):
     cases = Cases([seed, *f"{target}{dtype}".encode()], dtype)
-    network, rescaled = cases.network, {"quantization": cases.quantization()}
-    for depth in cases.pick(1, 3, 5), cases.pick(*WIDE):
-        x, flags = cases.input((2, 5, 4, depth)), cases.pick((0, 0), (0, 1), (1, 0))
-        cases.output(network.resize(x, cases.shape(2, 12), "bilinear", *map(bool, flags)))
-        cases.output(network.softmax(x, beta=0.7, **rescaled))
-        cases.output(network.layer_normalization(x, **rescaled))
+    layers.add_rounding_layers(cases)
     cases.check(results(cases, target, tmp_path), steps=1)
 
 
@@ -127,7 +77,7 @@ def random_chain(cases):
         elif step == 2:
             x = network.convolution2d(x, cases.weights((12, 1, 1, depth), 0), **rescaled)
         else:
-            x = pooled(cases, x, "max") if step == 3 else followed(cases, x)
+            x = layers.pooled(cases, x, "max") if step == 3 else layers.followed(cases, x)
     return x
 
 
@@ -187,7 +137,7 @@ def test_winograd(seed, target, fast_math, tmp_path):
         padding = [(cases.integer(0, 2), 1), (1, cases.integer(0, 2))]
         weights, bias = cases.weights((outputs, 3, 3, image[3]), 0), cases.bias(outputs)
         y = cases.network.convolution2d(cases.input(image), weights, bias, padding=padding)
-        cases.output(followed(cases, y))
+        cases.output(layers.followed(cases, y))
     expected = lf.evaluate(cases.network, cases.inputs)
     for ours, theirs in zip(
         results(cases, target, tmp_path, 2, fast_math=fast_math), expected, strict=True
@@ -249,36 +199,7 @@ def test_dynamic_range_keeps_16_bits_of_each_pixel(seed, target, tmp_path, monke
 @pytest.mark.sampled(4)
 def test_narrow_groups_and_large_windows(seed, target, dtype, tmp_path):
     cases = Cases([seed, *f"{target}{dtype}".encode()], dtype)
-    network, rescaled = cases.network, {"quantization": cases.quantization(0.1)}
-    for groups, size in (
-        (7, 8),
-        (3, 24),
-        (5, 3),
-        (2, 3),
-        (cases.integer(2, 9), cases.integer(1, 20)),
-    ):
-        depth, taps = cases.integer(1, 9), cases.pick(1, 3)
-        x, weights = (
-            cases.input((1, 4, 5, groups * depth)),
-            cases.weights((groups * size, taps, taps, depth), 0),
-        )
-        fields = {"groups": groups, "padding": [(cases.pick(0, taps // 2),) * 2] * 2}
-        cases.output(
-            network.convolution2d(x, weights, cases.bias(groups * size), **fields, **rescaled)
-        )
-    for taps in (5, 5), cases.pick((7, 7), (9, 3), (4, 6)):
-        channels, dilation = cases.pick(3, *WIDE), cases.shape(2, 2)
-        x, weights = (
-            cases.input((2, *(n + 1 for n in cases.shape(2, 20)), channels)),
-            cases.weights((1, *taps, channels), 3),
-        )
-        padding = [
-            (n * d // 2 + cases.pick(0, n), n * d // 2) for n, d in zip(taps, dilation, strict=True)
-        ]
-        fields = {"stride": cases.shape(2, 2), "dilation": dilation, "padding": padding}
-        cases.output(
-            network.depthwise_convolution2d(x, weights, cases.bias(channels), **fields, **rescaled)
-        )
+    layers.add_groups_and_large_windows(cases)
     cases.check(results(cases, target, tmp_path))
 
 

@@ -5,6 +5,7 @@ import pytest
 import layerfold as lf
 from tests.support.machine import needs_vulkan
 from tests.support.networks import Cases
+from tests.support.shaders import BAREST, compiled, results
 
 FULL_HD, ULTRA_HD, BATCH = (1, 1080, 1920, 3), (1, 2160, 3840, 3), (32, 224, 224, 3)
 
@@ -18,9 +19,16 @@ def image_model(shape, dtype="float32"):
     return cases
 
 
+def turned(shape):
+    """A layer with an invocation for each element."""
+    cases = Cases(0)
+    cases.output(cases.network.transpose(cases.input(shape), (0, 3, 1, 2)))
+    return cases
+
+
 @pytest.mark.parametrize("shape", [FULL_HD, BATCH])
 def test_large_grids_are_folded(shape):
-    text = lf.emit(image_model(shape).network, "executable-targets", "mali-g715", elide=True)
+    text = lf.emit(turned(shape).network, "executable-targets", "mali-g715", elide=True)
     grids = re.findall(r"hal.return %c(\d+)\w*, %c(\d+)\w*, %c1\w*", text)
     assert max(int(x) for x, _ in grids) <= 65535
     assert max(int(y) for _, y in grids) > 1
@@ -31,6 +39,7 @@ def test_large_grids_are_folded(shape):
 )
 def test_and_give_the_same_answers(shape):
     gpu, cases = needs_vulkan(), image_model(shape)
+    cases.output(cases.network.transpose(cases.network.inputs["x1"], (0, 3, 1, 2)))
     cases.check(cases.compiled([gpu, "host"]))
 
 
@@ -44,7 +53,7 @@ def test_a_tensor_past_the_limit_is_declined():
 def test_so_is_a_layer_whose_own_intermediates_are():
     cases = Cases(0, "int8")
     x = cases.input((1, 2160, 3840, 8))
-    cases.output(cases.network.softmax(x, name="big", quantization=cases.quantization()))
+    cases.output(cases.network.softmax(x, axis=1, name="big", quantization=cases.quantization()))
     (row,) = lf.place(cases.network, "mali-g715,cortex-a76")
     assert row.declined == {
         "mali-g715": "it needs a buffer of 265,420,800 bytes, and the limit is 134,217,728"
@@ -61,12 +70,25 @@ def test_so_is_one_that_iree_cannot_compile():
     assert "arith.divsi" in rows[name].declined["mali-g610"]
 
 
-@pytest.mark.parametrize("dtype", ["int8", "uint8", "bool"])
-def test_adreno_declines_bytes(dtype):
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "bool"])
+def test_narrow_elements_need_no_narrow_storage(dtype, tmp_path):
     cases = Cases(0, dtype)
     cases.output(cases.network.transpose(cases.input((3, 37)), (1, 0)))
-    with pytest.raises(lf.UnsupportedError, match=f"adreno: {dtype} needs shaderInt8"):
-        lf.compile(cases.network, "adreno")
+    cases.check(results(cases, BAREST, tmp_path))
+
+
+@pytest.mark.parametrize("gpu", ["vulkan", BAREST], ids=["vulkan", "barest"])
+def test_a_long_chain_and_a_wide_concat_stay_within_the_limit_on_buffers(gpu, tmp_path):
+    needs_vulkan()
+    cases = Cases(0)
+    network, x = cases.network, cases.input((5,))
+    parts = [cases.input((5,)) for _ in range(20)]
+    for part in parts:
+        x = network.activation(x + part, "tanh")
+    cases.output(network.concat([x, *parts]))
+    model = compiled(network, gpu)
+    cases.check(lf.Session(model).run(cases.inputs))
+    assert model.target.limits.storage_buffers <= (4 if gpu == BAREST else 8)
 
 
 @pytest.mark.parametrize("target", ["mali-g57", "mali-g78", "mali-g720", "adreno-750"])

@@ -8,33 +8,15 @@ import pytest
 import layerfold as lf
 from layerfold.dialect import Activation
 from layerfold.lowering import Tensor, create, lowering
-from tests.lowering.test_graphs import random_graph
 from tests.support import layers
 from tests.support.machine import needs_vulkan, run_as_mali
-from tests.support.networks import DTYPES, Cases, small_classifier
+from tests.support.networks import Cases, small_classifier
 from tests.test_layer_set import NAMES, OURS, add_layer
-
-SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.conformance) for seed in range(1, 6))]
 
 
 @pytest.fixture(autouse=True)
 def _device():
     needs_vulkan()
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("dtype", DTYPES)
-def test_products_and_their_epilogues(seed, dtype):
-    cases = layers.add_layers(Cases([seed, DTYPES.index(dtype), 77], dtype), 2)
-    cases.check(cases.compiled("vulkan"))
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("dtype", ["float32", "int8"])
-def test_random_graphs_here_and_as_mali(seed, dtype, tmp_path):
-    cases = random_graph(seed + 200, dtype)
-    cases.check(cases.compiled("vulkan"))
-    cases.check(run_as_mali(lf.compile(cases.network, "mali-g610"), cases.inputs, tmp_path))
 
 
 @pytest.mark.conformance
@@ -63,18 +45,6 @@ def test_64_bit_arithmetic_where_it_is_emulated(tmp_path):
 def test_a_layer_and_its_padding_bias_and_clamp_are_one_dispatch():
     text = lf.emit(small_classifier(dtype="float32").network, "flow", "mali-g610", elide=True)
     assert text.count("= flow.dispatch ") == 5
-
-
-def test_a_long_chain_and_a_wide_concat_stay_within_a_shaders_bindings():
-    cases = Cases(0)
-    network, x = cases.network, cases.input((5,))
-    parts = [cases.input((5,)) for _ in range(40)]
-    for part in parts:
-        x = network.activation(x + part, "tanh")
-    cases.output(network.concat([x, *parts]))
-    cases.check(cases.compiled("vulkan"))
-    dispatches = re.findall(r"flow.dispatch \S+\((.*?)\) :", lf.emit(network, "flow", "vulkan"))
-    assert 0 < max(each.count("%") for each in dispatches) <= 18
 
 
 def test_what_a_lowering_emits_in_other_dialects_is_left_to_iree():

@@ -15,5 +15,5 @@ def test_each_submission_is_awaited_before_the_next():
     pattern = r"hal.device.queue.*signal\((%\w+)\)|hal.fence.await until\(\[(%\w+)\]"
     steps = re.findall(pattern, text)
     signals = [(index, fence) for index, (fence, _) in enumerate(steps) if fence]
-    assert len(signals) >= 4
+    assert len(signals) == 3, "to set the state, to reset it, and for a call"
     assert all(steps[index + 1] == ("", fence) for index, fence in signals)

@@ -1,20 +1,17 @@
 """The kernel for products of two tensors that are both computed.
 
 For each matrix and each block of its columns, the right side is packed as weights would have been.
-Codes are multiplied as floats, where that is exact.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from layerfold.dialect import BatchMatMul, Op, constant_value
-from layerfold.dialect.axes import Order, composed, inverse
+from layerfold.dialect import BatchMatMul, Op
+from layerfold.dialect.axes import composed, inverse
 from layerfold.dialect.types import FLOAT32
 from layerfold.lowering.cpu.family import Family, KernelPlan, Site
-from layerfold.lowering.cpu.fusion.epilogue import Accumulators, Epilogue
-from layerfold.lowering.cpu.fusion.formulas import BYTES
 from layerfold.lowering.cpu.gemm.gemv import RowProduct
 from layerfold.lowering.cpu.gemm.microkernel import Microkernel, Segments
 from layerfold.lowering.cpu.gemm.tiling import RegisterTile, choose_tile
@@ -23,26 +20,18 @@ from layerfold.lowering.emit.dispatch import Buffer
 from layerfold.lowering.emit.expressions import Expr, Index, as_index, concatenate, constant, lesser
 from layerfold.lowering.emit.loops import balanced, block_start, branch, chunks, covering, loop
 from layerfold.lowering.emit.quantization import centered
+from layerfold.lowering.kernels.epilogue import Accumulators, Epilogue
+from layerfold.lowering.kernels.matrices import (
+    is_batched_product,
+    matrix_start,
+    operand_strides,
+    result_strides,
+)
 from layerfold.support.dimensions import is_open, typical
 from layerfold.support.integers import ceil_div
 
 # With no more rows, packing the right side would take longer than multiplying by it.
 _FEW_ROWS = 2
-
-
-def _strides(shape: Sequence[int], perm: Order, rank: int) -> list[int]:
-    """Of each axis after `perm`, with more in front up to `rank`. One that broadcasts has 0."""
-    own = [math.prod(shape[axis + 1 :]) * int(shape[axis] != 1) for axis in perm]
-    return [0] * (rank - len(own)) + own
-
-
-def _operand_strides(op: BatchMatMul) -> list[list[int]]:
-    """Of each operand, with the matrices last and as they are multiplied."""
-    found = []
-    for (x, is_transposed, _), perm in zip(op.sides, op.perms, strict=False):
-        *batch, down, across = _strides(x.shape, perm, op.result.rank)
-        found.append([*batch, *((across, down) if is_transposed else (down, across))])
-    return found
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,23 +47,12 @@ class BatchedGemm(Family[BatchMatMul, BatchedPlan]):
 
     @classmethod
     def takes(cls, op: Op, isa: InstructionSet) -> bool:
-        if not isinstance(op, BatchMatMul) or op.perms[2][-1] != op.result.rank - 1:
-            return False
-        types = [x.type for x in (op.left, op.right, op.result)]
-        is_fixed = not is_open((op.depth, op.result.shape[-1]))
-        is_exact = is_fixed and op.depth * 255**2 < 2**24
-        is_exact &= all(t.quantization and t.dtype in BYTES for t in types)
-        is_computed = constant_value(op.right) is None
-        return (
-            is_computed
-            and (is_exact or types[2].dtype == FLOAT32)
-            and typical(op.result.shape[-1]) >= 4
-        )
+        return is_batched_product(op) and typical(op.result.shape[-1]) >= 4
 
     @classmethod
     def planned(cls, op: BatchMatMul, site: Site) -> BatchedPlan:
         isa, (*_, rows, columns) = site.isa, composed(op.result.shape, inverse(op.perms[2]))
-        left, right = _operand_strides(op)
+        left, right = operand_strides(op)
         is_in_order = right[-1] == 1 or (left[-1] == right[-2] == 1 and not is_open(op.depth))
         is_few = is_open(rows) or rows <= _FEW_ROWS
         return BatchedPlan(
@@ -89,8 +67,8 @@ class BatchedGemm(Family[BatchMatMul, BatchedPlan]):
         op, isa, nr = self.op, self.isa, self.plan.tile.nr
         *self.batch, self.rows, self.columns = composed(op.result.shape, inverse(op.perms[2]))
         self.depth = op.depth
-        self.left, self.right = _operand_strides(op)
-        self.result = _strides(op.result.shape, inverse(op.perms[2]), op.result.rank)
+        self.left, self.right = operand_strides(op)
+        self.result = result_strides(op)
         self.packed_left, step = None, self.left[-2]
         if self.plan.packs_left:
             self.packed_left, step = (
@@ -105,12 +83,6 @@ class BatchedGemm(Family[BatchMatMul, BatchedPlan]):
         else:
             self.epilogue = Epilogue(op, self.post_ops, nr)
 
-    def _start(self, matrix: Index, strides: list[int]) -> Index:
-        start: Index = 0
-        for axis, size in enumerate(self.batch):
-            start += matrix // math.prod(self.batch[axis + 1 :]) % size * strides[axis]
-        return start
-
     def whole(self) -> None:
         most = self.plan.most_unpacked_rows
         if most and is_open(self.rows):
@@ -123,9 +95,13 @@ class BatchedGemm(Family[BatchMatMul, BatchedPlan]):
         """Workgroups share the matrices or, if there is only one, its columns."""
         matrices = math.prod(self.batch)
         with loop(*((0, 1) if matrices == 1 else self.dispatch.share(matrices))) as matrix:
-            left = self.x.buffer + self._start(matrix, self.left)
-            right = self.post_ops.tensors[self.op.right].buffer + self._start(matrix, self.right)
-            multiply(left, right, as_index(self._start(matrix, self.result)) // self.columns)
+            left = self.x.buffer + matrix_start(matrix, self.batch, self.left)
+            right = self.post_ops.tensors[self.op.right].buffer + matrix_start(
+                matrix, self.batch, self.right
+            )
+            multiply(
+                left, right, as_index(matrix_start(matrix, self.batch, self.result)) // self.columns
+            )
 
     def _share(self, count: int) -> tuple[Index, Index]:
         return self.dispatch.share(count) if math.prod(self.batch) == 1 else (0, count)

@@ -14,26 +14,28 @@ import numpy as np
 
 from layerfold.dialect import Convolution2d, FullyConnected, Op, Slide
 from layerfold.dialect.types import INT8
-from layerfold.lowering.cpu.factors import (
+from layerfold.lowering.cpu.family import Family, KernelPlan, Site
+from layerfold.lowering.cpu.gemm.input_packing import InputPacker, Lines
+from layerfold.lowering.cpu.gemm.microkernel import Microkernel
+from layerfold.lowering.cpu.gemm.offsets import Offsets
+from layerfold.lowering.cpu.gemm.tiling import RegisterTile, choose_tile
+from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
+from layerfold.lowering.emit.dispatch import Buffer
+from layerfold.lowering.emit.expressions import Expr, Index, lesser
+from layerfold.lowering.emit.loops import balanced, block_start, loop
+from layerfold.lowering.kernels.epilogue import Accumulators, Epilogue
+from layerfold.lowering.kernels.factors import (
     Factors,
     can_pack,
     centered_weights,
+    channel_offsets,
     fits,
     in_blocks,
     in_parts,
     is_shared,
     padded,
 )
-from layerfold.lowering.cpu.family import Family, KernelPlan, Site
-from layerfold.lowering.cpu.fusion.epilogue import Accumulators, Epilogue
-from layerfold.lowering.cpu.gemm.input_packing import InputPacker, Lines
-from layerfold.lowering.cpu.gemm.microkernel import Microkernel
-from layerfold.lowering.cpu.gemm.offsets import Offsets, channel_offsets
-from layerfold.lowering.cpu.gemm.tiling import RegisterTile, choose_tile
-from layerfold.lowering.cpu.isa.instruction_set import InstructionSet, Product
-from layerfold.lowering.emit.dispatch import Buffer
-from layerfold.lowering.emit.expressions import Expr, Index, lesser
-from layerfold.lowering.emit.loops import balanced, block_start, loop
+from layerfold.lowering.kernels.isa import Product
 from layerfold.numerics.packing import Packing
 from layerfold.support.dimensions import greatest, is_open, typical
 from layerfold.support.integers import ceil_div, round_up

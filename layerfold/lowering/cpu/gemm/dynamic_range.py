@@ -9,7 +9,6 @@ import numpy as np
 from layerfold.dialect import Convolution2d, FullyConnected, Op
 from layerfold.dialect.types import FLOAT32, INT8, INT32, UINT8
 from layerfold.lowering.cpu.family import Site
-from layerfold.lowering.cpu.fusion.epilogue import Accumulators
 from layerfold.lowering.cpu.gemm.convolution import Gemm, GemmPlan, Weighted, blocked
 from layerfold.lowering.cpu.gemm.input_packing import InputPacker, Lines
 from layerfold.lowering.cpu.gemm.microkernel import Segments
@@ -18,6 +17,7 @@ from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
 from layerfold.lowering.emit.dispatch import Buffer
 from layerfold.lowering.emit.expressions import Expr, Index, concatenate, constant, where
 from layerfold.lowering.emit.loops import block_start, blocks, loop, when
+from layerfold.lowering.kernels.epilogue import Accumulators
 from layerfold.support.dimensions import typical
 from layerfold.support.integers import ceil_div, round_up
 from layerfold.support.signature import Array

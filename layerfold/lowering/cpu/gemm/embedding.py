@@ -7,13 +7,13 @@ import numpy as np
 
 from layerfold.dialect import FullyConnected, Gather, Op, constant_value
 from layerfold.dialect.types import FLOAT32, INT32
-from layerfold.lowering.cpu.factors import LEAST_SHARED_TABLE, centered_weights
 from layerfold.lowering.cpu.family import KernelPlan
 from layerfold.lowering.cpu.gemm.convolution import GemmPlan, packed_weights
 from layerfold.lowering.emit.expressions import INDEX, Expr
 from layerfold.lowering.emit.loops import block_start
 from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.emit.weights import Blob
+from layerfold.lowering.kernels.factors import LEAST_SHARED_TABLE, centered_weights
 from layerfold.lowering.portable.generic import element, position
 from layerfold.lowering.portable.indexing import gathered
 

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from typing import cast
 
 from layerfold.dialect import Convolution2d, MultiplyAccumulate, Slide
-from layerfold.lowering.cpu.factors import Factors
 from layerfold.lowering.cpu.family import Site
 from layerfold.lowering.cpu.gemm.microkernel import Segments
-from layerfold.lowering.cpu.pixels import Pixels
 from layerfold.lowering.emit.dispatch import Buffer
 from layerfold.lowering.emit.expressions import Expr, Index, as_index, constant
 from layerfold.lowering.emit.loops import block_start, branch, chunks, loop
+from layerfold.lowering.kernels.factors import Factors
+from layerfold.lowering.kernels.pixels import Pixels
 from layerfold.support.dimensions import is_at_least, is_open, least
 from layerfold.support.integers import ceil_div
 

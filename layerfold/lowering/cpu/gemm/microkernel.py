@@ -9,11 +9,12 @@ from typing import cast
 
 import numpy as np
 
-from layerfold.lowering.cpu.factors import block_places, padded
-from layerfold.lowering.cpu.isa.instruction_set import InstructionSet, Product
+from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
 from layerfold.lowering.emit.dispatch import Buffer
 from layerfold.lowering.emit.expressions import Expr, Index
 from layerfold.lowering.emit.loops import block_start, chunks, summing
+from layerfold.lowering.kernels.factors import block_places, padded
+from layerfold.lowering.kernels.isa import Product
 from layerfold.numerics.packing import Packing
 from layerfold.support.integers import ceil_div
 from layerfold.support.memory import ALIGNMENT

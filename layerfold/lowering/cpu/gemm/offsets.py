@@ -9,18 +9,13 @@ values. So each channel gives up an offset, and a pixel's accumulators get it ba
 import numpy as np
 
 from layerfold.dialect.types import INT32
-from layerfold.lowering.cpu.factors import padded
 from layerfold.lowering.cpu.gemm.input_packing import Lines
 from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
 from layerfold.lowering.emit.dispatch import Buffer, Dispatch
 from layerfold.lowering.emit.expressions import Expr, Index, constant
 from layerfold.lowering.emit.loops import chunks, loop
+from layerfold.lowering.kernels.factors import padded
 from layerfold.support.signature import Array
-
-
-def channel_offsets(weights: Array) -> Array:
-    """What to take from each row of `weights` so that it fits int8."""
-    return np.asarray(weights.min(axis=1), np.int32) + 128
 
 
 class Offsets:

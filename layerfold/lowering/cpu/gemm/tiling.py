@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from layerfold.lowering.cpu.isa.instruction_set import InstructionSet, Product
+from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
 from layerfold.lowering.emit.loops import balanced
+from layerfold.lowering.kernels.isa import Product
 from layerfold.support.integers import ceil_div, round_up
 
 # In vectors. A wider tile saves almost no loads, and only makes more code.

@@ -20,7 +20,6 @@ import numpy as np
 from layerfold.dialect import Convolution2d, Op, constant_value
 from layerfold.dialect.ops.matrix import multiply_adds
 from layerfold.dialect.types import FLOAT32
-from layerfold.lowering.cpu.factors import bias_of, can_pack, is_shared, padded
 from layerfold.lowering.cpu.family import Family, KernelPlan, Site
 from layerfold.lowering.cpu.gemm.microkernel import Microkernel, Segments
 from layerfold.lowering.cpu.gemm.tiling import RegisterTile, choose_tile
@@ -28,6 +27,7 @@ from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
 from layerfold.lowering.emit.dispatch import Buffer
 from layerfold.lowering.emit.expressions import Expr, Index, as_index, constant, lesser
 from layerfold.lowering.emit.loops import block_start, blocks, loop, when
+from layerfold.lowering.kernels.factors import bias_of, can_pack, is_shared, padded
 from layerfold.numerics.packing import Packing
 from layerfold.support.dimensions import is_open, typical
 from layerfold.support.integers import ceil_div, round_up

@@ -6,9 +6,10 @@ from typing import ClassVar
 
 from layerfold.dialect import DepthwiseConvolution2d, MultiplyAccumulate, TensorType
 from layerfold.dialect.types import FLOAT16, FLOAT32, INT8, INT16, INT32, INT64, UINT8
-from layerfold.lowering.cpu.isa.instruction_set import InstructionSet, Product
+from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
 from layerfold.lowering.emit.dispatch import Buffer
 from layerfold.lowering.emit.expressions import Expr, concatenate, intrinsic, shuffle
+from layerfold.lowering.kernels.isa import Product
 from layerfold.support.dimensions import typical
 
 

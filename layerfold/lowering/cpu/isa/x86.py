@@ -7,9 +7,10 @@ from typing import ClassVar
 
 from layerfold.dialect import TensorType
 from layerfold.dialect.types import FLOAT32, INT8, INT16, INT32, UINT8
-from layerfold.lowering.cpu.isa.instruction_set import InstructionSet, Product
+from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
 from layerfold.lowering.emit.dispatch import Buffer
 from layerfold.lowering.emit.expressions import Expr, constant, intrinsic, shuffle, where
+from layerfold.lowering.kernels.isa import Product
 from layerfold.support.signature import DType
 
 _PACKS = {INT16: "packssdw", INT8: "packsswb", UINT8: "packuswb"}

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Mapping
 
-from layerfold.dialect import Activation, Op, Value, constant_value
-from layerfold.lowering.cpu.fusion.followers import Fusion
-from layerfold.lowering.cpu.fusion.formulas import byte_table, needs_table
-from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
-from layerfold.lowering.cpu.pixels import Pixels, is_broadcast
+from layerfold.dialect import Op, Value, constant_value
 from layerfold.lowering.emit.dispatch import Buffer, Dispatch
 from layerfold.lowering.emit.expressions import Expr, Index, concatenate, constant
-from layerfold.lowering.portable.registry import formula
+from layerfold.lowering.kernels.followers import Fusion
+from layerfold.lowering.kernels.formulas import byte_table, needs_table
+from layerfold.lowering.kernels.isa import VectorIsa
+from layerfold.lowering.kernels.pixels import Pixels, is_broadcast
 from layerfold.support.signature import Shape
 
 
@@ -21,7 +20,7 @@ class PostOps:
         self,
         fusion: Fusion,
         dispatch: Dispatch,
-        isa: InstructionSet,
+        isa: VectorIsa,
         tensors: Mapping[Value, Pixels],
         target: Pixels,
     ) -> None:
@@ -31,7 +30,7 @@ class PostOps:
         self._tables = {
             op: dispatch.constant(byte_table(op)) for op in filter(needs_table, fusion.rest)
         }
-        self._formulas = {op: formula(op) for op in fusion.rest}
+        self._formulas = {op: isa.formula(op) for op in fusion.rest}
 
     @property
     def is_flat(self) -> bool:
@@ -82,13 +81,11 @@ class PostOps:
         (self.target.at(pixel) + channel).store(known[self.fusion.result][:used])
 
     def apply(self, op: Op, *operands: Expr) -> Expr:
-        if isinstance(op, Activation) and op.bounds and op.result.type.is_float:
-            return self.isa.clamp(operands[0], *op.bounds)
         if body := self._formulas[op]:
             return body(*operands)
         return self._looked_up(self._tables[op], operands[0])
 
     def _looked_up(self, table: Buffer, codes: Expr) -> Expr:
-        size = 4 * self.isa.lanes
+        size = self.isa.narrowed_at_once * self.isa.lanes
         pieces = (codes[start : start + size].padded(size) for start in range(0, len(codes), size))
         return concatenate([self.isa.look_up(table, each) for each in pieces])[: len(codes)]

@@ -8,12 +8,12 @@ import numpy as np
 
 from layerfold.dialect import BatchMatMul, MultiplyAccumulate, TensorType
 from layerfold.dialect.types import FLOAT32
-from layerfold.lowering.cpu.factors import adds_bias_last, bias_of, padded
-from layerfold.lowering.cpu.fusion.followers import Bounds
-from layerfold.lowering.cpu.fusion.post_ops import PostOps
 from layerfold.lowering.emit.dispatch import Buffer
-from layerfold.lowering.emit.expressions import Expr, Index, intrinsic
+from layerfold.lowering.emit.expressions import Expr, Index
 from layerfold.lowering.emit.quantization import centered, clamp, real_sum, weighted_sum
+from layerfold.lowering.kernels.factors import adds_bias_last, bias_of, padded
+from layerfold.lowering.kernels.followers import Bounds
+from layerfold.lowering.kernels.post_ops import PostOps
 from layerfold.numerics.elementwise import sum_multipliers
 from layerfold.numerics.quantization import accumulator_scales
 
@@ -47,7 +47,7 @@ class Epilogue:
         self.reach = width = op.result.shape[-1] + max(width - self._channels, 0)
         """How many channels the vectors cover, with the spare lanes of the last."""
         if self._accumulated.quantization:
-            scales = np.broadcast_to(accumulator_scales(op), self._channels)
+            scales = np.broadcast_to(accumulator_scales(op), op.result.shape[-1])
             self._scales = dispatch.constant(padded(scales, width))
             self._bias = None
             if isinstance(op, MultiplyAccumulate) and adds_bias_last(op):
@@ -73,9 +73,8 @@ class Epilogue:
             for vector in vectors:
                 self._post_ops.store(self._real(vector), vector.pixel, vector.channel, vector.used)
             return
-        # Narrowing costs least four vectors at a time, whichever pixels they belong to.
-        for start in range(0, len(vectors), 4):
-            group = vectors[start : start + 4]
+        for start in range(0, len(vectors), self._isa.narrowed_at_once):
+            group = vectors[start : start + self._isa.narrowed_at_once]
             codes, lane = self._codes(list(map(self._steps, group))), 0
             for _, neighbours in groupby(group, lambda vector: vector.row):
                 part = list(neighbours)
@@ -88,8 +87,7 @@ class Epilogue:
     def _real(self, vector: _Vector) -> Expr:
         sums = vector.sums
         if vector.used < len(sums) and sums.dtype.kind == "f":
-            # LLVM would repeat the loop's last products on fewer lanes, and spill their operands.
-            sums = intrinsic("llvm.arithmetic.fence", [sums], sums.dtype, len(sums))
+            sums = self._isa.settled(sums)
         if not self._affine:
             return sums
         scale, bias = ((each + vector.channel).load(len(sums)) for each in self._affine)

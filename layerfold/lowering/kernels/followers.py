@@ -1,8 +1,9 @@
 """Finding the elementwise layers that a kernel applies to its values before it stores them."""
 
 import math
-from collections.abc import Container
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from layerfold.dialect import (
     Activation,
@@ -10,20 +11,24 @@ from layerfold.dialect import (
     DepthwiseConvolution2d,
     ElementwiseBinary,
     MultiplyAccumulate,
+    Network,
     Op,
     Value,
     constant_value,
 )
-from layerfold.lowering.cpu.fusion.formulas import is_vectorized, needs_table
-from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
-from layerfold.lowering.cpu.pixels import is_broadcast
+from layerfold.errors import OpenSizeError
 from layerfold.lowering.emit.quantization import fits_int32
+from layerfold.lowering.halves import widens_halves
+from layerfold.lowering.kernels.formulas import needs_table
+from layerfold.lowering.kernels.isa import VectorIsa
+from layerfold.lowering.kernels.pixels import is_broadcast
 from layerfold.numerics.elementwise import code_bounds, sum_multipliers
 
 Bounds = tuple[float, float]
+Choice = TypeVar("Choice")
 _UNBOUNDED = (-math.inf, math.inf)
-# More would save little, and a dispatch can bind only so many tensors.
-_MOST_LAYERS, _MOST_TENSORS = 12, 5
+# More would save little.
+_MOST_LAYERS = 12
 
 
 @dataclass
@@ -54,15 +59,39 @@ class Fusion:
         return list(dict.fromkeys([*first, *(x for x in outside if constant_value(x) is None)]))
 
 
-def fuse(op: Op, taken: Container[Op], isa: InstructionSet) -> Fusion:
+def fusions(
+    network: Network,
+    isa: VectorIsa,
+    rounds: Iterable[Sequence[Choice]],
+    takes: Callable[[Choice, Op], bool],
+    spared: Container[Op],
+) -> Iterator[tuple[Choice, Fusion]]:
+    """In each round, a free layer heads a kernel of the first family that takes it."""
+
+    def is_taken_by(family: Choice, op: Op) -> bool:
+        try:
+            return takes(family, op)
+        except OpenSizeError:  # Its choice depends on a size that it needs to be fixed.
+            return False
+
+    taken = {op for op in network.ops if op in spared or not any(y.type.size for y in op.results)}
+    for families in rounds:
+        for op in (each for each in network.ops if each not in taken):
+            if family := next((each for each in families if is_taken_by(each, op)), None):
+                taken.update((fusion := fuse(op, taken, isa)).ops)
+                yield family, fusion
+
+
+def fuse(op: Op, taken: Container[Op], isa: VectorIsa) -> Fusion:
     """`op` with all that can follow it in its kernel, short of the layers that others have."""
     if not (isinstance(op, MultiplyAccumulate | BatchMatMul) and op.result.type.quantization):
-        followers = _followers(op, taken)
-        return Fusion([op, *followers], [op] * is_vectorized(op) + followers)
+        followers = _followers(op, taken, isa)
+        return Fusion([op, *followers], [op] * isa.can_follow(op) + followers)
     fusion = Fusion([op])
     fusion.bounds = _absorb_clamps(fusion, taken)
     add = fusion.result.sole_user
-    if isinstance(add, ElementwiseBinary) and add not in taken and _is_residual(add):
+    is_free = add not in taken and len(fusion.reads) < isa.most_tensors
+    if isinstance(add, ElementwiseBinary) and is_free and _is_residual(add):
         fusion.add, fusion.residual = add, add.right if add.left == fusion.result else add.left
         fusion.ops.append(add)
         fusion.bounds_after_add = _absorb_clamps(fusion, taken)
@@ -74,7 +103,7 @@ def fuse(op: Op, taken: Container[Op], isa: InstructionSet) -> Fusion:
     return fusion
 
 
-def _followers(head: Op, taken: Container[Op]) -> list[Op]:
+def _followers(head: Op, taken: Container[Op], isa: VectorIsa) -> list[Op]:
     """The longest run of elementwise layers after `head` of which others read only the last."""
     members, best = [head], 1
     while len(members) <= _MOST_LAYERS and not members[-1].result.is_output:
@@ -83,14 +112,15 @@ def _followers(head: Op, taken: Container[Op]) -> list[Op]:
         if (
             not op
             or op in taken
-            or not is_vectorized(op, True)
+            or not isa.can_follow(op)
             or is_broadcast(head.result.shape, op.result.shape)
         ):
             break
         members.append(op)
-        if len(Fusion(members).reads) > _MOST_TENSORS:
+        if len(Fusion(members).reads) > isa.most_tensors:
             break
-        best = len(members) if len(users) == 1 else best
+        is_last = len(users) == 1 and (op.result.is_output or not widens_halves(op))
+        best = len(members) if is_last else best
     return members[1:best]
 
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from layerfold.dialect import MultiplyAccumulate, constant_value
 from layerfold.dialect.types import INT16, UINT8
-from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
 from layerfold.lowering.emit.expressions import Expr
 from layerfold.lowering.emit.loops import block_start
+from layerfold.lowering.kernels.isa import VectorIsa
 from layerfold.numerics.quantization import fits_accumulator
 from layerfold.support.dimensions import is_open
 from layerfold.support.integers import ceil_div
@@ -26,13 +26,13 @@ class Factors:
     types that the network gives them.
     """
 
-    def __init__(self, op: MultiplyAccumulate, isa: InstructionSet) -> None:
+    def __init__(self, op: MultiplyAccumulate, isa: VectorIsa) -> None:
         source = op.input.type
         self.isa = isa
         self.product = isa.product_for(op)
         wanted = self.product.activation
-        self._flips = wanted.itemsize == 1 and wanted != source.dtype
-        moved = int(np.iinfo(wanted).min) - source.limits[0] if self._flips else 0
+        self.flips = wanted.itemsize == 1 and wanted != source.dtype
+        moved = int(np.iinfo(wanted).min) - source.limits[0] if self.flips else 0
         self.zero = source.zero_point + moved
         """The activation that means zero."""
         self.weights = centered_weights(op)
@@ -46,7 +46,7 @@ class Factors:
         """Where the accumulators start."""
 
     def activations(self, codes: Expr) -> Expr:
-        return (codes ^ 0x80 if self._flips else codes).to(self.product.activation)
+        return (codes ^ 0x80 if self.flips else codes).to(self.product.activation)
 
 
 def centered_weights(op: MultiplyAccumulate) -> Array:
@@ -117,3 +117,8 @@ def block_places(channels: int, width: int) -> tuple[Array, Array]:
     numbers = np.arange(channels)
     blocks = numbers // width
     return blocks, numbers - np.minimum(blocks * width, max(channels - width, 0))
+
+
+def channel_offsets(weights: Array) -> Array:
+    """What to take from each row of `weights` so that it fits int8."""
+    return np.asarray(weights.min(axis=1), np.int32) + 128

@@ -10,17 +10,16 @@ from itertools import pairwise
 from typing import Any
 
 from layerfold.dialect import FullyConnected, MultiplyAccumulate, Network, Op, Slide, Value
-from layerfold.errors import OpenSizeError
 from layerfold.lowering.cpu.elementwise import Elementwise
 from layerfold.lowering.cpu.family import Family, KernelPlan, Site
-from layerfold.lowering.cpu.fusion.followers import Fusion, fuse
-from layerfold.lowering.cpu.fusion.post_ops import PostOps
 from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
-from layerfold.lowering.cpu.pixels import Pixels, is_broadcast
 from layerfold.lowering.cpu.work import work_of
 from layerfold.lowering.emit.dispatch import Dispatch
 from layerfold.lowering.emit.expressions import Expr, as_index, where
 from layerfold.lowering.emit.loops import loop
+from layerfold.lowering.kernels.followers import Fusion, fusions
+from layerfold.lowering.kernels.pixels import Pixels, is_broadcast
+from layerfold.lowering.kernels.post_ops import PostOps
 from layerfold.support.dimensions import typical
 
 AnyFamily = type[Family[Any, Any]]
@@ -87,6 +86,10 @@ class FusedGroup:
     @property
     def work(self) -> int:
         return sum(work_of(member.op) for member in self.members)
+
+    @property
+    def reads_slices(self) -> bool:
+        return all(member.family.reads_slices for member in self.members)
 
     def planned(self, isa: InstructionSet, steps: Mapping[Value, int]) -> list[KernelPlan]:
         """A plan for each member. `steps` has the pixel step of each tensor that it reads."""
@@ -162,14 +165,10 @@ def find_groups(
     spared: Container[Op],
 ) -> list[FusedGroup]:
     """Every layer that has a kernel is in one of them, but for those that are `spared`."""
-    ops, members = network.ops, list[FusedLayer]()
-    taken = {op for op in ops if op in spared or not any(y.type.size for y in op.results)}
     # An elementwise layer gets a kernel of its own only if it can follow no other.
-    for chosen in ([f for f in families if f is not Elementwise], [Elementwise]):
-        for op in (each for each in ops if each not in taken):
-            if family := next((each for each in chosen if _takes(each, op, isa)), None):
-                members.append(FusedLayer(family=family, fusion=fuse(op, taken, isa)))
-                taken.update(members[-1].fusion.ops)
+    rounds: list[list[AnyFamily]] = [[f for f in families if f is not Elementwise], [Elementwise]]
+    found = fusions(network, isa, rounds, lambda family, op: family.takes(op, isa), spared)
+    members = [FusedLayer(family=family, fusion=fusion) for family, fusion in found]
     groups: dict[Value, FusedGroup] = {}
     for member in sorted(members, key=lambda each: network.position(each.fusion.ops[-1])):
         before = (groups[x] for x in member.fusion.reads if x in groups)
@@ -178,13 +177,6 @@ def find_groups(
             [*(groups.pop(group.result).members if group else ()), member]
         )
     return list(groups.values())
-
-
-def _takes(family: AnyFamily, op: Op, isa: InstructionSet) -> bool:
-    try:
-        return family.takes(op, isa)
-    except OpenSizeError:  # Its choice depends on a size that it needs to be fixed.
-        return False
 
 
 def _joins(group: FusedGroup, member: FusedLayer, threads: int) -> bool:

@@ -4,7 +4,6 @@ import numpy as np
 
 from layerfold.dialect import Cast, Dequantize, ElementwiseBinary, Op, Prelu, Quantize
 from layerfold.dialect.types import FLOAT32, INT8, INT32, UINT8
-from layerfold.lowering.halves import stays_in_halves
 from layerfold.lowering.portable.registry import formula
 from layerfold.numerics.elementwise import UnaryFunction, code_table
 from layerfold.support.signature import Array
@@ -14,15 +13,16 @@ BYTES = (INT8, UINT8)
 _OPERATIONS = ("add", "sub", "mul", "div", "maximum", "minimum", "squared_difference")
 
 
-def is_vectorized(op: Op, in_halves: bool = False) -> bool:
-    """`in_halves` admits the float16 layers that follow a product."""
-    if not isinstance(op, Cast | Dequantize | ElementwiseBinary | UnaryFunction | Prelu | Quantize):
-        return False
-    if isinstance(op, ElementwiseBinary) and op.operation not in _OPERATIONS:
-        return False
-    types = [x.type for x in (*op.operands, op.result)]
+def is_elementwise(op: Op) -> bool:
+    if isinstance(op, ElementwiseBinary):
+        return op.operation in _OPERATIONS
+    return isinstance(op, Cast | Dequantize | UnaryFunction | Prelu | Quantize)
+
+
+def is_vectorized(op: Op) -> bool:
+    types = [x.type for x in (*op.operands, *op.results)]
     is_plain = all(t.dtype in (FLOAT32, INT32, *BYTES) and t.axis is None for t in types)
-    return is_plain or (in_halves and stays_in_halves(op))
+    return is_plain and is_elementwise(op)
 
 
 def needs_table(op: Op) -> bool:

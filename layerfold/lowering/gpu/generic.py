@@ -1,4 +1,4 @@
-"""Fusing the portable lowering into shaders, with an invocation for each element of a result.
+"""Fusing the portable lowering into shaders, with an invocation for each word of a result.
 
 IREE's own distribution of linalg to a GPU is not used. It races where it has fused a producer into
 a reduction, passes the limit on workgroups, and fails on vectors of 64-bit integers.
@@ -14,9 +14,7 @@ from iree.compiler import ir
 
 from layerfold.dialect.op import location_name
 from layerfold.lowering.backend import Declined
-from layerfold.lowering.emit.dispatch import Dispatch
-from layerfold.lowering.emit.expressions import INDEX, Expr, emit, lesser
-from layerfold.lowering.emit.loops import when
+from layerfold.lowering.emit.expressions import Expr, lesser
 from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.gpu.formulas import (
     Formula,
@@ -30,38 +28,38 @@ from layerfold.lowering.gpu.formulas import (
     shape_of,
     size_of,
 )
+from layerfold.lowering.gpu.isa import ShaderIsa
+from layerfold.lowering.gpu.shader import MOST_TURNS, Shader
 from layerfold.lowering.gpu.subscripts import Subscript, flattened
 from layerfold.lowering.gpu.support import too_large
 from layerfold.support.integers import ceil_div
 from layerfold.support.signature import DType, Shape
+from layerfold.targets import Gpu
 
-# Along each axis of the grid, on every device.
-MOST_WORKGROUPS = 65535
-# A whole number of subgroups, on every GPU that has them of a fixed size.
-_INVOCATIONS = 64
-# The formulas that one shader takes in, and so about the buffers that it binds.
+# The formulas that one shader takes in.
 _MOST_FUSED = 14
-# Lavapipe ends a shader's loops after 65,535 turns in all. Short nested ones take up to three turns
-# for each step of a reduction.
-_MOST_STEPS = 16384
+_COMPUTING = "linalg.", "iree_linalg_ext.", "math.", "arith.", "tensor."
+_ON_THE_HOST = "arith.constant", "tensor.dim", "tensor.extract"
 # A longer reduction is cut into parts of at least so many steps, to keep so many invocations busy.
 _LEAST_STEPS, _ENOUGH_INVOCATIONS = 256, 4096
 
 
-def as_shaders(module: ir.Module, limit: int) -> None:
-    """Replace the tensor operations of each function by dispatches, of buffers within `limit`."""
+def as_shaders(module: ir.Module, isa: ShaderIsa) -> None:
+    """Replace the tensor operations of each function by dispatches."""
     with module.context:
         for function in [
             each for each in module.body.operations if each.operation.name == "func.func"
         ]:
             for block in function.regions[0].blocks:
-                _rewrite(block, limit)
+                _rewrite(block, isa)
 
 
-def _rewrite(block: ir.Block, limit: int) -> None:
+def _rewrite(block: ir.Block, isa: ShaderIsa) -> None:
+    limit = isa.gpu.limits.buffer_bytes
     operations = [each.operation for each in block.operations]
     formulas = {f.result: f for f in map(formula_of, operations) if f}
-    stored = _stored(operations, formulas)
+    _refuse_emulation(operations, formulas, isa.gpu)
+    stored = _stored(operations, formulas, isa.buffers)
     fused = {value: formula for value, formula in formulas.items() if value not in stored}
     sizes = {x: size_of(x) * dtype_of(x).itemsize for x in formulas if x in stored}
     if large := [x for x, size in sizes.items() if size > limit]:
@@ -70,12 +68,25 @@ def _rewrite(block: ir.Block, limit: int) -> None:
     for value, formula in formulas.items():
         if value in stored and not isinstance(formula, View):
             with ir.InsertionPoint(formula.operation), formula.operation.location:
-                made[value] = (_in_parts if formula.steps > _MOST_STEPS else _whole)(formula, fused)
+                made[value] = (_in_parts if formula.steps > MOST_TURNS else _whole)(formula, fused)
     for value, tensor in made.items():
         value.replace_all_uses_with(tensor.mlir)
     for value, formula in reversed(formulas.items()):
         if next(value.uses, None) is None:
             formula.operation.erase()
+
+
+def _refuse_emulation(
+    operations: list[ir.Operation], formulas: dict[ir.Value, Formula], gpu: Gpu
+) -> None:
+    """Without storage of a narrow type, the code that IREE makes by itself is silently wrong."""
+    own = {each.operation for each in formulas.values()}
+    left = (x for x in operations if x not in own and x.name not in _ON_THE_HOST)
+    for each in (x for x in left if x.name.startswith(_COMPUTING)):
+        tensors = [x for x in (*each.operands, *each.results) if isinstance(x.type, ir.ShapedType)]
+        for size in {dtype_of(x).itemsize for x in tensors} & {1, 2}:
+            if (feature := f"storageBuffer{8 * size}BitAccess") not in gpu.features:
+                raise Declined({location_name(each.location): f"its lowering needs {feature}"})
 
 
 @dataclass
@@ -88,7 +99,9 @@ class _Demand:
     shaders: set[ir.Value] = field(default_factory=set)
 
 
-def _stored(operations: list[ir.Operation], formulas: dict[ir.Value, Formula]) -> set[ir.Value]:
+def _stored(
+    operations: list[ir.Operation], formulas: dict[ir.Value, Formula], buffers: int
+) -> set[ir.Value]:
     """The tensors that get a buffer: those that leave, and those that would be computed twice."""
     stored: set[ir.Value] = set()
 
@@ -100,23 +113,30 @@ def _stored(operations: list[ir.Operation], formulas: dict[ir.Value, Formula]) -
         if len(operation.results) != 1 or operation.result not in formulas:
             operation.walk(keep_operands)
     demands: dict[ir.Value, _Demand] = defaultdict(_Demand)
-    sizes, steps = Counter[ir.Value](), Counter[ir.Value]()
+    sizes, steps, bound = (Counter[ir.Value]() for _ in range(3))
     for value, formula in reversed(formulas.items()):
-        demand, weight = demands[value], max(len(formula.reads) - 1, 1)
+        sources = {x for x, _ in formula.reads if x not in formulas or formulas[x].needs_memory}
+        demand, more = demands[value], max(len(sources) - 1, 0)
         repeats = demand.paths > 1 or demand.elements > size_of(value) * 1.01
         is_serial = formula.steps > 1 and demand.is_in_a_loop
-        is_full = any(sizes[shader] + weight > _MOST_FUSED for shader in demand.shaders)
-        is_long = formula.steps > 1 and any(
-            steps[shader] + formula.steps > _MOST_STEPS for shader in demand.shaders
+        is_full = any(
+            sizes[shader] >= _MOST_FUSED or bound[shader] + more > buffers - 2
+            for shader in demand.shaders
         )
-        if not formula.is_cheap and (repeats or is_serial or is_full or is_long):
+        is_long = formula.steps > 1 and any(
+            steps[shader] + formula.steps > MOST_TURNS for shader in demand.shaders
+        )
+        if (not formula.is_cheap or (more and is_full)) and (
+            repeats or is_serial or is_full or is_long
+        ):
             stored.add(value)
         if value in stored and isinstance(formula, View):
             stored.add(formula.source)
             continue
         if value in stored:
             demand = _Demand(size_of(value), 1, False, {value})
-        sizes.update(dict.fromkeys(demand.shaders, weight * (not formula.is_cheap)))
+        sizes.update(dict.fromkeys(demand.shaders, int(not formula.is_cheap)))
+        bound.update(dict.fromkeys(demand.shaders, more))
         steps.update(dict.fromkeys(demand.shaders, formula.steps * (formula.steps > 1)))
         for source, times in formula.reads:
             below = demands[source]
@@ -127,22 +147,30 @@ def _stored(operations: list[ir.Operation], formulas: dict[ir.Value, Formula]) -
     return stored
 
 
+def _steps(root: Formula, fused: dict[ir.Value, Formula]) -> int:
+    """Of all the reductions in its shader."""
+    inner = {x for x, _ in root.reads if x in fused}
+    return root.steps * (root.steps > 1) + sum(_steps(fused[x], fused) for x in inner)
+
+
 def _whole(root: Formula, fused: dict[ir.Value, Formula]) -> Tensor:
     def element(index: Subscript, read: Reader) -> Expr:
         return root.element(in_rank([index], root.shape), read)
 
-    return _dispatch(root.shape, root.dtype, [x for x, _ in root.reads], fused, element)
+    return _dispatch(
+        root.shape, root.dtype, [x for x, _ in root.reads], fused, element, _steps(root, fused)
+    )
 
 
 def _in_parts(root: Formula, fused: dict[ir.Value, Formula]) -> Tensor:
     """A long reduction: a dispatch for the totals of its parts, and others that combine those."""
     if not isinstance(root, Generic) or not (combiner := root.combiner):
-        reason = f"it takes over {_MOST_STEPS:,} steps, which must be in turn"
+        reason = f"it takes over {MOST_TURNS:,} steps, which must be in turn"
         raise Declined({location_name(root.operation.location): reason})
     elements = size_of(root.result)
 
     def level(count: int, totals: Tensor | None) -> Tensor:
-        size = min(max(count * elements // _ENOUGH_INVOCATIONS, _LEAST_STEPS), _MOST_STEPS)
+        size = min(max(count * elements // _ENOUGH_INVOCATIONS, _LEAST_STEPS), MOST_TURNS)
         parts = ceil_div(count, size)
 
         def element(index: Subscript, read: Reader) -> Expr:
@@ -161,7 +189,7 @@ def _in_parts(root: Formula, fused: dict[ir.Value, Formula]) -> Tensor:
 
         reads = [x for x, _ in root.reads] if totals is None else [totals.mlir]
         shape = root.shape if parts == 1 else (elements * parts,)
-        made = _dispatch(shape, root.dtype, reads, fused, element)
+        made = _dispatch(shape, root.dtype, reads, fused, element, MOST_TURNS)
         return made if parts == 1 else level(parts, made)
 
     return level(root.steps, None)
@@ -173,6 +201,7 @@ def _dispatch(
     reads: Sequence[ir.Value],
     fused: dict[ir.Value, Formula],
     element: Callable[[Subscript, Reader], Expr],
+    steps: int,
 ) -> Tensor:
     """A tensor whose `element` at each flat index is computed from `reads`."""
     leaves: dict[ir.Value, Tensor] = {}
@@ -182,11 +211,8 @@ def _dispatch(
             waiting += (x for x, _ in fused[source].reads)
         else:
             leaves[source] = Tensor(source, shape_of(source), dtype_of(source))
-    size, shader = math.prod(shape), Dispatch("shader")
-    groups = ceil_div(size, _INVOCATIONS)
-    rows = ceil_div(groups, MOST_WORKGROUPS)
-    width = ceil_div(groups, rows)
-    with shader.grid(list(leaves.values()), (width, rows), _INVOCATIONS) as opened:
+    size, shader = math.prod(shape), Shader("shader", 0)
+    with shader.body(list(leaves.values())) as opened:
         buffers = dict(zip(leaves, opened, strict=True))
 
         def read(tensor: ir.Value, place: Place) -> Expr:
@@ -199,10 +225,5 @@ def _dispatch(
                 (place[0] if len(place) == 1 else flattened(place, shape)).emit()
             ]
 
-        x = ir.Attribute.parse("#gpu.dim<x>")
-        local = emit("gpu.thread_id", [], INDEX, None, dimension=x)
-        index = (shader.workgroup(1) * width + shader.workgroup(0)) * _INVOCATIONS + local
-        result = shader.result(shape, dtype)
-        with when(index < size):
-            result[index] = element(Subscript.variable(index, size), read)
+        shader.tabulate(shape, dtype, lambda x: element(Subscript.variable(x, size), read), steps)
     return shader.call()[0]
