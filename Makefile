@@ -26,7 +26,8 @@ test: setup lint
 	$(BIN)/python -m compileall -q layerfold benchmarks tests
 	$(BIN)/pytest -n auto
 
-conformance: setup
+conformance: setup build/smollm2-int4 build/smollm2-fp32
+	$(BIN)/pip install --quiet --editable '.[examples]'
 	$(BIN)/pytest -n auto -m conformance
 
 lint: $(INSTALLED)
@@ -49,6 +50,16 @@ $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
+
+# A language model for the examples, as ONNX Runtime's own builder exports it.
+build/smollm2-%: | build/exporters
+	build/exporters/bin/python -m onnxruntime_genai.models.builder -p $* -e cpu -o $@.new \
+		-m HuggingFaceTB/SmolLM2-135M-Instruct -c build/hub --extra_options hf_token=false
+	mv $@.new $@
+
+build/exporters:
+	$(PYTHON) -m venv $@
+	$@/bin/pip install --quiet onnxruntime-genai onnxscript torch transformers || { rm -rf $@; false; }
 
 # IREE's own aarch64 runtime, at the version that is installed here, for the tests under qemu.
 $(ARM_RUNTIME): $(INSTALLED)

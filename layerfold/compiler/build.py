@@ -205,6 +205,7 @@ class Build:
                     imports=tuple(map(module_bytes, part.imports)),
                     weights=tuple(weights[each] for each in part.parameters),
                     is_small=part.is_small,
+                    fills=part.fills,
                 )
             )
         return Plan(

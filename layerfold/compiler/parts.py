@@ -12,6 +12,7 @@ from layerfold.compiler.plugins import Plugin
 from layerfold.dialect import Network, Op, PreCompiled, Value, rule, walk
 from layerfold.dialect.sizing import constraints_of, has_open_sizes
 from layerfold.errors import InputError, quoted
+from layerfold.lowering import abi
 from layerfold.lowering.backend import Backend
 from layerfold.lowering.custom import claimant
 from layerfold.lowering.description import Description, read_lowered
@@ -59,6 +60,7 @@ class LoweredPart:
     imports: Sequence[bytes] = ()
     parameters: Sequence[Parameter] = ()
     is_small: bool = False
+    fills: Indices = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -207,6 +209,11 @@ class Partitioner:
         )
         with collecting(self.weights) as parameters:
             module = lower(network, context, not self.weights, constraints)
+        fills: Indices = ()
+        if self.weights and context.is_open and not backend.target.is_gpu:
+            with module.context, ir.Location.unknown():
+                main = ir.SymbolTable(module.operation)["main"].operation
+                abi.take_buffers(main, fills := abi.worth_filling(network))
         if not self.weights:
             Description(
                 inputs=_specs(network.inputs),
@@ -225,6 +232,7 @@ class Partitioner:
             imports=list({op.function: op.module.tobytes() for op in called}.values()),
             parameters=list(parameters),
             is_small=is_small,
+            fills=fills,
         )
 
     def read_back(self, text: bytes) -> LoweredModel:

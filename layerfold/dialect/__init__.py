@@ -9,7 +9,9 @@ from layerfold.dialect.layout import Layout, Spatial
 from layerfold.dialect.lifetimes import Lifetime, Memory
 from layerfold.dialect.network import Network
 from layerfold.dialect.op import OPS, Op, Operand, Value, Verbatim
+from layerfold.dialect.ops.attention import Attention, CacheUpdate, RotaryEmbedding, Zeroed
 from layerfold.dialect.ops.blocks import BatchToSpaceNd, DepthToSpace, SpaceToBatchNd, SpaceToDepth
+from layerfold.dialect.ops.blockwise import Blockwise, BlockwiseDequantize, BlockwiseFullyConnected
 from layerfold.dialect.ops.control import (
     Conditional,
     Fused,
@@ -93,7 +95,9 @@ from layerfold.dialect.ops.normalization import (
     Normalization,
     NormalizationMethod,
     Normalizing,
+    RmsNormalization,
     Softmax,
+    Standardizing,
 )
 from layerfold.dialect.ops.pooling import Pooling, Pooling2d, Pooling3d, PoolingFunction
 from layerfold.dialect.ops.quantization import (
@@ -126,6 +130,7 @@ from layerfold.dialect.ops.sizes import DefineSize, Iota, SameShape, Sizes, True
 from layerfold.dialect.ops.slicing import Selection, Slice, Span, Splitter, StridedSlice
 from layerfold.dialect.ops.spectral import Rfft2d
 from layerfold.dialect.ops.structural import (
+    Assertion,
     Constant,
     Debug,
     Fill,
@@ -156,6 +161,8 @@ __all__ = [
     "Append",
     "ArgMinMax",
     "Arithmetic",
+    "Assertion",
+    "Attention",
     "BatchMatMul",
     "BatchNormalization",
     "BatchToSpaceNd",
@@ -163,8 +170,12 @@ __all__ = [
     "BinaryOperation",
     "Bitwise",
     "BitwiseOperation",
+    "Blockwise",
+    "BlockwiseDequantize",
+    "BlockwiseFullyConnected",
     "Bounds",
     "BroadcastTo",
+    "CacheUpdate",
     "Cast",
     "Cell",
     "CellActivation",
@@ -268,6 +279,8 @@ __all__ = [
     "ResizeMethod",
     "ReverseV2",
     "Rfft2d",
+    "RmsNormalization",
+    "RotaryEmbedding",
     "Rule",
     "SameShape",
     "ScatterFunction",
@@ -287,6 +300,7 @@ __all__ = [
     "Splitter",
     "Stack",
     "StandIn",
+    "Standardizing",
     "State",
     "StridedSlice",
     "Subgraph",
@@ -309,6 +323,7 @@ __all__ = [
     "Value",
     "Verbatim",
     "WhileLoop",
+    "Zeroed",
     "add_mul_add",
     "apply_rules",
     "constant_value",

@@ -4,12 +4,13 @@ from collections.abc import Iterable, Sequence
 
 from iree.compiler import ir
 
-from layerfold.dialect import TensorType, Value
+from layerfold.dialect import Network, TensorType, Value
 from layerfold.dialect.encoding import encode_type
 from layerfold.lowering.emit.builder import attribute, create, value
 from layerfold.lowering.emit.expressions import INDEX, Expr, as_index, element_type
 from layerfold.lowering.emit.tensors import Tensor, open_extents, retyped, tensor_type
-from layerfold.support.dimensions import is_open
+from layerfold.support.dimensions import is_open, names_in, typical
+from layerfold.support.memory import WORTH_SHARING
 from layerfold.support.signature import DType, Shape
 
 
@@ -89,13 +90,25 @@ def declare(
     )
 
 
-def take_buffers(function: ir.Operation) -> None:
-    """Make a function that has a body take a buffer to write each result into, as a Session's."""
+def worth_filling(network: Network) -> tuple[int, ...]:
+    """The large outputs whose sizes a caller can tell beforehand, and so give the memory for."""
+    known, sinks = set(network.open_sizes), network.sinks
+    return tuple(
+        place
+        for place, y in enumerate(present(network.outputs.values()))
+        if typical(y.type.bytes) >= WORTH_SHARING and names_in(y.shape) <= known
+        if y.producer and sinks.count(y) == 1
+    )
+
+
+def take_buffers(function: ir.Operation, places: Sequence[int] | None = None) -> None:
+    """Make a function that has a body take a buffer to write each result into, or only these."""
     type, buffer = function.attributes["function_type"].value, ir.Type.parse("!hal.buffer")
     stored = list(function.attributes.get("arg_attrs", [{}] * len(type.inputs)))
-    for index in range(len(type.results)):
+    places = range(len(type.results)) if places is None else places
+    for index in places:
         function.regions[0].blocks[0].add_argument(buffer, ir.Location.current)
         stored.append({"iree.abi.output": ir.IntegerAttr.get(element_type(INDEX), index)})
-    arguments = [*type.inputs, *[buffer] * len(type.results)]
+    arguments = [*type.inputs, *[buffer] * len(places)]
     function.attributes["function_type"] = attribute(ir.FunctionType.get(arguments, type.results))
     function.attributes["arg_attrs"] = attribute(stored)

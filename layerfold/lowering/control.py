@@ -6,6 +6,7 @@ from functools import singledispatch
 from iree.compiler import ir
 
 from layerfold.dialect import (
+    Assertion,
     Conditional,
     Gather,
     GatherNd,
@@ -20,7 +21,7 @@ from layerfold.dialect import (
     WhileLoop,
 )
 from layerfold.dialect.types import INT32
-from layerfold.errors import BoundsError, run_time_fault
+from layerfold.errors import BoundsError, InputError, run_time_fault
 from layerfold.lowering import abi
 from layerfold.lowering.emit.builder import create, current_module, inside, value
 from layerfold.lowering.emit.dispatch import Dispatch
@@ -53,15 +54,20 @@ def asks_the_time(module: ir.Module) -> bool:
     return _IN_TIME in ir.SymbolTable(module.operation)
 
 
-def check_bounds(network: Network, tensor: Callable[[Value], Tensor]) -> None:
-    """Fail if an index was out of range. It comes last, so that the host waits only once."""
+def check_data(network: Network, tensor: Callable[[Value], Tensor]) -> None:
+    """Fail on an assertion, or an index out of range. It comes last, so the host waits once."""
+    asserted = {op: tensor(op.input) for op in network.ops if isinstance(op, Assertion)}
     found = {}
     for op in (each for each in network.ops if isinstance(each, Indexing) and may_fail(each)):
         with ir.Location.name(op.name), lowering_openly(op.is_open):
             found[op] = lowest_place(op, tensor(op.indices))
-    for op, lowest in {op: element(each, 0) for op, each in found.items()}.items():
-        message = run_time_fault(f"{op}: {op.out_of_range}", BoundsError)
-        create("cf.assert", [(lowest >= 0).mlir], msg=message)
+    checks = [(_holds(x), run_time_fault(op.failure, InputError)) for op, x in asserted.items()]
+    checks += [
+        (element(lowest, 0) >= 0, run_time_fault(f"{op}: {op.out_of_range}", BoundsError))
+        for op, lowest in found.items()
+    ]
+    for holds, message in checks:
+        create("cf.assert", [holds.mlir], msg=message)
 
 
 def _holds(predicate: Tensor) -> Expr:

@@ -78,7 +78,7 @@ class Layers:
             elif any(y.type.size for y in op.results) or op.must_run:
                 self.visit(op)
         results = list(map(self.tensor, abi.present(self.network.sinks)))
-        control.check_bounds(self.network, self.tensor)
+        control.check_data(self.network, self.tensor)
         return results
 
     def visit(self, op: Op) -> None:

@@ -20,6 +20,8 @@ class Packing:
     rows: Array
     columns: Array
     factors: Array | None = None
+    cuts: tuple[slice, ...] = ()
+    """Runs of rows that may be matrices of their own in the source, if layers were merged."""
 
     @classmethod
     def plain(cls, shape: Shape) -> "Packing":

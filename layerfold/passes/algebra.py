@@ -49,6 +49,14 @@ def factors(value: Value, depth: int = _DEPTH) -> tuple[float, list[Value]]:
     return 1.0, [value]
 
 
+def scaled_by(value: Value) -> tuple[Value, float] | None:
+    """`x` and the number, if `value` is `x` times a number or over one."""
+    ways = [(x, number(c)) for x, c in either_way(value, "mul")]
+    if (pair := operands_of(value, "div")) and (divisor := number(pair[1])):
+        ways.append((pair[0], 1 / divisor))
+    return next(((x, c) for x, c in ways if c is not None and x.shape == value.shape), None)
+
+
 def polynomial(value: Value, x: Value, depth: int = _DEPTH) -> Array | None:
     """The coefficients of `value` as a polynomial in `x`, from the constant up."""
     if value == x:

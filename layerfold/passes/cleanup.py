@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 
-from layerfold.dialect import Network, Op, Permutation, StandIn
+from layerfold.dialect import Assertion, Network, Op, Permutation, StandIn
 from layerfold.dialect.axes import significant
 from layerfold.passes.manager import graph_pass
 
@@ -28,7 +28,11 @@ def cse(network: Network) -> None:
 
 
 def _identity(op: Op) -> Hashable:
-    if op.has_effect or op.region_fields or isinstance(op, StandIn):
+    if (
+        (op.has_effect and not isinstance(op, Assertion))
+        or op.region_fields
+        or isinstance(op, StandIn)
+    ):
         return op
     if isinstance(op, Permutation):
         return Permutation, op.input, significant(op.input.type, op.order)

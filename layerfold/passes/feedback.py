@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from layerfold.dialect import Concat, Network, Value
+from layerfold.dialect import CacheUpdate, Concat, Network, Op, Value
 from layerfold.dialect.axes import inverse
 from layerfold.errors import InputError, blaming, quoted, unknown
 from layerfold.support.dimensions import Dim
@@ -48,15 +48,14 @@ def _guessed(network: Network) -> dict[str, str]:
 
 
 def with_growing_states(network: Network) -> Network:
-    """A state that a concat extends along its open axis is kept with that axis first.
+    """A state that a layer extends along its open axis is kept with that axis first.
 
     New rows then go after the old ones, and none of those has to move.
     """
     joins = {}
     for name, (x, following, _) in network.states.items():
         op, axes = following.producer, [i for i, n in enumerate(x.shape) if isinstance(n, Dim)]
-        is_join = isinstance(op, Concat) and not op.origins and op.inputs[0] == x and op.inputs[1:]
-        if is_join and isinstance(op, Concat) and [x.type.normalize(op.axis)] == axes:
+        if op and op.operands[:1] == (x,) and [_extended_axis(op)] == axes:
             joins[op] = name, (*axes, *(axis for axis in range(x.rank) if axis not in axes))
     if not joins:
         return network
@@ -71,15 +70,36 @@ def with_growing_states(network: Network) -> Network:
             stored[name] = copy.state(name, x.type.permuted(order))
             copies[x] = copy.transpose(stored[name], inverse(order), name=name)
     for op in network.ops:
-        if not isinstance(op, Concat) or op not in joins:
+        if op not in joins:
             copy.copy_layers([op], copies)
             continue
         name, order = joins[op]
         with copy.naming(op.name):
-            rows = copy.transpose(copy.concat([copies[x] for x in op.inputs[1:]], op.axis), order)
+            rows = copy.transpose(_added(op, [copies[x] for x in op.operands]), order)
             updates[name] = copy.append(stored[name], rows)
             copies[op.result] = copy.transpose(updates[name], inverse(order))
     copy.add_outputs({name: copies[y] for name, y in network.outputs.items()})
     copy.update_all({k: updates.get(k) or copies[x.following] for k, x in network.states.items()})
     copy.set_hints(network.hints)
     return copy
+
+
+def _extended_axis(op: Op) -> int | None:
+    if isinstance(op, Concat) and not op.origins and op.inputs[1:]:
+        return op.result.type.normalize(op.axis)
+    return 2 if isinstance(op, CacheUpdate) else None
+
+
+def _added(op: Op, operands: list[Value]) -> Value:
+    """What `op` puts after the first of `operands`."""
+    network = operands[0].network
+    if isinstance(op, Concat):
+        return network.concat(operands[1:], op.axis)
+    cache, rows, start = operands
+    is_at_end = network.comparison(start, start.like(cache.shape[2]), "equal")
+    message = (
+        "new positions must follow all those in a cache that is fed back; "
+        "give an attention mask of ones for the old and the new together"
+    )
+    network.assertion(network.reduce(is_at_end, range(start.rank), False, "min"), message)
+    return rows

@@ -24,6 +24,7 @@ from layerfold.dialect import (
     constant_value,
     rule,
 )
+from layerfold.numerics.halves import LEAST_NARROWED, narrowest
 from layerfold.numerics.quantization import to_real
 from layerfold.passes.matching import own_constant, sole
 from layerfold.support.dimensions import is_open
@@ -102,11 +103,17 @@ def _stored(exact: Array, dtype: DType, axis: int) -> Array | None:
     return rounded if np.isfinite(error).all() and (error.max(others) <= allowed).all() else None
 
 
+def _fits_halves(weights: Array) -> bool:
+    return weights.nbytes >= LEAST_NARROWED and narrowest(weights) != weights.dtype
+
+
 def _scaled_weights(op: MultiplyAccumulate, scale: Array, axis: int) -> Value | None:
     if (scale == 1).all():
         return op.weights
     if (weights := own_constant(op.weights)) is None or not op.weights.type.is_float:
         return None
+    if isinstance(op, FullyConnected) and _fits_halves(weights):
+        return None  # A multiply costs less than reading weights of twice the size.
     factors = scale.reshape(-1, *[1] * (weights.ndim - axis - 1))
     with np.errstate(all="ignore"):
         data = _stored(weights.astype(np.float64) * factors, weights.dtype, op.channel_axis)

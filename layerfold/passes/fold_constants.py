@@ -4,7 +4,17 @@ from typing import cast
 
 import numpy as np
 
-from layerfold.dialect import Cast, Constant, Measurement, Op, Sizes, Value, constant_value, rule
+from layerfold.dialect import (
+    Assertion,
+    Cast,
+    Constant,
+    Measurement,
+    Op,
+    Sizes,
+    Value,
+    constant_value,
+    rule,
+)
 from layerfold.reference.folding import as_constants
 from layerfold.reference.sizes import as_layer, may_hold_sizes, on_sizes
 from layerfold.support.signature import Array
@@ -37,4 +47,11 @@ def evaluate_sizes(op: Op) -> Value | None:
     return None if found is None else as_layer(op.result, found)
 
 
-RULES = (evaluate_constants, measurement_as_constant, evaluate_sizes)
+@rule
+def drop_true_assertion(op: Assertion) -> Value | None:
+    """assertion(true) -> true."""
+    known = constant_value(op.input)
+    return op.input if known is not None and known.all() else None
+
+
+RULES = (evaluate_constants, drop_true_assertion, measurement_as_constant, evaluate_sizes)

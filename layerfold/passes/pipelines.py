@@ -16,12 +16,14 @@ from layerfold.passes import (
     fold_reshapes,
     fold_transposes,
     layout,
+    recognize_attention,
     recognize_blocks,
     recognize_functions,
 )
 from layerfold.passes.cleanup import cse, dce
 from layerfold.passes.debugging import insert_debug
 from layerfold.passes.manager import Pass, Repeat, RuleSet, Step
+from layerfold.passes.merge_projections import merge_projections
 from layerfold.passes.precision import reduce_to_float16
 
 
@@ -59,7 +61,8 @@ _FOLD = RuleSet("fold", [each for family in _FOLDS for each in family.rules])
 _RECOGNIZE = RuleSet("recognize-blocks", recognize_blocks.RULES)
 _FUNCTIONS = RuleSet("recognize-functions", recognize_functions.RULES)
 _ABSORB = RuleSet("absorb-transposes", absorb_transposes.RULES)
-_RECOGNIZERS = _RECOGNIZE, _FUNCTIONS, _ABSORB
+_ATTENTION = RuleSet("recognize-attention", recognize_attention.RULES)
+_RECOGNIZERS = _ATTENTION, _RECOGNIZE, _FUNCTIONS, _ABSORB
 _PROPAGATE = layout.propagation(Filtering, Pooling)
 
 
@@ -108,4 +111,4 @@ def to_core(spell_out: RuleSet, tidy: bool) -> Step:
     """From any network to the layers that are lowered. With `tidy`, what that leaves is folded."""
     rules = [each for each in _FOLD.rules if each is not fold_transposes.transpose_as_weights_flag]
     folding = _settled(RuleSet("fold", rules), layout.propagation(Spatial))
-    return (spell_out, folding, spell_out, dce) if tidy else (spell_out, dce)
+    return (spell_out, folding, spell_out, merge_projections, dce) if tidy else (spell_out, dce)

@@ -2,8 +2,18 @@
 
 import math
 from collections.abc import Iterator
+from itertools import product
 
-from layerfold.dialect import Activation, Arithmetic, Reduction, Value, rule
+from layerfold.dialect import (
+    Activation,
+    Arithmetic,
+    Concat,
+    Reduction,
+    Selection,
+    Span,
+    Value,
+    rule,
+)
 from layerfold.passes.algebra import (
     argument_of,
     either_way,
@@ -12,6 +22,7 @@ from layerfold.passes.algebra import (
     number,
     operands_of,
 )
+from layerfold.support.dimensions import is_open
 
 _ROOT = math.sqrt(2 / math.pi)
 
@@ -136,10 +147,53 @@ def recognize_folded_layer_normalization(op: Arithmetic) -> Value | None:
     return None
 
 
+@rule
+def recognize_rms_normalization(op: Arithmetic) -> Value | None:
+    """x / sqrt(mean(x * x) + epsilon) -> rms_normalization(x)."""
+    ways = [(x, _reciprocal_root(s)) for x, s in either_way(op.result, "mul")]
+    ways += [(op.left, argument_of(op.right, "sqrt"))] * (op.kind == "div")
+    for x, spread in ways:
+        is_plain = spread and spread.rank == x.rank and x.type.is_float
+        for squares, other in either_way(spread, "add") if spread and is_plain else ():
+            mean, epsilon = _reduced(squares, "mean"), number(other)
+            if mean and epsilon is not None and is_polynomial(mean.input, x, 0, 0, 1):
+                return op.network.rms_normalization(x, mean.reduced, epsilon)
+    return None
+
+
+def _half(value: Value | None, x: Value, which: int) -> bool:
+    """Whether `value` is that half of the channels of `x`."""
+    op, size = value and value.producer, x.shape[-1] // 2
+    spans = [*(Span(0, n) for n in x.shape[:-1]), Span(which * size, size)]
+    return isinstance(op, Selection) and op.input == x and op.spans == spans
+
+
+@rule
+def recognize_rotary_embedding(op: Arithmetic) -> Value | None:
+    """x * cos + concat(-second_half(x), first_half(x)) * sin -> rotary_embedding(x, cos, sin)."""
+    if not op.result.type.is_float or not op.result.rank or is_open(op.result.shape[-1]):
+        return None
+    for plain, turned in either_way(op.result, "add"):
+        for (x, cos), (swapped, sin) in product(
+            either_way(plain, "mul"), either_way(turned, "mul")
+        ):
+            join = swapped.producer
+            if not isinstance(join, Concat) or len(join.inputs) != 2 or join.origins:
+                continue
+            fits = x.shape == swapped.shape == op.result.shape and cos.shape == sin.shape
+            fits = fits and cos.shape[-1:] == x.shape[-1:] and x.shape[-1] % 2 == 0
+            negated, kept = join.inputs
+            if fits and _half(argument_of(negated, "neg"), x, 1) and _half(kept, x, 0):
+                return op.network.rotary_embedding(x, cos, sin)
+    return None
+
+
 RULES = (
     recognize_gelu,
     recognize_hard_swish,
     recognize_softmax,
     recognize_layer_normalization,
     recognize_folded_layer_normalization,
+    recognize_rms_normalization,
+    recognize_rotary_embedding,
 )

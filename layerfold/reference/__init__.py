@@ -1,7 +1,9 @@
 """What each op means, in plain numpy."""
 
 from layerfold.reference import (  # noqa: F401  Each family registers its ops.
+    attention,
     blocks,
+    blockwise,
     convolution,
     detection,
     elementwise,

@@ -8,6 +8,7 @@ from layerfold.dialect import (
     LayerNormalization,
     Normalization,
     Op,
+    RmsNormalization,
     Slide,
     Softmax,
 )
@@ -51,6 +52,13 @@ def layer_normalization(op: LayerNormalization, x: Array) -> Array:
     (x,) = _reals(op, x)
     mean, variance = x.mean(op.reduced, keepdims=True), x.var(op.reduced, keepdims=True)
     return from_real((x - mean) / np.sqrt(variance + op.epsilon), op.result.type)
+
+
+@compute.register
+def rms_normalization(op: RmsNormalization, x: Array) -> Array:
+    (x,) = _reals(op, x)
+    squares = np.square(x).mean(op.reduced, keepdims=True)
+    return from_real(x / np.sqrt(squares + op.epsilon), op.result.type)
 
 
 @compute.register

@@ -1,6 +1,7 @@
 import numpy as np
 
-from layerfold.dialect import Constant, Fill, Marker, Measurement
+from layerfold.dialect import Assertion, Constant, Fill, Marker, Measurement
+from layerfold.errors import InputError
 from layerfold.numerics.quantization import filling
 from layerfold.reference.interpreter import compute
 from layerfold.support.signature import Array
@@ -23,4 +24,11 @@ def measurement(op: Measurement, x: Array) -> Array:
 
 @compute.register
 def marker(op: Marker, x: Array) -> Array:
+    return x
+
+
+@compute.register
+def assertion(op: Assertion, x: Array) -> Array:
+    if not x.all():
+        raise InputError(op.failure)
     return x

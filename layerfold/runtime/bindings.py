@@ -3,11 +3,9 @@
 import iree.runtime as rt
 import numpy as np
 
-from layerfold.support.memory import aligned, is_shareable
+from layerfold.support.memory import WORTH_SHARING, aligned, is_shareable
 from layerfold.support.signature import Array, TensorSpec
 
-# Handing IREE a new buffer takes as long as copying about this many bytes.
-_WORTH_SHARING = 128 * 1024
 _MEMORY = int(rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE)
 _USAGE = int(rt.BufferUsage.DEFAULT | rt.BufferUsage.MAPPING)
 ELEMENTS = {
@@ -33,7 +31,7 @@ class Binding:
         self._allocator, self._spec, self._is_input = device.allocator, spec, is_input
         self.spare = aligned(spec.shape, spec.dtype)
         self.spare_handle = self.handle(self.spare) if spec.size else None
-        self.is_large = self.spare.nbytes >= _WORTH_SHARING
+        self.is_large = self.spare.nbytes >= WORTH_SHARING
 
     def allocate(self) -> Array:
         return (aligned if self.is_large else np.empty)(self._spec.shape, self._spec.dtype)

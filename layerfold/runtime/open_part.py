@@ -14,7 +14,7 @@ from layerfold.runtime.bindings import imported, viewed
 from layerfold.runtime.devices import OpenDevice
 from layerfold.runtime.gpu import shared_memory
 from layerfold.runtime.module import LoadedModule, bytes_of
-from layerfold.runtime.plan import Carried, Plan
+from layerfold.runtime.plan import Plan
 from layerfold.support.constraints import bound_sizes, check_sizes
 from layerfold.support.debugging import Observer
 from layerfold.support.dimensions import names_in, substituted
@@ -22,6 +22,8 @@ from layerfold.support.memory import ALIGNMENT, aligned, is_shareable
 from layerfold.support.signature import Array, Shape, TensorSpec, describe
 
 _BYTE = np.dtype(np.uint8)
+# IREE has no buffer without bytes.
+_UNUSED = aligned((ALIGNMENT,), _BYTE)
 
 
 Allocator = Callable[[rt.HalDevice, int], tuple[rt.HalBuffer, Array]]
@@ -53,13 +55,27 @@ class _Memory:
 
 @dataclass
 class _Kept:
-    """State. If it `grows`, the module writes its update's new rows after the old ones."""
+    """State. If it `grows`, the module writes its update's new rows after the old ones.
+
+    All that grow alike, as a decoder's caches do, are one of these, with `memories` by their place.
+    """
 
     spec: TensorSpec
     update: TensorSpec
     grows: bool
-    memory: _Memory
+    memories: dict[int, _Memory]
     shape: Shape
+
+    def make_room(self, sizes: dict[str, int]) -> Shape | None:
+        """For its update, if it grows. It gives the shape of that."""
+        if not self.grows:
+            return None
+        shape: Shape = substituted(self.update.sizes, sizes)
+        new, old = (math.prod(each) * self.spec.dtype.itemsize for each in (shape, self.shape))
+        if new > next(iter(self.memories.values())).bytes.size:
+            for memory in reversed(self.memories.values()):  # The first is what says that all have.
+                memory.reserve(new, old)
+        return shape
 
 
 class OpenPart:
@@ -74,19 +90,26 @@ class OpenPart:
         self._is_gpu = plan.parts[0].target.is_gpu
         self._memory = partial(_Memory, device.hal, shared_memory if self._is_gpu else _host_memory)
         self._spares = [self._memory() for _ in self._inputs]
+        self._returned = [spec for spec in self._outputs if spec.size or spec.is_open]
         self._names = sorted(names_in([plan.tensors[each.tensor].sizes for each in plan.carried]))
         self._checked: tuple[list[Shape], dict[str, int]] | None = None
         self._kept: list[_Kept] = []
+        self._memories: list[_Memory] = []
         self.reset()
         if self._is_gpu:
-            devices.free_before(self, [device], self._spares, self._kept)
+            devices.free_before(self, [device], self._spares, self._kept, self._memories)
 
     def reset(self) -> None:
-        def kept(each: Carried) -> _Kept:
-            specs = self._plan.tensors[each.tensor], self._plan.tensors[each.update]
-            return _Kept(*specs, each.grows, self._memory(), each.initial.shape)
-
-        self._kept[:] = list(map(kept, self._plan.carried))
+        alike: dict[object, _Kept] = {}
+        for place, each in enumerate(self._plan.carried):
+            spec, update = self._plan.tensors[each.tensor], self._plan.tensors[each.update]
+            key = (spec.sizes, update.sizes, spec.dtype) if each.grows else place
+            kept = alike.setdefault(key, _Kept(spec, update, each.grows, {}, each.initial.shape))
+            kept.memories[place] = self._memory()
+        self._kept[:] = alike.values()
+        self._memories[:] = (
+            x for _, x in sorted(p for k in self._kept for p in k.memories.items())
+        )
         self._module.reset()
 
     def _sizes(self, arrays: Sequence[Array]) -> dict[str, int]:
@@ -100,32 +123,28 @@ class OpenPart:
         return self._checked[1]
 
     def run(self, arrays: list[Array], out: list[Array] | None = None) -> list[Array]:
-        sizes, arguments = self._sizes(arrays), rt.VmVariantList(len(arrays) + len(self._kept))
+        sizes, arguments = self._sizes(arrays), rt.VmVariantList(len(arrays) + len(self._memories))
         for spec, array, spare in zip(self._inputs, arrays, self._spares, strict=True):
             if array.size and not self._is_gpu and is_shareable(array):
                 arguments.push_ref(viewed(imported(self._device.allocator, array), array))
             elif spec.size or spec.is_open:
                 spare.hold(array)
                 arguments.push_ref(viewed(spare.buffer, array))
-        grown = {each.update.sizes: () for each in self._kept if each.grows}
-        grown = {shape: substituted(shape, sizes) for shape in grown}
-        for each in self._kept:
-            if each.grows:
-                new, old = (
-                    math.prod(x) * each.spec.dtype.itemsize
-                    for x in (grown[each.update.sizes], each.shape)
-                )
-                each.memory.reserve(new, old)
-            arguments.push_ref(each.memory.buffer)
+        grown = [each.make_room(sizes) for each in self._kept]
+        for memory in self._memories:
+            arguments.push_ref(memory.buffer)
         for name in self._names:
             arguments.push_int(sizes[name])
-        count = sum(bool(spec.size or spec.is_open) for spec in self._outputs)
-        returned = self._module.results(arguments, count + len(self._kept))
-        places = iter(range(count))
+        specs, filled = self._returned, dict[int, Array]()
+        for place in self._plan.parts[0].fills:
+            array = filled[place] = aligned(
+                substituted(specs[place].sizes, sizes), specs[place].dtype
+            )
+            arguments.push_ref(imported(self._device.allocator, array if array.size else _UNUSED))
+        returned = self._module.results(arguments, (count := len(specs)) + len(self._memories))
+        made = (filled[i] if i in filled else _copied(returned, i, x) for i, x in enumerate(specs))
         results = [
-            _copied(returned, next(places), spec)
-            if spec.size or spec.is_open
-            else np.empty(spec.shape, spec.dtype)
+            next(made) if spec.size or spec.is_open else np.empty(spec.shape, spec.dtype)
             for spec in self._outputs
         ]
         for given, result, spec in zip(out or (), results, self._outputs, strict=False):
@@ -134,14 +153,15 @@ class OpenPart:
                 raise InputError(f"output {quoted(spec.name)} needs an array of {found} this time")
         # One state's update may be another's memory, so all are read before any is written.
         updates = {
-            i: _copied(returned, count + i, x.update)
-            for i, x in enumerate(self._kept)
-            if not x.grows
+            place: _copied(returned, count + place, each.update)
+            for each in self._kept
+            if not each.grows
+            for place in each.memories
         }
-        for index, each in enumerate(self._kept):
-            each.shape = grown[each.update.sizes] if each.grows else updates[index].shape
-            if not each.grows:
-                each.memory.hold(updates[index])
+        for place, update in updates.items():
+            self._memories[place].hold(update)
+        for each, shape in zip(self._kept, grown, strict=True):
+            each.shape = shape or updates[min(each.memories)].shape
         for given, result in zip(out or (), results, strict=False):
             given[...] = result
         return results if out is None else out

@@ -36,7 +36,8 @@ class Part:
     """An IREE module, as aligned bytes that Sessions share, and the tensors of its `main`.
 
     `imports` are the modules of its PreCompiled layers, and `weights` the bytes of each parameter
-    that it names. One that `is_small` runs on one thread.
+    that it names. One that `is_small` runs on one thread. With open sizes, it takes a buffer for
+    each of the outputs that it `fills`, which are numbered as its results are.
     """
 
     target: AnyTarget
@@ -46,6 +47,7 @@ class Part:
     imports: tuple[Array, ...] = field(default=(), repr=False)
     weights: tuple[Array, ...] = field(default=(), repr=False)
     is_small: bool = False
+    fills: Indices = ()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """`pickle` and `deepcopy` put an array's bytes at any address."""
@@ -101,6 +103,7 @@ class Plan:
                 "imports": [store.file("import", ".vmfb", each) for each in part.imports],
                 "weights": list(map(store.weights, part.weights)),
                 "small": part.is_small,
+                **({"fills": part.fills} if part.fills else {}),
             }
             for part in self.parts
         ]
@@ -151,6 +154,7 @@ class Plan:
                     imports=tuple(map(read, each["imports"])),
                     weights=tuple(parameter(*span) for span in each.get("weights", ())),
                     is_small=bool(each["small"]),
+                    fills=tuple(map(range(len(stored["sinks"])).index, each.get("fills", ()))),
                 )
                 for each in stored["parts"]
             ),
@@ -175,6 +179,8 @@ class Plan:
         axes = [size for index in self._given for size in self.tensors[index].sizes]
         named = {size.text for size in axes if isinstance(size, Dim) and size.is_name}
         grown = [self.tensors[each.update].sizes for each in self.carried if each.grows]
+        sinks = [x.sizes for x in map(self.tensors.__getitem__, self.sinks) if x.size or x.is_open]
+        grown += (sinks[place] for place in self.parts[0].fills)
         is_plain = self.is_open or not any(spec.is_open for spec in self.tensors)
         if (
             not is_plain

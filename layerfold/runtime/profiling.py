@@ -71,6 +71,9 @@ def profile(
             flags += (
                 f"--input=&{_spelled(y)}" for i in part.outputs if (y := plan.tensors[i]).size
             )
+        sinks = [y for i in plan.sinks if (y := plan.tensors[i]).size or y.is_open]
+        for y in map(sinks.__getitem__, part.fills):
+            flags.append(f"--input=&{_spelled(y.sized(substituted(y.sizes, sizes)))}")
         cpu = "local-sync" if threads == 1 else "local-task"
         events = _events(folder, f"vulkan://{gpu.path}" if gpu else cpu, "main", flags)
         peaks = {

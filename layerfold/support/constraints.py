@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from layerfold.errors import InputError, quoted
@@ -19,7 +20,7 @@ class Constraint:
     is_equation: bool = False
     layer: str = ""
 
-    @property
+    @cached_property
     def names(self) -> frozenset[str]:
         return names_in((self.first, self.second))
 
@@ -55,7 +56,8 @@ class Constraint:
         return f"{gap - bound} to be at least {-bound}"
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"first": str(self.first), "second": str(self.second)}
+        sides = {"first": str(self.first), "second": str(self.second)}
+        return sides | {"is_equation": self.is_equation, "layer": self.layer}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Constraint":

@@ -324,17 +324,24 @@ def substituted(sizes: Any, values: Mapping[str, int]) -> Any:
     if not isinstance(sizes, Dim) or sizes.names.isdisjoint(values):
         return sizes
 
-    def atom(each: Atom, operands: list[int]) -> int:
-        if each.kind == "name":
-            return values[each.text] if each.text in values else _of(each)
-        if each.kind == "positive":
-            return _positive_part(operands[0])
-        dividend, divisor = operands
-        if not isinstance(dividend, Dim):
-            dividend = max(dividend, 0)
-        return _quotient(dividend, divisor if isinstance(divisor, Dim) else max(divisor, 1))
+    total = 0
+    for monomial, term in sizes.terms.items():  # Each call of a decoder passes here.
+        for atom in monomial:
+            term *= _substituted_atom(atom, values)
+        total += term
+    return total
 
-    return evaluated(sizes, lambda inner: substituted(inner, values), atom)
+
+def _substituted_atom(atom: Atom, values: Mapping[str, int]) -> int:
+    if atom.kind == "name":
+        return values[atom.text] if atom.text in values else _of(atom)
+    operands = substituted(atom.operands, values)
+    if atom.kind == "positive":
+        return _positive_part(operands[0])
+    dividend, divisor = operands
+    if not isinstance(dividend, Dim):
+        dividend = max(dividend, 0)
+    return _quotient(dividend, divisor if isinstance(divisor, Dim) else max(divisor, 1))
 
 
 def typical(size: int) -> int:

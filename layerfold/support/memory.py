@@ -10,6 +10,8 @@ from layerfold.support.signature import Array, DType, Shape
 
 # A cache line. IREE accepts less, but its code assumes this much, and then faults.
 ALIGNMENT = 64
+WORTH_SHARING = 128 * 1024
+"""Handing IREE a new buffer takes as long as copying about this many bytes."""
 WEIGHTS_SCOPE = "weights"
 """Where a module looks for its parameters, each of which it names by a number."""
 

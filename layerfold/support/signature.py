@@ -23,7 +23,7 @@ Shapes = Mapping[str, Sequence[int | str] | int]
 """A shape by the name of its input, or a number by the name of an open size."""
 Arrays = Sequence[Array] | Mapping[str, Array]
 
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 _STORED_DTYPES = (
     "float32",
     "float16",
@@ -68,11 +68,11 @@ class TensorSpec:
         """Its shape, with each open size as an expression to compute with."""
         return tuple(map(as_size, self.shape))
 
-    @property
+    @cached_property
     def is_open(self) -> bool:
         return is_open(self.sizes)
 
-    @property
+    @cached_property
     def size(self) -> int:
         return math.prod(self.sizes)
 

@@ -107,3 +107,42 @@ def test_a_source_that_does_not_come_back_is_refused(tmp_path):
         replace(model, recovery=model.recovery.replace(*damage)).save(tmp_path / "a.lfm")
         with pytest.raises(lf.FileError, match="source is damaged"):
             lf.load(tmp_path / "a.lfm")
+
+
+def test_weights_stay_as_narrow_as_they_are(tmp_path):
+    """A tied table of 4 bits, one of 16, and a long convolution's taps."""
+    cases = Cases(0)
+    network, places = cases.network, cases.feed(np.int64([[0, 4099, -2, 700]]))
+    codes, scales = network.constant(cases.data((4100, 256), "uint8")), cases.data((4100, 8)) / 64
+    blocks = codes, network.constant(scales)
+    rows = network.blockwise_dequantize(*(network.gather(x, places) for x in blocks), block_size=64)
+    cases.output(network.blockwise_fully_connected(rows, *blocks, block_size=64))
+    table = network.constant(np.float32(cases.data((4100, 128), "bfloat16") / 8))
+    cases.output(network.fully_connected(network.gather(table, places) * cases.data(128), table))
+    cases.output(
+        network.convolution2d(cases.input((1, 1, 200, 32)), cases.weights((64, 1, 8, 32), 0))
+    )
+    sizes = stored(cases, tmp_path)
+    assert sizes["network.mlirbc"] < 10_000
+    assert sum(sizes.values()) < 1.25 * (codes.type.bytes + scales.nbytes + table.type.bytes / 2)
+    cases.check(lf.Session(tmp_path / "model.lfm").run(cases.inputs))
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_projections_are_merged_and_still_stored_once(is_packed, tmp_path):
+    cases, heads_first = Cases(0), (0, 2, 1, 3)
+    network, x, operands = cases.network, cases.input((1, 5, 256)), []
+    for heads, bias in (6, True), (3, False), (3, True):
+        bias = network.constant(cases.data(heads * 32)) if bias else None
+        if is_packed:
+            codes, scales = cases.data((heads * 32, 128), "uint8"), cases.data((heads * 32, 8)) / 99
+            y = network.blockwise_fully_connected(
+                x, *map(network.constant, (codes, scales)), bias=bias
+            )
+        else:
+            y = network.fully_connected(x, cases.weights((256, heads * 32), 1), bias, False)
+        operands.append(network.transpose(network.reshape(y, (1, 5, heads, 32)), heads_first))
+    cases.output(network.attention(*operands))
+    assert len(lf.compile(network, profile=True).dispatches) == 2
+    assert stored(cases, tmp_path)["network.mlirbc"] < 5_000
+    cases.check(lf.Session(tmp_path / "model.lfm").run(cases.inputs))

@@ -100,3 +100,23 @@ module attributes {nn.version = 2 : i64} {
     return %1 : tensor<?xi64, ["n"]>
   }
 }
+
+// -----
+
+// FIRES: drop_true_assertion
+// CHECK-NOT: assertion
+func.func @main() -> (tensor<i1>) {
+  %0 = "nn.constant"() {value = dense<true> : tensor<i1>} : () -> tensor<i1>
+  %1 = "nn.assertion"(%0) {message = "never"} : (tensor<i1>) -> tensor<i1>
+  return %1 : tensor<i1>
+}
+
+// -----
+
+// SPARED BY: drop_true_assertion
+// CHECK: assertion
+func.func @main(%arg0: tensor<1xf32>) -> (tensor<1xi1>) {
+  %0 = "nn.comparison"(%arg0, %arg0) {operation = "equal"} : (tensor<1xf32>, tensor<1xf32>) -> tensor<1xi1>
+  %1 = "nn.assertion"(%0) {message = "a NaN"} : (tensor<1xi1>) -> tensor<1xi1>
+  return %1 : tensor<1xi1>
+}

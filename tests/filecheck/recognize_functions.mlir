@@ -191,3 +191,69 @@ func.func @main(%arg0: tensor<2x4xf32>, %arg1: tensor<4xf32>, %arg2: tensor<4xf3
   %10 = "nn.elementwise_binary"(%7, %9) {operation = "add"} : (tensor<2x4xf32>, tensor<2x4xf32>) -> tensor<2x4xf32>
   return %10 : tensor<2x4xf32>
 }
+
+// -----
+
+// FIRES: recognize_rms_normalization
+// CHECK: rms_normalization
+// CHECK-NEXT: return
+func.func @main(%arg0: tensor<2x4xf32>) -> (tensor<2x4xf32>) {
+  %0 = "nn.elementwise_binary"(%arg0, %arg0) {operation = "mul"} : (tensor<2x4xf32>, tensor<2x4xf32>) -> tensor<2x4xf32>
+  %1 = "nn.mean"(%0) {axes = array<i64: 1>, keep_dims = true} : (tensor<2x4xf32>) -> tensor<2x1xf32>
+  %2 = "nn.constant"() {value = dense<2.500000e-01> : tensor<f32>} : () -> tensor<f32>
+  %3 = "nn.elementwise_binary"(%1, %2) {operation = "add"} : (tensor<2x1xf32>, tensor<f32>) -> tensor<2x1xf32>
+  %4 = "nn.elementwise_unary"(%3) {operation = "sqrt"} : (tensor<2x1xf32>) -> tensor<2x1xf32>
+  %5 = "nn.constant"() {value = dense<1.000000e+00> : tensor<f32>} : () -> tensor<f32>
+  %6 = "nn.elementwise_binary"(%5, %4) {operation = "div"} : (tensor<f32>, tensor<2x1xf32>) -> tensor<2x1xf32>
+  %7 = "nn.elementwise_binary"(%arg0, %6) {operation = "mul"} : (tensor<2x4xf32>, tensor<2x1xf32>) -> tensor<2x4xf32>
+  return %7 : tensor<2x4xf32>
+}
+
+// -----
+
+// SPARED BY: recognize_rms_normalization
+// CHECK: nn.mean
+func.func @main(%arg0: tensor<2x4xf32>) -> (tensor<2x4xf32>) {
+  %0 = "nn.elementwise_binary"(%arg0, %arg0) {operation = "mul"} : (tensor<2x4xf32>, tensor<2x4xf32>) -> tensor<2x4xf32>
+  %1 = "nn.elementwise_binary"(%0, %arg0) {operation = "mul"} : (tensor<2x4xf32>, tensor<2x4xf32>) -> tensor<2x4xf32>
+  %2 = "nn.elementwise_binary"(%1, %arg0) {operation = "mul"} : (tensor<2x4xf32>, tensor<2x4xf32>) -> tensor<2x4xf32>
+  %3 = "nn.mean"(%2) {axes = array<i64: 1>, keep_dims = true} : (tensor<2x4xf32>) -> tensor<2x1xf32>
+  %4 = "nn.constant"() {value = dense<2.500000e-01> : tensor<f32>} : () -> tensor<f32>
+  %5 = "nn.elementwise_binary"(%3, %4) {operation = "add"} : (tensor<2x1xf32>, tensor<f32>) -> tensor<2x1xf32>
+  %6 = "nn.elementwise_unary"(%5) {operation = "sqrt"} : (tensor<2x1xf32>) -> tensor<2x1xf32>
+  %7 = "nn.constant"() {value = dense<1.000000e+00> : tensor<f32>} : () -> tensor<f32>
+  %8 = "nn.elementwise_binary"(%7, %6) {operation = "div"} : (tensor<f32>, tensor<2x1xf32>) -> tensor<2x1xf32>
+  %9 = "nn.elementwise_binary"(%arg0, %8) {operation = "mul"} : (tensor<2x4xf32>, tensor<2x1xf32>) -> tensor<2x4xf32>
+  return %9 : tensor<2x4xf32>
+}
+
+// -----
+
+// FIRES: recognize_rotary_embedding
+// CHECK: rotary_embedding
+// CHECK-NEXT: return
+func.func @main(%arg0: tensor<3x4xf32>, %arg1: tensor<3x4xf32>, %arg2: tensor<3x4xf32>) -> (tensor<3x4xf32>) {
+  %0 = "nn.slice"(%arg0) {begin = array<i64: 0, 0>, size = array<i64: 3, 2>} : (tensor<3x4xf32>) -> tensor<3x2xf32>
+  %1 = "nn.slice"(%arg0) {begin = array<i64: 0, 2>, size = array<i64: 3, 2>} : (tensor<3x4xf32>) -> tensor<3x2xf32>
+  %2 = "nn.elementwise_binary"(%arg0, %arg1) {operation = "mul"} : (tensor<3x4xf32>, tensor<3x4xf32>) -> tensor<3x4xf32>
+  %3 = "nn.elementwise_unary"(%1) {operation = "neg"} : (tensor<3x2xf32>) -> tensor<3x2xf32>
+  %4 = "nn.concat"(%3, %0) {axis = 1 : i64} : (tensor<3x2xf32>, tensor<3x2xf32>) -> tensor<3x4xf32>
+  %5 = "nn.elementwise_binary"(%4, %arg2) {operation = "mul"} : (tensor<3x4xf32>, tensor<3x4xf32>) -> tensor<3x4xf32>
+  %6 = "nn.elementwise_binary"(%2, %5) {operation = "add"} : (tensor<3x4xf32>, tensor<3x4xf32>) -> tensor<3x4xf32>
+  return %6 : tensor<3x4xf32>
+}
+
+// -----
+
+// SPARED BY: recognize_rotary_embedding
+// CHECK: nn.concat
+func.func @main(%arg0: tensor<3x4xf32>, %arg1: tensor<3x4xf32>, %arg2: tensor<3x4xf32>) -> (tensor<3x4xf32>) {
+  %0 = "nn.slice"(%arg0) {begin = array<i64: 0, 2>, size = array<i64: 3, 2>} : (tensor<3x4xf32>) -> tensor<3x2xf32>
+  %1 = "nn.slice"(%arg0) {begin = array<i64: 0, 0>, size = array<i64: 3, 2>} : (tensor<3x4xf32>) -> tensor<3x2xf32>
+  %2 = "nn.elementwise_binary"(%arg0, %arg1) {operation = "mul"} : (tensor<3x4xf32>, tensor<3x4xf32>) -> tensor<3x4xf32>
+  %3 = "nn.elementwise_unary"(%1) {operation = "neg"} : (tensor<3x2xf32>) -> tensor<3x2xf32>
+  %4 = "nn.concat"(%3, %0) {axis = 1 : i64} : (tensor<3x2xf32>, tensor<3x2xf32>) -> tensor<3x4xf32>
+  %5 = "nn.elementwise_binary"(%4, %arg2) {operation = "mul"} : (tensor<3x4xf32>, tensor<3x4xf32>) -> tensor<3x4xf32>
+  %6 = "nn.elementwise_binary"(%2, %5) {operation = "add"} : (tensor<3x4xf32>, tensor<3x4xf32>) -> tensor<3x4xf32>
+  return %6 : tensor<3x4xf32>
+}

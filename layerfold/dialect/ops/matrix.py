@@ -1,10 +1,13 @@
 """Layers that multiply matrices."""
 
+import math
 from typing import ClassVar
 
 from layerfold.dialect.axes import Order, composed
 from layerfold.dialect.layout import Layout
 from layerfold.dialect.op import Op, Operand, Value
+from layerfold.dialect.ops.attention import Attention
+from layerfold.dialect.ops.blockwise import BlockwiseFullyConnected
 from layerfold.dialect.ops.elementwise import broadcast
 from layerfold.dialect.requirements import require_at_least, unified, unified_shapes
 from layerfold.dialect.types import FLOAT32, INT16, INT32, INT64, TensorType, require
@@ -171,6 +174,11 @@ def multiply_adds(op: Op) -> int:
     """Of a layer that sums products, as its definition counts them; 0 for any other."""
     if isinstance(op, BatchMatMul):
         return op.result.type.size * op.depth
+    if isinstance(op, BlockwiseFullyConnected):
+        return op.result.type.size * op.depth
+    if isinstance(op, Attention):
+        query, key, value = op.shapes
+        return math.prod(query[:3]) * key[2] * (key[3] + value[3])
     if not isinstance(op, MultiplyAccumulate):
         return 0
     return op.places * op.weights.type.size

@@ -35,11 +35,8 @@ class LogSoftmax(Exponentiation, name="log_softmax"):
     """The logarithm of `softmax`, computed so that it stays finite."""
 
 
-class LayerNormalization(Transposable, name="layer_normalization"):
-    """`(x - mean) / sqrt(variance + epsilon)`, with both statistics taken over `axes`.
-
-    A scale and a bias follow it as plain arithmetic.
-    """
+class Standardizing(Transposable):
+    """Divides by a statistic of `axes`. A scale and a bias follow it as plain arithmetic."""
 
     input: Operand
     axes: tuple[int, ...] = (-1,)
@@ -54,6 +51,17 @@ class LayerNormalization(Transposable, name="layer_normalization"):
     def infer(self) -> TensorType:
         _require_elements(self.input, [self.input.shape[axis] for axis in self.reduced])
         return self.computed(self.input.shape, self.input)
+
+
+class LayerNormalization(Standardizing, name="layer_normalization"):
+    """`(x - mean) / sqrt(variance + epsilon)`, with both statistics taken over `axes`.
+
+    A scale and a bias follow it as plain arithmetic.
+    """
+
+
+class RmsNormalization(Standardizing, name="rms_normalization"):
+    """`x / sqrt(mean(x^2) + epsilon)`, with the mean taken over `axes`."""
 
 
 def _require_elements(x: Value, sizes: Sequence[int]) -> None:

@@ -5,7 +5,8 @@ from typing import ClassVar
 from layerfold.dialect.axes import Transposable
 from layerfold.dialect.encoding import OpenSizes
 from layerfold.dialect.op import Operand, Value, Verbatim
-from layerfold.dialect.types import FLOAT32, INT32, INT64, TensorType, require
+from layerfold.dialect.types import BOOL, FLOAT32, INT32, INT64, TensorType, require
+from layerfold.errors import printable, quoted
 from layerfold.support.signature import Array
 
 
@@ -94,6 +95,24 @@ class Debug(Marker, name="debug"):
     """Hands its input and this layer's name to the `debug` of a Session or of `evaluate`."""
 
     has_effect: ClassVar[bool] = True
+
+
+class Assertion(Verbatim, name="assertion"):
+    """Its input, which is one bool. A call in which that is false is an error with `message`."""
+
+    input: Operand
+    message: str
+
+    has_effect: ClassVar[bool] = True
+
+    @property
+    def failure(self) -> str:
+        return f"layer {quoted(self.name)}: {printable(self.message)}"
+
+    def infer(self) -> TensorType:
+        source = self.input.type
+        require(source.dtype == BOOL and source.size == 1, f"it needs one bool, not {source}")
+        return source
 
 
 class StandIn(Verbatim, name="stand_in"):

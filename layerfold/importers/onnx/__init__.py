@@ -1,7 +1,9 @@
 """The ONNX importer."""
 
 from layerfold.importers.onnx import (  # noqa: F401  Each family registers its operators.
+    attention,
     blocks,
+    blockwise,
     control,
     convolution,
     detection,

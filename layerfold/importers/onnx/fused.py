@@ -63,3 +63,15 @@ def fused_matmul(node: Node) -> Value:
 
     y = multiplied(node, arranged(node.input(0), "A"), arranged(node.input(1), "B"))
     return y if (alpha := node.attribute("alpha", 1.0)) == 1 else y * alpha
+
+
+@converts("com.microsoft.BiasGelu", "com.microsoft.FastGelu")
+def biased_gelu(node: Node) -> Value:
+    x = node.input(0) + node.input(1) if node.has(1) else node.input(0)
+    return node.network.activation(x, "gelu" if node.operator == "BiasGelu" else "gelu_tanh")
+
+
+@converts("com.microsoft.QuickGelu")
+def quick_gelu(node: Node) -> Value:
+    x = node.input(0)
+    return x * node.network.activation(x * node.attribute("alpha", 1.702), "sigmoid")

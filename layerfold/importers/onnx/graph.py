@@ -125,7 +125,7 @@ class Scope:
     def _converted(self, node: Node) -> list[Value]:
         supports(is_operator(node.proto, self.opset), "")
         if (converter := CONVERTERS.get(operator_name(node.proto))) is None:
-            return self._expanded(node)
+            return self.expanded(node)
         try:
             made = converter.function(node)
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
@@ -134,10 +134,12 @@ class Scope:
         results = list(
             map(self.shared.evaluator.sizes.folded, [made] if isinstance(made, Value) else made)
         )
+        if converter.typed:
+            return results
         first = 2 if node.proto.op_type == "OneHot" else 0  # Its depth may be any float.
         types = (self.value(name).type for name in node.proto.input[first:] if name)
         dtype = next((type.dtype for type in types if type.is_float), FLOAT32)
-        if converter.typed or dtype not in HALVES:
+        if dtype not in HALVES:
             return results
         return [self.rounded(y, dtype) if y.type.dtype == FLOAT32 else y for y in results]
 
@@ -148,7 +150,7 @@ class Scope:
         self.shared.unrounded[narrow := self.network.cast(y, dtype=dtype)] = y
         return narrow
 
-    def _expanded(self, node: Node) -> list[Value]:
+    def expanded(self, node: Node) -> list[Value]:
         """By ONNX's own definition of the operator."""
         schema, call, values = node.schema, NodeProto(), self.captured(node.proto)
         assert schema

@@ -7,6 +7,7 @@ from onnx import TensorShapeProto
 from layerfold.dialect import Network, TensorType, Value, apply_rules
 from layerfold.dialect.sizing import with_unified_names
 from layerfold.errors import InputError, blaming, quoted
+from layerfold.importers import blockwise
 from layerfold.importers.onnx import qdq
 from layerfold.importers.onnx.graph import Import, Scope
 from layerfold.importers.onnx.source import Source
@@ -45,7 +46,7 @@ def import_onnx(
             outputs[name] = plain(value)
     network.add_outputs(outputs)
     network.erase_dead()
-    apply_rules(network, qdq.RULES)
+    apply_rules(network, (*qdq.RULES, *blockwise.RULES))
     return with_unified_names(network)
 
 

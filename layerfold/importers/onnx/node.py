@@ -18,6 +18,7 @@ from onnx.defs import OpSchema
 from layerfold.dialect import Network, Value, require
 from layerfold.dialect.types import FLOAT32, HALVES, INT64
 from layerfold.importers.evaluator import ConstantEvaluator
+from layerfold.importers.refusals import supports
 from layerfold.importers.sizes import Element
 from layerfold.importers.values import cast, plain
 from layerfold.support.dimensions import is_open
@@ -138,6 +139,14 @@ class Node:
             return default
         value = helper.get_attribute_value(given[0])
         return value.decode() if isinstance(value, bytes) else value
+
+    def refuse_others(self, inputs: int, *attributes: str) -> None:
+        """ONNX Runtime's operators gain inputs and attributes that change what they compute."""
+        for index in filter(self.has, range(inputs, len(self.proto.input))):
+            supports(False, f"with its input {index}")
+        for each in (x for x in self.proto.attribute if x.name not in attributes):
+            is_unset = self.attribute(each.name) in (0, "NONE")
+            supports(is_unset, f"with the attribute {each.name}")
 
     def axis(self, x: Value, default: int = 0) -> int:
         return x.type.normalize(self.attribute("axis", default))

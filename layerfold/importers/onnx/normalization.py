@@ -2,9 +2,11 @@ import math
 from collections.abc import Sequence
 
 from layerfold.dialect import Value, require
+from layerfold.dialect.types import INT32
 from layerfold.importers.onnx.elementwise import binary, unary
 from layerfold.importers.onnx.node import Node, Results, converts
-from layerfold.importers.values import by_channel, reshaped
+from layerfold.importers.refusals import supports
+from layerfold.importers.values import by_channel, cast, counting, reshaped
 
 
 @converts("Softmax")
@@ -71,9 +73,38 @@ def layer_normalization(node: Node) -> Results:
 @converts("RMSNormalization", "SimplifiedLayerNormalization", typed=True)
 def rms_normalization(node: Node) -> Value:
     x, scale = node.input(0), node.input(1)
-    squares = node.network.mean(x * x, range(node.axis(x, -1), x.rank), True)
-    y = x * unary(squares + node.attribute("epsilon", 1e-5), "rsqrt")
+    axes, epsilon = range(node.axis(x, -1), x.rank), node.attribute("epsilon", 1e-5)
+    y = node.network.rms_normalization(x, axes, epsilon)
     return node.scope.rounded(y * scale, node.stored(1).type.dtype)
+
+
+@converts("com.microsoft.SkipLayerNormalization", "com.microsoft.SkipSimplifiedLayerNormalization")
+def skip_normalization(node: Node) -> Results:
+    """Its second and third outputs are for training, and ONNX Runtime leaves them unset."""
+    is_rms, network = "Simplified" in node.operator, node.network
+    node.refuse_others(4 if is_rms else 5, "epsilon")
+    supports(not node.wants(1) and not node.wants(2), "with its statistics")
+    x, bias = node.input(0), node.optional(3 if is_rms else 4)
+    total = (x + bias if bias else x) + node.input(1)
+    normalized = network.rms_normalization if is_rms else network.layer_normalization
+    y = normalized(total, [-1], node.attribute("epsilon", 1e-12)) * node.input(2)
+    return y + node.input(3) if node.has(3) and not is_rms else y, total, total, total
+
+
+@converts("com.microsoft.EmbedLayerNormalization")
+def embedding_normalization(node: Node) -> Results:
+    """Its second output counts the ones of the mask."""
+    node.refuse_others(9, "epsilon", "mask_index_type")
+    words, network = node.input(0), node.network
+    places = node.optional(8) or counting(network, words.shape[1])
+    total = network.gather(node.input(2), words, bounds="strict")
+    total += network.gather(node.input(3), places, bounds="strict")
+    if node.has(1):
+        total += network.gather(node.input(4), node.input(1), bounds="strict")
+    y = network.layer_normalization(total, [-1], node.attribute("epsilon", 1e-12))
+    mask = node.optional(7) or node.full(words.shape, 0, INT32)
+    ones = cast(network.comparison(mask, mask.like(1), "equal"), INT32)
+    return y * node.input(5) + node.input(6), network.reduce(ones, [1]), total
 
 
 @converts("LpNormalization")

@@ -2,6 +2,7 @@ import numpy as np
 
 from layerfold.dialect import Quantization, Value, require
 from layerfold.dialect.types import CODES, FLOAT32, UINT8
+from layerfold.importers.onnx.blockwise import dequantized_weights
 from layerfold.importers.onnx.elementwise import binary, unary
 from layerfold.importers.onnx.node import Node, Results, converts
 from layerfold.importers.onnx.tensors import dtype_of
@@ -85,7 +86,8 @@ def quantize(node: Node) -> Value:
 def dequantize(node: Node) -> Value:
     element = node.attribute("output_dtype")
     dtype = dtype_of(element) if element else node.stored(1).type.dtype
-    return node.scope.rounded(dequantized(node, 0, node.attribute("axis", 1)), dtype)
+    y = dequantized_weights(node) or dequantized(node, 0, node.attribute("axis", 1))
+    return node.scope.rounded(y, dtype)
 
 
 def dynamically_quantized(x: Value) -> tuple[Value, Value, Value]:

@@ -6,13 +6,16 @@ from pathlib import Path
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
-from layerfold.dialect.types import DTYPES, FLOAT32
+from layerfold.dialect.types import DTYPES, FLOAT32, INT8, UINT8
 from layerfold.errors import FileError, blaming, quoted
 from layerfold.importers.refusals import supports
+from layerfold.numerics.codes import unpacked_codes
+from layerfold.support.integers import ceil_div
 from layerfold.support.limits import check_bytes
 from layerfold.support.signature import Array, DType
 
 _DTYPES: dict[int, DType] = {helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in DTYPES}
+NIBBLES: dict[int, DType] = {TensorProto.INT4: INT8, TensorProto.UINT4: UINT8}
 
 
 def dtype_of(element: int, is_known: bool = False) -> DType:
@@ -28,7 +31,15 @@ def array_of(tensor: TensorProto | SparseTensorProto, model: Path | None) -> Arr
     """`model` is the file that it came from, beside which its data may be."""
     if isinstance(tensor, SparseTensorProto):
         return _densified(tensor, model)
-    dtype = dtype_of(tensor.data_type, is_known=True)
+    return _read(tensor, model, dtype_of(tensor.data_type, is_known=True))
+
+
+def nibbles_of(tensor: TensorProto, model: Path | None) -> Array:
+    """A tensor of 4 bits, in bytes."""
+    return _read(tensor, model, NIBBLES[tensor.data_type])
+
+
+def _read(tensor: TensorProto, model: Path | None, dtype: DType) -> Array:
     with blaming(f"tensor {quoted(tensor.name)}"), np.errstate(over="ignore"):
         try:
             if min(tensor.dims, default=0) < 0:
@@ -64,13 +75,15 @@ def _external(tensor: TensorProto, model: Path | None) -> Array:
     if not path.is_file():
         raise FileError(f"its external data, {quoted(location)}, is missing")
     dtype, count = helper.tensor_dtype_to_np_dtype(tensor.data_type), math.prod(tensor.dims)
-    size = count * dtype.itemsize
+    size = ceil_div(count, 2) if tensor.data_type in NIBBLES else count * dtype.itemsize
     check_bytes(size)
     if int(fields.get("length", size)) != size:
         raise ValueError(f"its shape needs {size} bytes, not {fields['length']}")
     try:
         if not 0 <= offset <= path.stat().st_size - size:
             raise FileError(f"its external data, {quoted(location)}, is cut short")
-        return np.fromfile(path, dtype, count, offset=offset).reshape(tuple(tensor.dims))
+        data = np.fromfile(path, UINT8, size, offset=offset)
+        data = unpacked_codes(data, 4)[:count] if tensor.data_type in NIBBLES else data
+        return data.view(dtype).reshape(tuple(tensor.dims))
     except OSError as error:
         raise FileError(f"cannot read {quoted(location)}: {error.strerror}") from None

@@ -4,13 +4,14 @@ import inspect
 import math
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
 
 import flatbuffers
 import numpy as np
 import tflite
+from flatbuffers.number_types import Int32Flags, Uint16Flags
 
 from layerfold.errors import FileError, UnsupportedError, quoted
 from layerfold.importers.tflite.packing import Level, densified, nibbles
@@ -29,7 +30,15 @@ _LATER_FIELDS = {
     ("FullyConnectedOptions", 5): ("a quant_spec", True),
     ("Tensor", 10): ("weights in an external buffer", False),
 }
-_QUANTIZATION_DETAILS = {1: "custom", 2: "blockwise", 3: "multi-axis"}
+_QUANTIZATION_DETAILS, _BLOCKWISE = {1: "custom", 3: "multi-axis"}, 2
+
+
+class Blocks(NamedTuple):
+    """Each `size` codes along the last axis have one of the `scales`, and of any `zero_points`."""
+
+    scales: Array
+    zero_points: Array | None
+    size: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +58,9 @@ class Tensor:
     data: Array | None
     is_variable: bool
     unsupported: list[str]
+    bits: int = 8
+    """Of the codes that `data` has in bytes."""
+    blocks: Blocks | None = None
 
 
 @dataclass(frozen=True)
@@ -190,8 +202,31 @@ def _data(buffer: Any, content: bytes) -> Array | None:
 
 
 def _tensors(graph: Any, buffers: list[_Buffer]) -> dict[int, Tensor]:
-    tables = enumerate(_tables(graph, "Tensors"))
-    return {index: _tensor(table, index, buffers) for index, table in tables}
+    tables = dict(enumerate(_tables(graph, "Tensors")))
+    tensors = {index: _tensor(table, index, buffers) for index, table in tables.items()}
+    return {i: _with_blocks(x, tables[i].Quantization(), tensors) for i, x in tensors.items()}
+
+
+def _with_blocks(tensor: Tensor, quantization: Any, tensors: dict[int, Tensor]) -> Tensor:
+    """The `tflite` package has no reader for this table."""
+    if not quantization or quantization.DetailsType() != _BLOCKWISE:
+        return tensor
+    table = quantization.Details()
+    count = table.Get(Uint16Flags, table.Pos - table.Get(Int32Flags, table.Pos)) // 2 - 2
+    scales, points, size = (table.GetSlot(4 + 2 * field, 0, Int32Flags) for field in range(3))
+    shape = table.GetVectorAsNumpy(Int32Flags, at).tolist() if (at := table.Offset(10)) else []
+    known = tensors[scales].data, tensors[points].data if points >= 0 else None
+    lacking = {
+        "at run time": tensor.data is None
+        or known[0] is None
+        or (points >= 0 and known[1] is None),
+        "along several axes": math.prod(shape[:-1]) != 1,
+        "with unknown fields": any(table.Offset(4 + 2 * field) for field in range(4, count)),
+    }
+    if found := [f"blockwise quantization {what}" for what, is_so in lacking.items() if is_so]:
+        return replace(tensor, unsupported=[*tensor.unsupported, *found])
+    blocks = Blocks(np.asarray(known[0]), known[1], shape[-1] if shape else size)
+    return replace(tensor, blocks=blocks)
 
 
 def _entry(table: Any, subgraphs: list[Subgraph], tensors: list[dict[int, Tensor]]) -> Entry:
@@ -257,8 +292,9 @@ def _tensor(table: Any, index: int, buffers: list[_Buffer]) -> Tensor:
     signature = _numbers(table, "ShapeSignature") or shape
     buffer = buffers[table.Buffer()] if table.Buffer() else _Buffer(None, [])
     data, raw, unsupported = None, buffer.data, list(_unsupported(table, buffer))
+    bits = 8
     if type == "int4" and raw is not None:
-        type, raw = "int8", nibbles(raw, math.prod(shape))
+        type, raw, bits = "int8", nibbles(raw, math.prod(shape)), 4
     if type in _NUMERIC and not unsupported:
         if (sparsity := table.Sparsity()) is not None:
             data = _densified(np.frombuffer(b"" if raw is None else raw, type), shape, sparsity)
@@ -278,12 +314,13 @@ def _tensor(table: Any, index: int, buffers: list[_Buffer]) -> Tensor:
         data=data,
         is_variable=table.IsVariable(),
         unsupported=unsupported,
+        bits=bits,
     )
 
 
 def _unsupported(tensor: Any, buffer: _Buffer) -> Iterator[str]:
     quantization, sparsity = tensor.Quantization(), tensor.Sparsity()
-    if quantization and (kind := quantization.DetailsType()):
+    if quantization and (kind := quantization.DetailsType()) not in (0, _BLOCKWISE):
         yield f"{_QUANTIZATION_DETAILS.get(kind, f'an unknown kind ({kind}) of')} quantization"
     if tensor.IsVariable() and buffer.data is not None and buffer.data.any():
         yield "initial data in a variable tensor"

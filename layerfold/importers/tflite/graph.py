@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from layerfold.dialect import Constant, Network, StandIn, Value, require
+from layerfold.dialect import BlockwiseDequantize, Constant, Network, StandIn, Value, require
 from layerfold.dialect.sizing import has_open_sizes
 from layerfold.dialect.verifier import check_declared
 from layerfold.errors import NetworkError, UnsupportedError, quoted
@@ -148,7 +148,7 @@ class GraphImporter:
         if has_open_sizes(self.network):
             self.network.erase_dead()
         for op in self.network.ops:
-            if isinstance(op, Constant) and op.is_dead:
+            if isinstance(op, BlockwiseDequantize | Constant) and op.is_dead:
                 self.network.erase(op)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from layerfold.dialect import (
+    BlockwiseDequantize,
     BroadcastTo,
     Cast,
     ElementwiseBinary,
@@ -17,7 +18,9 @@ from layerfold.dialect import (
     require,
 )
 from layerfold.dialect.types import BOOL, FLOAT32, INT16, INT32, INT64
+from layerfold.importers.blockwise import gathered_blocks
 from layerfold.importers.refusals import supports
+from layerfold.importers.tflite.blockwise import packed_weights
 from layerfold.importers.tflite.node import Node, converts
 from layerfold.importers.values import by_channel, plain, reshaped
 from layerfold.support.dimensions import greatest, is_at_least, is_open
@@ -44,7 +47,10 @@ def gather_nd(node: Node) -> Value:
 @converts("EMBEDDING_LOOKUP")
 def embedding_lookup(node: Node) -> Value:
     """A quantized table stays so, and only the rows that are read become floats."""
-    indices, table = _indices(node, 0), node.input(1)
+    indices, packed = _indices(node, 0), packed_weights(node, 1)
+    if packed and isinstance(packed.producer, BlockwiseDequantize) and packed.rank > 1:
+        return gathered_blocks(packed.producer, indices, 0, "strict")
+    table = node.input(1)
     if not table.type.quantization or not node.result_type.is_float:
         return node.move(Gather, table, indices, bounds="strict")
     supports(table.type.dtype.itemsize == 1, f"with a table of {table.type.dtype}")

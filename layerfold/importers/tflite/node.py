@@ -59,6 +59,7 @@ def tensor_type(tensor: Tensor, shape: Shape | None = None, wide: bool = False) 
     """Only if it is `wide` is int32 quantized: a bias has scales too, but they are implied."""
     shape = tensor.shape if shape is None else shape
     refuse_unsupported(tensor)
+    supports(not tensor.blocks, "with blockwise quantization")
     supports(tensor.type in _KNOWN, f"with {tensor.type} tensors")
     with blaming(f"tensor {quoted(tensor.name)}"):
         if tensor.type == "complex64":

@@ -4,6 +4,7 @@ import numpy as np
 
 from layerfold.dialect import Cast, Dequantize, Quantize, Value, require
 from layerfold.importers.refusals import supports
+from layerfold.importers.tflite.blockwise import packed_weights
 from layerfold.importers.tflite.node import Node, converts, relabelled, tensor_type
 
 
@@ -24,7 +25,8 @@ def quantize(node: Node) -> Value:
 
 @converts("DEQUANTIZE")
 def dequantize(node: Node) -> Value:
-    return node.compute(Dequantize, _source(node))
+    packed = packed_weights(node, 0) if node.tensor(0).blocks else None
+    return packed or node.compute(Dequantize, _source(node))
 
 
 @converts("CAST")

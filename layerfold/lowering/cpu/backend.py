@@ -9,13 +9,19 @@ from iree.compiler import ir
 from layerfold.dialect import Network, Op, Rule
 from layerfold.lowering.backend import Backend, Compiled, phase_flags
 from layerfold.lowering.control import asks_the_time
+from layerfold.lowering.cpu.attention.family import FusedAttention
+from layerfold.lowering.cpu.attention.rotary import Rotary
 from layerfold.lowering.cpu.depth_first import AnyFamily
 from layerfold.lowering.cpu.depthwise import Depthwise
 from layerfold.lowering.cpu.elementwise import Elementwise
 from layerfold.lowering.cpu.gemm.batched import BatchedGemm
+from layerfold.lowering.cpu.gemm.blockwise import BlockwiseFloats
+from layerfold.lowering.cpu.gemm.blockwise_integers import BlockwiseIntegers
 from layerfold.lowering.cpu.gemm.convolution import Gemm
+from layerfold.lowering.cpu.gemm.dots import Dots
 from layerfold.lowering.cpu.gemm.dynamic_range import DynamicRange
 from layerfold.lowering.cpu.gemm.winograd import FastWinograd, Winograd
+from layerfold.lowering.cpu.gemm.winograd_1d import Winograd1d
 from layerfold.lowering.cpu.isa import best_instruction_set
 from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
 from layerfold.lowering.cpu.layers import CpuLayers
@@ -27,10 +33,12 @@ from layerfold.lowering.cpu.reduction import Reduce
 from layerfold.lowering.cpu.resize import Resample
 from layerfold.lowering.cpu.rules import RULES
 from layerfold.lowering.cpu.work import is_too_small_to_share
+from layerfold.lowering.emit.builder import host_operations, new_context
 from layerfold.lowering.iree import objects
 from layerfold.lowering.iree.compiler import IreeCompiler, NoCache
 from layerfold.lowering.iree.flags import cpu_flags, haste_flags
 from layerfold.lowering.iree.linking import Linker
+from layerfold.lowering.iree.submissions import PHASE, submit_once
 from layerfold.lowering.iree.tools import scratch_folder
 from layerfold.lowering.layers import Layers, LoweringContext
 from layerfold.lowering.profiling import arithmetics, dispatches
@@ -38,6 +46,14 @@ from layerfold.targets import Target
 
 if TYPE_CHECKING:
     from layerfold.compiler.options import CompileOptions
+
+_COMPOSITES: list[AnyFamily] = [
+    LayerNorm,
+    FusedAttention,
+    Rotary,
+    BlockwiseIntegers,
+    BlockwiseFloats,
+]
 
 
 class CpuBackend(Backend[Target]):
@@ -52,10 +68,20 @@ class CpuBackend(Backend[Target]):
     @property
     def families(self) -> list[AnyFamily]:
         """A layer goes to the first that takes it."""
-        winograd: list[AnyFamily] = [FastWinograd if self.options.fast_math else Winograd]
-        products: list[AnyFamily] = [DynamicRange, Gemm, Depthwise, OpenDepthwise, BatchedGemm]
-        others: list[AnyFamily] = [Pool, Resample, Reduce, Exponentials, LayerNorm, Elementwise]
-        return winograd * self.options.winograd + products + others
+        winograd: list[AnyFamily] = [
+            FastWinograd if self.options.fast_math else Winograd,
+            Winograd1d,
+        ]
+        products: list[AnyFamily] = [
+            DynamicRange,
+            Dots,
+            Gemm,
+            Depthwise,
+            OpenDepthwise,
+            BatchedGemm,
+        ]
+        others: list[AnyFamily] = [Pool, Resample, Reduce, Exponentials, Elementwise]
+        return winograd * self.options.winograd + products + _COMPOSITES + others
 
     @property
     def flags(self) -> list[str]:
@@ -70,7 +96,7 @@ class CpuBackend(Backend[Target]):
         return RULES if self.options.kernels else ()
 
     def has_kernel_for(self, composite: Op) -> bool:
-        return self.options.kernels and LayerNorm.takes(composite, self.isa)
+        return self.options.kernels and any(x.takes(composite, self.isa) for x in _COMPOSITES)
 
     def is_small(self, network: Network) -> bool:
         return self.options.kernels and is_too_small_to_share(network, self.isa.lanes)
@@ -85,7 +111,11 @@ class CpuBackend(Backend[Target]):
             iree = replace(iree, flags=[*iree.flags, *haste_flags(module)])
         if not (self.options.profile and layers):
             host, files, _ = self._linked(module, iree)
-            return Compiled(code=iree.run(host, files=files), target=self.target)
+            if self.options.threads == 1 or iree.is_watched or not _is_straight(module):
+                return Compiled(code=iree.run(host, files=files), target=self.target)
+            code = iree.run(host, f"--compile-to={PHASE}", "--emit-mlir-bytecode", files=files)
+            submit_once(program := ir.Module.parse(code, new_context()))
+            return Compiled(code=iree.run(program, f"--compile-from={PHASE}"), target=self.target)
         with probing(module, self.isa, arithmetics(module)):
             host, files, _ = self._linked(module, iree)
             # It stops where the dispatches are formed, to read them, and then goes on.
@@ -117,3 +147,9 @@ class CpuBackend(Backend[Target]):
             return module, {}, []
         linker = Linker(module, self.target)
         return *linker.link(objects.compile_objects(linker.sources, iree.cache)), linker.sources
+
+
+def _is_straight(module: ir.Module) -> bool:
+    """Whether its host program has no loop, branch or call."""
+    names = {each.name for each in host_operations(module.operation)}
+    return names.isdisjoint(("scf.for", "scf.if", "scf.while", "func.call"))

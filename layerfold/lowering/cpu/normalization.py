@@ -1,6 +1,6 @@
-"""The kernels for softmax and layer normalization along the last axis."""
+"""The kernels for softmax, and layer and RMS normalization, along the last axis."""
 
-from layerfold.dialect import LayerNormalization, Op, Softmax
+from layerfold.dialect import Op, Softmax, Standardizing
 from layerfold.dialect.types import FLOAT32
 from layerfold.lowering.cpu.family import Family, KernelPlan, Layer, Site
 from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
@@ -8,12 +8,7 @@ from layerfold.lowering.emit.expressions import Expr, Index, constant
 from layerfold.lowering.emit.loops import chunks, covering, loop
 from layerfold.lowering.emit.quantization import from_real, to_real
 from layerfold.lowering.kernels.formulas import BYTES
-from layerfold.lowering.kernels.normalization import (
-    Combine,
-    Loader,
-    layer_normalized,
-    softmax_powers,
-)
+from layerfold.lowering.kernels.normalization import Combine, Loader, softmax_powers, standardized
 from layerfold.support.dimensions import typical
 from layerfold.support.integers import ceil_div
 
@@ -84,13 +79,13 @@ class Exponentials(_ByPixel[Softmax]):
         return lambda first, count: (self.powers + first).load(count) * factor.padded(count)
 
 
-class LayerNorm(_ByPixel[LayerNormalization]):
+class LayerNorm(_ByPixel[Standardizing]):
     name = "layer normalization"
 
     @classmethod
     def takes(cls, op: Op, isa: InstructionSet) -> bool:
-        is_last = isinstance(op, LayerNormalization) and op.reduced == (op.input.rank - 1,)
+        is_last = isinstance(op, Standardizing) and op.reduced == (op.input.rank - 1,)
         return is_last and _fits(op, isa)
 
     def normalized(self, real: Loader) -> Loader:
-        return layer_normalized(self.op, real, self.total)
+        return standardized(self.op, real, self.total)

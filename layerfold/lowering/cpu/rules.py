@@ -16,7 +16,12 @@ from layerfold.dialect.types import FLOAT32
 from layerfold.lowering.cpu.depthwise import has_wide_edges
 from layerfold.lowering.cpu.gemm.in_place import multiply_in_place
 from layerfold.lowering.kernels.factors import can_pack
-from layerfold.lowering.kernels.rules import channel_pad_as_concat, repeat_channels
+from layerfold.lowering.kernels.rules import (
+    channel_pad_as_concat,
+    drop_reshapes,
+    follow_before_squeeze,
+    repeat_channels,
+)
 
 
 @rule
@@ -77,4 +82,6 @@ RULES = (
     channel_pad_as_concat,
     lstm_as_recurrence,
     multiply_in_place,
+    follow_before_squeeze,
+    drop_reshapes,
 )

@@ -62,15 +62,16 @@ class Buffer:
         operands = [Expr(self.mlir, self.dtype), as_index(self.offset)]
         return emit("vector.load", operands, self.dtype, count)
 
-    def prefetch(self) -> None:
-        """Into the L2 cache. It may lie outside the memory."""
+    def prefetch(self, count: int = 1) -> None:
+        """So many elements, into the L2 cache. They may lie outside the memory."""
         yes, no, locality = (
             ir.BoolAttr.get(True),
             ir.BoolAttr.get(False),
             ir.IntegerAttr.get(element_type(INT32), 2),
         )
-        operands = [self.mlir, as_index(self.offset).mlir]
-        create("memref.prefetch", operands, isWrite=no, localityHint=locality, isDataCache=yes)
+        for first in range(0, count, ALIGNMENT // self.dtype.itemsize):
+            operands = [self.mlir, as_index(self.offset + first).mlir]
+            create("memref.prefetch", operands, isWrite=no, localityHint=locality, isDataCache=yes)
 
     def __getitem__(self, index: Index) -> Expr:
         operands = [Expr(self.mlir, self.dtype), as_index(self.offset + index)]

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from layerfold.dialect.types import BOOL
 from layerfold.lowering.emit.builder import segments, value
 from layerfold.support.dimensions import Dim, least
-from layerfold.support.signature import DType
+from layerfold.support.signature import BFLOAT16, DType
 
 # MLIR's `index` is marked as a kind of dtype that no tensor has.
 INDEX = np.dtype("timedelta64")
@@ -129,6 +129,9 @@ class Expr:
         source, dtype = self.dtype, np.dtype(dtype)
         if source == dtype:
             return self
+        if source == BFLOAT16:
+            bits = Expr(self.mlir, np.dtype(np.uint16), self.lanes)
+            return (bits.to(np.uint32) << 16).view(np.float32).to(dtype)
         if INDEX in (source, dtype):
             name = "index_cast"
         elif source.kind == dtype.kind == "f":

@@ -88,7 +88,12 @@ def quick_exp2(x: Expr) -> Expr:
     x = clamp(x, -127, 128)
     bits = (x + ROUNDER).view("int32")
     fraction = x - (bits - ROUNDER_BITS).to(x.dtype)
-    return _horner(fraction, _POWER_OF_TWO) * (bits + 127 << 23).view(x.dtype)
+    return near_exp2(fraction) * (bits + 127 << 23).view(x.dtype)
+
+
+def near_exp2(x: Expr) -> Expr:
+    """From -0.5 to 0.5."""
+    return _horner(x, _POWER_OF_TWO)
 
 
 def sigmoid(x: Expr) -> Expr:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from layerfold.lowering.emit.dispatch import Buffer, Dispatch
 from layerfold.lowering.emit.expressions import Expr, Index, as_index, concatenate, constant, lesser
@@ -26,6 +26,15 @@ Element = Callable[[Dispatch, list[Index]], Expr]
 """Emits the element at these indices."""
 Step = Callable[[Expr, list[Index]], Expr]
 """Gives a total, from what it was before the step at these indices."""
+
+
+class View(NamedTuple):
+    """The elements of `tensor` from the `first` on, at these strides."""
+
+    tensor: Tensor
+    shape: Shape
+    first: int
+    strides: Shape
 
 
 @dataclass(frozen=True)
@@ -59,12 +68,12 @@ class Nests:
             _copy(dispatch, shape, source + first, strides, result, strides_of(shape))
         return dispatch.call()[0]
 
-    def with_box(self, whole: Tensor, starts: Shape, part: Tensor) -> Tensor:
-        strides = strides_of(whole.shape)
-        with self._kernel("copy", [whole, part], part.size) as (dispatch, (target, source)):
+    def with_box(self, whole: Tensor, starts: Shape, part: View) -> Tensor:
+        strides, size = strides_of(whole.shape), math.prod(part.shape)
+        with self._kernel("copy", [whole, part.tensor], size) as (dispatch, (target, source)):
             dispatch.update(0)
             target += offset_of(starts, strides)
-            _copy(dispatch, part.shape, source, strides_of(part.shape), target, strides)
+            _copy(dispatch, part.shape, source + part.first, part.strides, target, strides)
         return dispatch.call()[0]
 
     def filled(self, shape: Shape, dtype: DType, number: float) -> Tensor:
@@ -204,7 +213,9 @@ def with_box(whole: Tensor, starts: Shape, part: Tensor) -> Tensor:
     """`whole`, with `part` written into it."""
     if not needs_kernel(whole.shape, starts, part.shape) or not part.size:
         return whole.with_part(starts, part)
-    return current_nests().with_box(whole, starts, part)
+    return current_nests().with_box(
+        whole, starts, View(part, part.shape, 0, strides_of(part.shape))
+    )
 
 
 def surrounded(x: Tensor, padding: Sequence[tuple[int, int]], number: float) -> Tensor:

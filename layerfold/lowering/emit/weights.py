@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -43,7 +43,9 @@ class Blob:
         self.pieces += gap, np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         offset, self.size = self.size + gap.size, self.size + gap.size + array.nbytes
         if packing:
-            self.packed.append(PackedWeights(offset=offset, dtype=array.dtype, packing=packing))
+            parts = (replace(packing, rows=packing.rows[cut]) for cut in packing.cuts)
+            for each in packing, *parts:
+                self.packed.append(PackedWeights(offset=offset, dtype=array.dtype, packing=each))
         return offset
 
 

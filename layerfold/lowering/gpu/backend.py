@@ -7,7 +7,9 @@ from iree.compiler import ir
 from layerfold.dialect import Network, Op, Rule, storage
 from layerfold.lowering.backend import Backend, Compiled, Declined, phase_flags
 from layerfold.lowering.emit.builder import new_context
+from layerfold.lowering.gpu.attention import FusedAttention, Rotary
 from layerfold.lowering.gpu.batched import BatchedGemm
+from layerfold.lowering.gpu.blockwise import BlockwiseGemm
 from layerfold.lowering.gpu.depthwise import Depthwise
 from layerfold.lowering.gpu.elementwise import Elementwise
 from layerfold.lowering.gpu.family import AnyFamily
@@ -18,23 +20,24 @@ from layerfold.lowering.gpu.layers import GpuLayers
 from layerfold.lowering.gpu.normalization import Exponentials, LayerNorm
 from layerfold.lowering.gpu.pooling import Pool
 from layerfold.lowering.gpu.reduction import Reduce
-from layerfold.lowering.gpu.requirements import requirements
+from layerfold.lowering.gpu.requirements import bind_whole_words, requirements
 from layerfold.lowering.gpu.resize import Resample
 from layerfold.lowering.gpu.rules import RULES
 from layerfold.lowering.gpu.shader import shared_bytes
 from layerfold.lowering.gpu.spirv import binaries, mend
-from layerfold.lowering.gpu.submissions import PHASE, bind_whole_words, submit_once
 from layerfold.lowering.gpu.support import refusal
 from layerfold.lowering.halves import has_halves
 from layerfold.lowering.iree.compiler import IreeCompiler
 from layerfold.lowering.iree.failures import blamed
 from layerfold.lowering.iree.flags import gpu_flags
+from layerfold.lowering.iree.submissions import PHASE, submit_once
 from layerfold.lowering.iree.tools import Failure
 from layerfold.lowering.layers import Layers, LoweringContext
 from layerfold.lowering.profiling import dispatches
 from layerfold.targets import Gpu
 
 _SHADERS = "executable-targets"
+_COMPOSITES: list[AnyFamily] = [LayerNorm, FusedAttention, Rotary, BlockwiseGemm]
 
 
 class GpuBackend(Backend[Gpu]):
@@ -48,14 +51,14 @@ class GpuBackend(Backend[Gpu]):
     def families(self) -> list[list[AnyFamily]]:
         """An elementwise layer gets a kernel of its own only if it can follow no other."""
         products: list[AnyFamily] = [Gemm, Depthwise, BatchedGemm]
-        return [[*products, Pool, Resample, Reduce, Exponentials, LayerNorm], [Elementwise]]
+        return [[*products, Pool, Resample, Reduce, Exponentials, *_COMPOSITES], [Elementwise]]
 
     @property
     def rules(self) -> Sequence[Rule]:
         return RULES if self.options.kernels else ()
 
     def has_kernel_for(self, composite: Op) -> bool:
-        return self.options.kernels and LayerNorm.takes(composite, self.isa)
+        return self.options.kernels and any(x.takes(composite, self.isa) for x in _COMPOSITES)
 
     def layers(self, context: LoweringContext, network: Network) -> Layers:
         return GpuLayers(self.isa, self.families * self.options.kernels, context, network)

@@ -41,6 +41,7 @@ from layerfold.lowering.kernels.factors import (
     fits,
     in_blocks,
     padded,
+    with_cuts,
 )
 from layerfold.lowering.kernels.isa import Product
 from layerfold.numerics.packing import Packing
@@ -125,7 +126,7 @@ class Gemm(Family[Weighted, GemmPlan]):
         self.stride = round_up(self.depth, plan.product.depth) * tile.nr
         epilogue = Epilogue(op, self.post_ops, tile.nr, groups := _groups(op))
         is_shared = len(op.weights.users) > 1 and self.isa.can_share_weights
-        weights = words(shader.constant(*self._packed(), is_shared))
+        weights = words(shader.constant(*with_cuts(op, *self._packed()), is_shared))
         bias = shader.constant(padded(self.factors.bias, epilogue.reach))
         if plan.has_offsets:
             offsets = shader.constant(padded(channel_offsets(self._matrix), epilogue.reach))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from layerfold.lowering.emit.expressions import Expr, Index, constant
-from layerfold.lowering.emit.nests import Element, Nests, Step, offset_of, strides_of
+from layerfold.lowering.emit.nests import Element, Nests, Step, View, offset_of, strides_of
 from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.gpu.shader import MOST_TURNS, Shader, require_at_most, striding
 from layerfold.lowering.gpu.words import as_words, from_words
@@ -39,12 +39,15 @@ class ShaderNests(Nests):
             shape, x.dtype, lambda shader, at: shader.read(x)[offset_of(at, strides) + first]
         )
 
-    def with_box(self, whole: Tensor, starts: Shape, part: Tensor) -> Tensor:
+    def with_box(self, whole: Tensor, starts: Shape, part: View) -> Tensor:
         shader, strides = Shader("copy", self.buffer_bytes), strides_of(whole.shape)
-        with shader.body([whole, part]) as (target, source), shader.each(part.size) as index:
+        with (
+            shader.body([whole, part.tensor]) as (target, source),
+            shader.each(math.prod(part.shape)) as index,
+        ):
             shader.update(0)
-            target += offset_of(starts, strides)
-            target[offset_of(unravelled(index, part.shape), strides)] = source[index]
+            target, at = target + offset_of(starts, strides), unravelled(index, part.shape)
+            target[offset_of(at, strides)] = source[offset_of(at, part.strides) + part.first]
         return shader.call()[0]
 
     def filled(self, shape: Shape, dtype: DType, number: float) -> Tensor:

@@ -1,10 +1,13 @@
-"""The kernels for softmax and layer normalization along the last axis: a team for each pixel."""
+"""The kernels for softmax, and layer and RMS normalization, along the last axis.
+
+A team takes each pixel.
+"""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from layerfold.dialect import LayerNormalization, Op, Softmax, Value
+from layerfold.dialect import Op, Softmax, Standardizing, Value
 from layerfold.dialect.types import FLOAT32
 from layerfold.lowering.emit.expressions import Expr, Index, constant
 from layerfold.lowering.emit.loops import loop
@@ -18,8 +21,8 @@ from layerfold.lowering.kernels.normalization import (
     Combine,
     Loader,
     Total,
-    layer_normalized,
     softmax_powers,
+    standardized,
 )
 from layerfold.support.dimensions import is_open, typical
 
@@ -95,13 +98,13 @@ class Exponentials(_ByPixel[Softmax]):
         return lambda first, count: power(first, count) * factor.padded(count)
 
 
-class LayerNorm(_ByPixel[LayerNormalization]):
+class LayerNorm(_ByPixel[Standardizing]):
     name = "layer normalization"
 
     @classmethod
     def takes(cls, op: Op, isa: ShaderIsa) -> bool:
-        is_last = isinstance(op, LayerNormalization) and op.reduced == (op.input.rank - 1,)
+        is_last = isinstance(op, Standardizing) and op.reduced == (op.input.rank - 1,)
         return is_last and _fits(op)
 
     def normalized(self, real: Loader, total: Total) -> Loader:
-        return layer_normalized(self.op, real, total)
+        return standardized(self.op, real, total)

@@ -8,9 +8,11 @@ from iree.compiler import ir
 from layerfold.errors import CompileError
 from layerfold.lowering.backend import Declined
 from layerfold.lowering.emit.builder import host_operations
+from layerfold.lowering.emit.expressions import INDEX, Expr
 from layerfold.lowering.gpu.shader import MOST_WORKGROUPS
 from layerfold.lowering.gpu.spirv import Needs, binaries
 from layerfold.lowering.gpu.support import too_large
+from layerfold.lowering.gpu.words import WORD
 from layerfold.lowering.iree.failures import named_in
 from layerfold.targets import Gpu
 from layerfold.targets.vulkan import Limits
@@ -68,3 +70,19 @@ def _greatest(values: Iterable[ir.Value], if_open: int = 0) -> int:
         return int(x.owner.attributes["value"].value) if is_fixed else if_open
 
     return max(map(number, values), default=0)
+
+
+def bind_whole_words(module: ir.Module) -> None:
+    """A shader reads the whole of a tensor's last word, and Vulkan binds no empty range."""
+    with module.context, ir.Location.unknown():
+        for operation in list(host_operations(module.operation)):
+            if operation.name in ("hal.command_buffer.dispatch", "io_parameters.load"):
+                *_, count = operation.attributes["operandSegmentSizes"]
+            elif operation.name == "hal.device.queue.execute.indirect":
+                count = (len(operation.operands) - 5) // 3
+            else:
+                continue
+            for place in range(len(operation.operands) - count, len(operation.operands)):
+                with ir.InsertionPoint(operation):
+                    words = (Expr(operation.operands[place], INDEX).maximum(1) + (WORD - 1)) // WORD
+                    operation.operands[place] = (words * WORD).mlir

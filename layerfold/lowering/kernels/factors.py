@@ -1,12 +1,15 @@
 """A layer's activations, weights and bias, in the form that an instruction set multiplies."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from layerfold.dialect import MultiplyAccumulate, constant_value
+from layerfold.dialect import MultiplyAccumulate, Op, Slice, constant_value
 from layerfold.dialect.types import INT16, UINT8
 from layerfold.lowering.emit.expressions import Expr
 from layerfold.lowering.emit.loops import block_start
 from layerfold.lowering.kernels.isa import VectorIsa
+from layerfold.numerics.packing import Packing
 from layerfold.numerics.quantization import fits_accumulator
 from layerfold.support.dimensions import is_open
 from layerfold.support.integers import ceil_div
@@ -60,6 +63,15 @@ def centered_weights(op: MultiplyAccumulate) -> Array:
 def is_shared(op: MultiplyAccumulate) -> bool:
     """Whether its packed weights may serve another layer too: one of its users, or a lookup."""
     return len(op.weights.users) > 1 or op.weights.type.bytes >= LEAST_SHARED_TABLE
+
+
+def with_cuts(op: Op, packed: Array, packing: Packing | None) -> tuple[Array, Packing | None]:
+    """Packed weights, with the channels that are sliced off the result as their cuts."""
+    spans = (each.spans[-1] for each in op.result.users if isinstance(each, Slice))
+    cuts = tuple(
+        slice(x.start, x.start + x.length) for x in spans if x.step == 1 and not is_open(x)
+    )
+    return packed, packing and replace(packing, cuts=cuts)
 
 
 def can_pack(op: MultiplyAccumulate) -> bool:

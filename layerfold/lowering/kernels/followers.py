@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from layerfold.dialect import (
     Activation,
+    Attention,
     BatchMatMul,
     DepthwiseConvolution2d,
     ElementwiseBinary,
@@ -53,9 +54,10 @@ class Fusion:
 
     @property
     def reads(self) -> list[Value]:
-        """The tensors from outside. Constants are in its code, but for the first layer's input."""
+        """The tensors from outside. Constants are in its code, but for the first layer's inputs."""
         outside = (x for op in self.ops for x in op.operands if x.producer not in self.ops)
-        first = () if self.ops[0] in self.rest else self.ops[0].operands[:1]
+        head = self.ops[0]
+        first = head.operands[: None if isinstance(head, Attention) else head not in self.rest]
         return list(dict.fromkeys([*first, *(x for x in outside if constant_value(x) is None)]))
 
 

@@ -10,12 +10,24 @@ from typing import Generic, Protocol, TypeVar
 
 from iree.compiler import ir
 
-from layerfold.dialect import Concat, DefineSize, Network, Op, Selection, Span, Value
+from layerfold.dialect import (
+    Append,
+    Attention,
+    Concat,
+    DefineSize,
+    Network,
+    Op,
+    Reshape,
+    RotaryEmbedding,
+    Selection,
+    Span,
+    Value,
+)
 from layerfold.lowering.emit.dispatch import Dispatch
-from layerfold.lowering.emit.nests import box
+from layerfold.lowering.emit.nests import View, box, current_nests
 from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.kernels.copying import Copy, is_copied
-from layerfold.lowering.kernels.pixels import Pixels
+from layerfold.lowering.kernels.pixels import Pixels, spread_strides
 from layerfold.lowering.layers import Layers, LoweringContext
 from layerfold.lowering.profiling import kernel_location
 from layerfold.support.dimensions import is_open, names_in
@@ -46,10 +58,11 @@ Own = TypeVar("Own", bound=Kernel)
 
 @dataclass(frozen=True)
 class ChannelSlice:
-    """The channels of `whole` from `first` on."""
+    """The channels of `whole` from `first` on, which may be cut into more `axes` than one."""
 
     whole: Value
     first: int = 0
+    axes: int = 1
 
     @property
     def step(self) -> int:
@@ -92,7 +105,9 @@ class KernelLayers(Layers, Generic[Own]):
                 self._call(kernel, self.homes.get(op.result, ChannelSlice(op.result)))
         elif isinstance(op, Concat) and op in self.joins:
             self._join(op)
-        elif self._cut(op) is None:
+        elif isinstance(op, Append) and op in self.roomy and op.rows.type.size:
+            self._append(op)
+        elif self._cut(op) is None and not self._cuts_heads(op):
             super().visit(op)
 
     def tensor(self, value: Value) -> Tensor:
@@ -122,10 +137,29 @@ class KernelLayers(Layers, Generic[Own]):
             return replace(outer, first=outer.first + first)
         return self.homes.get(x, ChannelSlice(x))
 
+    def _cuts_heads(self, op: Op | None) -> bool:
+        """Whether it is a reshape that splits only the channels of a slice."""
+        if not isinstance(op, Reshape) or op in self.claimed or op.result.rank < 2:
+            return False
+        is_split = op.input.shape[-1:] == (op.shape[-2] * op.shape[-1],)
+        return is_split and self._cut(op.input.producer) is not None
+
+    def heads_of(self, x: Value) -> ChannelSlice:
+        if x.producer and self._cuts_heads(x.producer):
+            return replace(self.slice_of(x.producer.operands[0]), axes=2)
+        return self.slice_of(x)
+
     def reads(self, kernel: Kernel) -> dict[Value, ChannelSlice]:
-        return {
-            x: self.slice_of(x) if kernel.reads_slices else ChannelSlice(x) for x in kernel.reads
-        }
+        heads = _with_heads(kernel.ops)
+        place_of = self.slice_of if kernel.reads_slices else ChannelSlice
+        return {x: self.heads_of(x) if x in heads else place_of(x) for x in kernel.reads}
+
+    def _append(self, op: Append) -> None:
+        place, corner = self.heads_of(op.rows), (op.input.shape[0], *[0] * (op.input.rank - 1))
+        strides = spread_strides(op.rows.shape, place.step, place.axes)
+        with ir.Location.name(op.name):
+            rows = View(self.tensor(place.whole), op.rows.shape, place.first, strides)
+            self.tensors[op.result] = current_nests().with_box(self.roomy[op], corner, rows)
 
     def _join(self, op: Concat) -> None:
         """Copy in those of its operands that no kernel has made there."""
@@ -150,9 +184,22 @@ class KernelLayers(Layers, Generic[Own]):
 
                 def pixels(x: Value, place: ChannelSlice) -> Pixels:
                     buffer, width = buffers[place.whole] + place.first, (1, 1, *x.shape)[-2]
-                    return Pixels(buffer=buffer.widened(x.type.dtype), step=place.step, width=width)
+                    return Pixels(
+                        buffer=buffer.widened(x.type.dtype),
+                        step=place.step,
+                        width=width,
+                        axes=place.axes,
+                    )
 
                 tensors = {x: pixels(x, place) for x, place in reads.items()}
                 emit(dispatch, tensors, pixels(kernel.result, home))
         with kernel_location(kernel.ops, kernel.name):
             self.tensors[home.whole] = dispatch.call()[0]
+
+
+def _with_heads(ops: list[Op]) -> set[Value]:
+    """The operands that a kernel finds by their strides alone."""
+    head, *followers = ops
+    count = 3 if isinstance(head, Attention) else int(isinstance(head, RotaryEmbedding))
+    others = [*head.operands[count:], *(x for op in followers for x in op.operands)]
+    return set(head.operands[:count]).difference(others)

@@ -1,9 +1,9 @@
-"""Softmax and layer normalization of one pixel, whose channels are gone over several times."""
+"""Softmax and the normalizations of one pixel, whose channels are gone over several times."""
 
 import math
 from collections.abc import Callable
 
-from layerfold.dialect import LayerNormalization, Softmax
+from layerfold.dialect import RmsNormalization, Softmax, Standardizing
 from layerfold.lowering.emit.expressions import Expr, Index, where
 from layerfold.lowering.emit.functions import quick_exp2
 
@@ -22,17 +22,22 @@ def softmax_powers(op: Softmax, real: Loader, total: Total) -> Loader:
     return lambda first, count: quick_exp2((real(first, count) - peak.padded(count)) * gain)
 
 
-def layer_normalized(op: LayerNormalization, real: Loader, total: Total) -> Loader:
+def standardized(op: Standardizing, real: Loader, total: Total) -> Loader:
+    centered = real if isinstance(op, RmsNormalization) else _centered(op, real, total)
+
+    def square(first: Index, count: int) -> Expr:
+        deviation = centered(first, count)
+        return deviation * deviation
+
+    variance = total(square, Expr.__add__, 0) / op.result.shape[-1]
+    factor = 1 / (variance + op.epsilon).apply("math.sqrt")
+    return lambda first, count: centered(first, count) * factor.padded(count)
+
+
+def _centered(op: Standardizing, real: Loader, total: Total) -> Loader:
     channels = op.result.shape[-1]
     rough = total(real, Expr.__add__, 0) / channels
     # In a constant row, the mean's rounding error would be all that is normalized.
     rest = total(lambda first, n: real(first, n) - rough.padded(n), Expr.__add__, 0)
     mean = rough + rest / channels
-
-    def square(first: Index, count: int) -> Expr:
-        deviation = real(first, count) - mean.padded(count)
-        return deviation * deviation
-
-    variance = total(square, Expr.__add__, 0) / channels
-    factor = 1 / (variance + op.epsilon).apply("math.sqrt")
-    return lambda first, n: (real(first, n) - mean.padded(n)) * factor.padded(n)
+    return lambda first, count: real(first, count) - mean.padded(count)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from layerfold.lowering.emit.dispatch import Buffer
 from layerfold.lowering.emit.expressions import Index
+from layerfold.lowering.emit.nests import strides_of
 from layerfold.support.signature import Shape
 
 
@@ -19,6 +20,13 @@ class Pixels:
     step: int
     width: int
     lines: int = 0
+    axes: int = 1
+    """So many of its last axes together are a pixel's elements."""
+
+    def strides(self, shape: Shape) -> Shape:
+        """Of each axis of the tensor, or 0 for one of size 1."""
+        strides = spread_strides(shape, self.step, self.axes)
+        return tuple(0 if size == 1 else step for size, step in zip(shape, strides, strict=True))
 
     def at(self, pixel: Index) -> Buffer:
         assert not self.lines
@@ -32,6 +40,12 @@ class Pixels:
         if not self.lines:
             return self
         return replace(self, buffer=self.row(y) + y * -(self.width * self.step), lines=0)
+
+
+def spread_strides(shape: Shape, step: int, axes: int) -> Shape:
+    """Of a tensor whose pixels are `step` apart, and have so many of its last `axes`."""
+    outer = len(shape) - axes
+    return (*(step * n for n in strides_of(shape[:outer])), *strides_of(shape[outer:]))
 
 
 def is_broadcast(shape: Shape, whole: Shape) -> bool:

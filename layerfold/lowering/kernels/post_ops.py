@@ -45,15 +45,26 @@ class PostOps:
         data, shape = constant_value(x), self._ranked(x)
         if data is not None and data.size == 1:
             return constant(data.item(), data.dtype, lanes)
-        if data is not None and x not in self._constants:
-            self._constants[x] = Pixels(
-                buffer=self.dispatch.constant(data), step=shape[-1], width=1
-            )
-        memory = self.tensors[x] if data is None else self._constants[x]
-        start = memory.at(self._own_pixel(pixel, shape))
+        start = self.memory(x).at(self._own_pixel(pixel, shape))
         if shape[-1] == 1 and is_broadcast(shape, self._shape):
             return start.load(1).padded(lanes)
         return (start + channel).load(used).padded(lanes)
+
+    def memory(self, x: Value) -> Pixels:
+        """Of an operand of any of the kernel's layers."""
+        if x in self.tensors or (data := constant_value(x)) is None:
+            return self.tensors[x]
+        if x not in self._constants:
+            buffer = self.dispatch.constant(data)
+            self._constants[x] = Pixels(buffer=buffer, step=(1, *x.shape)[-1], width=1)
+        return self._constants[x]
+
+    def prefetch(self, pixel: Index, channel: Index, count: int) -> None:
+        """What `store` will read and write for these channels, but for what is broadcast."""
+        operands = dict.fromkeys(x for op in self.fusion.rest for x in op.operands)
+        whole = (x for x in operands if x in self.tensors and x.shape == self._shape)
+        for memory in self.target, *map(self.tensors.__getitem__, whole):
+            (memory.at(pixel) + channel).prefetch(count)
 
     def _ranked(self, x: Value) -> Shape:
         return (1,) * (len(self._shape) - x.rank) + x.shape

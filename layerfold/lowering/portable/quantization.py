@@ -63,8 +63,10 @@ def converted(op: Quantize | Dequantize | Conversion, x: Tensor) -> Tensor:
 
 @formula.register
 def conversion(op: Conversion) -> Formula:
-    source, dtype = op.input.type.dtype, op.result.type.dtype
+    return converter(op.input.type.dtype, op.result.type.dtype)
 
+
+def converter(source: DType, dtype: DType) -> Formula:
     def convert(number: Expr) -> Expr:
         if source == BFLOAT16:
             number = (number.to(INT32) << 16).view(FLOAT32)

@@ -1,4 +1,4 @@
-from layerfold.dialect import Constant, Debug, Marker
+from layerfold.dialect import Assertion, Constant, Debug, Marker
 from layerfold.lowering.emit.builder import create, segments
 from layerfold.lowering.emit.tensors import Tensor, open_extents
 from layerfold.lowering.portable.registry import lower_op
@@ -13,7 +13,8 @@ def constant(op: Constant) -> Tensor:
 
 
 @lower_op.register
-def marker(op: Marker, x: Tensor) -> Tensor:
+def marker(op: Marker | Assertion, x: Tensor) -> Tensor:
+    """An assertion is checked after the last layer."""
     return x
 
 

@@ -11,6 +11,8 @@ from layerfold.dialect.guards import find_guards
 from layerfold.dialect.rewriting import Watcher
 from layerfold.passes import fold_constants
 from layerfold.passes.decompose import (
+    attention,
+    blockwise,
     convolution,
     detection,
     forms,
@@ -25,7 +27,16 @@ from layerfold.passes.manager import RuleSet
 Test = Callable[[Op], bool] | None
 
 # The families count on the first two: on weights being constants, and on each layer's one form.
-_FAMILIES = fold_constants, forms, convolution, detection, matrix, movement, normalization, spectral
+_FAMILIES = (
+    *(fold_constants, forms, attention, blockwise, convolution),
+    *(detection, matrix, movement, normalization, spectral),
+)
+_ALWAYS = (
+    *fold_constants.RULES,
+    *forms.EVERY_LOWERING,
+    *attention.EVERY_LOWERING,
+    *blockwise.EVERY_LOWERING,
+)
 RULES = tuple(rule for family in _FAMILIES for rule in family.RULES)
 
 
@@ -43,7 +54,7 @@ def decomposition(also: Sequence[Rule] = (), keep: Test = None, in_halves: Test 
     """
 
     def spared(rule: Rule) -> Test:
-        always = rule in (*fold_constants.RULES, *forms.EVERY_LOWERING)
+        always = rule in _ALWAYS
         return in_halves if rule is forms.halves_through_float32 else None if always else keep
 
     return _Decomposition("decompose", [sparing(each, spared(each)) for each in (*RULES, *also)])

@@ -9,6 +9,7 @@ from layerfold.dialect import (
     LayerNormalization,
     LogSoftmax,
     Normalization,
+    RmsNormalization,
     Value,
     rule,
 )
@@ -65,6 +66,13 @@ def layer_normalization_as_arithmetic(op: LayerNormalization) -> Value:
 
 
 @rule
+def rms_normalization_as_arithmetic(op: RmsNormalization) -> Value:
+    """x * rsqrt(mean(x * x) + epsilon)."""
+    network, x = op.network, to_real(op.input)
+    return from_real(x * _rsqrt(network.mean(x * x, op.axes, True) + op.epsilon), op.result.type)
+
+
+@rule
 def l2_normalization_as_arithmetic(op: L2Normalization) -> Value:
     """x * rsqrt(max(sum(x * x), epsilon))."""
     network, x = op.network, to_real(op.input)
@@ -94,6 +102,7 @@ RULES = (
     batch_normalization_as_arithmetic,
     instance_normalization_as_arithmetic,
     layer_normalization_as_arithmetic,
+    rms_normalization_as_arithmetic,
     l2_normalization_as_arithmetic,
     normalization_as_pooling,
 )

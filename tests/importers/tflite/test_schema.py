@@ -36,7 +36,6 @@ def missing(tmp_path):
 
 
 DETAILS = {
-    "blockwise": "BlockwiseQuantization",
     "custom": "CustomQuantization",
     "multi-axis": "MultiAxisQuantization",
 }

@@ -254,3 +254,56 @@ def test_a_plain_float_lstm_runs_as_a_recurrence(time_major):
     cases.output(cases.network.unidirectional_sequence_lstm(**fields, time_major=time_major))
     assert "@recurrence" in lf.emit(cases.network, "lowered")
     cases.check()
+
+
+@seeds
+@pytest.mark.parametrize("target", ["host", "x86-64-v3", "cortex-a53"])
+@pytest.mark.usefixtures("eager")
+@pytest.mark.sampled(2)
+def test_long_convolutions_along_one_axis(seed, target, tmp_path):
+    cases = Cases([seed, *target.encode()])
+    network = cases.network
+    for taps, outputs in (cases.pick(3, 5), 32), (cases.pick(4, 7, 11), 70), (cases.pick(2, 7), 1):
+        x = cases.input((cases.pick(1, 2), 1, cases.integer(250, 280), 32 + 5 * (outputs == 70)))
+        weights, padding = cases.weights((outputs, 1, taps, x.shape[3]), 0), cases.shape(2, 9)
+        fields = {"dilation": (1, cases.pick(1, 3, 5)), "padding": [(0, 0), padding]}
+        y = network.convolution2d(x, weights, cases.bias(outputs), **fields)
+        y = network.reshape(y, (y.shape[0], *y.shape[2:]))
+        cases.output(network.activation(y + cases.input(y.shape), "leaky_relu", alpha=0.1))
+        cases.inputs[-2][0, 0, 100] = np.nan
+    x, groups = cases.input((1, 1, cases.integer(700, 730), 6)), cases.pick(1, 2)
+    fields = {"stride": (1, cases.pick(2, 3)), "padding": [(0, 0), cases.shape(2, 9)]}
+    weights, dilation = cases.weights((20, 1, 4, 6 // groups), 0), (1, cases.pick(1, 2))
+    cases.output(network.convolution2d(x, weights, dilation=dilation, groups=groups, **fields))
+    if target == "host":
+        assert sorted(kernels(network)) == ["dot products", "gemm", *["winograd 1-d"] * 2]
+    cases.check(results(cases, target, tmp_path, threads=cases.pick(1, 3)))
+
+
+@pytest.mark.parametrize("half", ["float16", "bfloat16"])
+@pytest.mark.parametrize("target", ["host", "x86-64-v2", "cortex-a53"])
+@pytest.mark.sampled(2)
+def test_weights_that_fit_sixteen_bits(half, target, tmp_path):
+    cases = Cases(0)
+    exact = (cases.data((130, 3, 1, 128)) / 20).astype(half).astype(np.float32)
+    exact[0, 0, 0, :2] = 2**-24, -(2**-20)
+    for rows in 1, 45:
+        x, weights = cases.input((rows, 384)), cases.network.constant(exact.reshape(130, -1) * 2)
+        cases.output(cases.network.fully_connected(x, weights))
+    x, weights = cases.input((1, 9, 7, 128)), cases.network.constant(exact)
+    cases.output(cases.network.convolution2d(x, weights, padding=[(1, 1), (0, 0)]))
+    cases.check(results(cases, target, tmp_path))
+
+
+@pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4"])
+@pytest.mark.parametrize("largest", [64, 65])
+def test_bytes_are_multiplied_in_pairs_only_where_that_cannot_saturate(target, largest, tmp_path):
+    cases = Cases(0, "uint8")
+    codes = cases.random.integers(-64, 65, (20, 3, 3, 7), np.int8)
+    codes[:2] = np.reshape([largest, -largest], (2, 1, 1, 1))
+    x = cases.input((1, 5, 6, 7), lf.Quantization(1, 3))
+    cases.inputs[0][0, :3] = 255
+    weights = cases.network.constant(codes, quantization=lf.Quantization(1))
+    cases.output(cases.network.convolution2d(x, weights, padding=[(1, 1)] * 2, dtype="int32"))
+    assert ("vpmaddubsw" in lf.emit(cases.network, "asm", target)) == (largest == 64)
+    cases.check(results(cases, target, tmp_path))

@@ -9,20 +9,21 @@ for each cache block of lines:
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from layerfold.dialect import Convolution2d, FullyConnected, Op, Slide
-from layerfold.dialect.types import INT8
+from layerfold.dialect.types import FLOAT32, HALVES, INT8
 from layerfold.lowering.cpu.family import Family, KernelPlan, Site
-from layerfold.lowering.cpu.gemm.input_packing import InputPacker, Lines
-from layerfold.lowering.cpu.gemm.microkernel import Microkernel
+from layerfold.lowering.cpu.gemm.input_packing import InputPacker, Lines, is_long_row
+from layerfold.lowering.cpu.gemm.microkernel import Microkernel, Weights
 from layerfold.lowering.cpu.gemm.offsets import Offsets
 from layerfold.lowering.cpu.gemm.tiling import RegisterTile, choose_tile
 from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
 from layerfold.lowering.emit.dispatch import Buffer
-from layerfold.lowering.emit.expressions import Expr, Index, lesser
-from layerfold.lowering.emit.loops import balanced, block_start, loop
+from layerfold.lowering.emit.expressions import Expr, Index, as_index, lesser
+from layerfold.lowering.emit.loops import balanced, block_start, branch, loop
 from layerfold.lowering.kernels.epilogue import Accumulators, Epilogue
 from layerfold.lowering.kernels.factors import (
     Factors,
@@ -34,8 +35,10 @@ from layerfold.lowering.kernels.factors import (
     in_parts,
     is_shared,
     padded,
+    with_cuts,
 )
 from layerfold.lowering.kernels.isa import Product
+from layerfold.numerics.halves import LEAST_NARROWED
 from layerfold.numerics.packing import Packing
 from layerfold.support.dimensions import greatest, is_open, typical
 from layerfold.support.integers import ceil_div, round_up
@@ -50,6 +53,8 @@ _STREAMED_WEIGHTS = 2 << 20
 # With fewer pixels than this to each weight, widening 8-bit weights in registers is as fast as
 # fetching 16-bit ones. Such layers hold most of a network's weights.
 _FEW_PIXELS = 64
+# With no more lines in a cache block, each widens 16-bit weights for itself.
+_FEW_LINES = 2
 # What `Offsets` costs a pixel, in multiply-adds, most of it to add up the lanes of a vector.
 _OFFSETS_COST = 16
 
@@ -71,6 +76,8 @@ class GemmPlan(KernelPlan):
     separate_groups: int = 1
     """A convolution's groups, if each is cut into blocks of its own."""
     groups_in_block: int = 1
+    widens_once: bool = False
+    """Whether the first line of a cache block leaves 16-bit weights as floats for the others."""
 
     @property
     def microkernel(self) -> Microkernel:
@@ -97,7 +104,9 @@ class Gemm(Family[Weighted, GemmPlan]):
         separate = groups if product.accumulator.kind == "f" else 1
         together = _groups_in_a_block(op, isa.lanes) if separate == 1 else 1
         is_lean = product.weight.itemsize == 2 and typical(busiest.places) < _FEW_PIXELS
-        widens = (is_lean or op.is_dynamic_range) and fits(weights, INT8)
+        is_byte = (is_lean or op.is_dynamic_range) and fits(weights, INT8)
+        stored = INT8 if is_byte else _stored_as(op, site, product)
+        widens = is_byte or stored != product.weight
         # A block must not straddle two groups, unless it reads them all.
         group = channels // groups * (separate == 1 and together < groups)
         group = isa.lanes if group % isa.lanes else group
@@ -116,7 +125,10 @@ class Gemm(Family[Weighted, GemmPlan]):
             tile = tile_for(op, site.by_rows, lambda t: t.nr == nr)
         depth = together * weights.shape[-1]
         if isinstance(op, Convolution2d) and _is_windowed(op, site.by_rows):
-            lines = Lines.windowed(op, site, depth)
+            is_long = is_long_row(op) and not site.by_rows
+            lines = (
+                Lines.in_strips(op, depth, tile.mr) if is_long else Lines.windowed(op, site, depth)
+            )
         else:
             lines = Lines.pointwise(op, site, depth, tile.mr)
         parts = len(in_parts(weights, product.weight))
@@ -131,7 +143,7 @@ class Gemm(Family[Weighted, GemmPlan]):
             product=product,
             tile=tile,
             lines=lines,
-            weight_dtype=INT8 if widens else product.weight,
+            weight_dtype=stored,
             has_offsets=has_offsets,
             separate_groups=separate,
             groups_in_block=together,
@@ -143,7 +155,7 @@ class Gemm(Family[Weighted, GemmPlan]):
         self.factors, self.microkernel = Factors(op, self.isa), plan.microkernel
         self.blocks = _blocks(op, plan)
         self.epilogue = Epilogue(op, self.post_ops, plan.tile.nr, plan.separate_groups)
-        self.weights = dispatch.constant(*packed_weights(op, plan), is_shared(op))
+        self.weights = dispatch.constant(*with_cuts(op, *packed_weights(op, plan)), is_shared(op))
         self.bias = dispatch.constant(padded(self.starts(), self.epilogue.reach))
         self.offsets = None
         if plan.has_offsets:
@@ -182,11 +194,39 @@ class Gemm(Family[Weighted, GemmPlan]):
                 packer.pack(first + slot, origin(slot))
             if self.offsets:
                 self.offsets.sum_line(origin(slot), slot, packer.width(first + slot))
-        with loop(*own) as block, loop(0, slots) as slot:
-            pixel, width = packer.first_pixel(first + slot), packer.width(first + slot)
-            self.line(origin(slot), pixel, width, slot, block)
 
-    def line(self, origin: Buffer, pixel: Index, width: Index, slot: Index, block: Index) -> None:
+        def lines(block: Index, start: Index, stop: Index, weights: Weights) -> None:
+            with loop(start, stop) as slot:
+                is_full = weights.widened is not None
+                width = self.plan.lines.width if is_full else packer.width(first + slot)
+                self.line(
+                    origin(slot), packer.first_pixel(first + slot), width, slot, block, weights
+                )
+
+        def widening_once(block: Index, weights: Buffer) -> None:
+            floats = self.dispatch.scratch(self.microkernel.block_size, FLOAT32)
+            lines(block, 0, 1, Weights(weights, widened=floats))
+            lines(block, 1, slots, Weights(floats))
+
+        with loop(*own) as block:
+            weights = self.weights + block * self.microkernel.block_size
+            plainly = partial(lines, block, 0, slots, Weights(weights))
+            if not self.plan.widens_once:
+                plainly()
+            else:
+                branch(
+                    as_index(slots) > _FEW_LINES, partial(widening_once, block, weights), plainly
+                )
+
+    def line(
+        self,
+        origin: Buffer,
+        pixel: Index,
+        width: Index,
+        slot: Index,
+        block: Index,
+        weights: Weights,
+    ) -> None:
         """One block of channels, for each pixel of a line."""
         plan, microkernel = self.plan, self.microkernel
         size, each = (n // plan.separate_groups for n in (self.op.result.shape[-1], self.blocks))
@@ -194,22 +234,22 @@ class Gemm(Family[Weighted, GemmPlan]):
             channel = block_start(block, size, plan.tile.nr)
         else:
             channel = block // each * size + block_start(block % each, size, plan.tile.nr)
-        weights, segments = self.weights + block * microkernel.block_size, plan.lines.segments
+        segments = plan.lines.segments
         if plan.groups_in_block < _groups(self.op):
             origin += _first_group(self.op, plan, channel) * (
                 segments.length // plan.groups_in_block
             )
-        ahead = self._ahead(weights, slot)
+        weights = weights._replace(ahead=self._ahead(block, slot))
         for tiles in balanced(width, plan.tile.mr):
             with tiles.loop() as left:
                 sums = [
                     x for row in range(tiles.size) for x in self.start(slot, left + row, channel)
                 ]
-                microkernel.accumulate(sums, origin + left * segments.pixel_step, weights, ahead)
+                microkernel.accumulate(sums, origin + left * segments.pixel_step, weights)
                 rows = enumerate(microkernel.by_pixel(sums))
                 self.epilogue.store(channel, [Accumulators(pixel + left + i, x) for i, x in rows])
 
-    def _ahead(self, weights: Buffer, slot: Index) -> Buffer | None:
+    def _ahead(self, block: Index, slot: Index) -> Buffer | None:
         """With few rows, weights come from memory as they are first read. So each line of an open
         length fetches a share of the next block."""
         size, itemsize = self.microkernel.block_size, self.plan.weight_dtype.itemsize
@@ -217,7 +257,7 @@ class Gemm(Family[Weighted, GemmPlan]):
         if not (is_large and isinstance(self.op, FullyConnected) and self.op.input.type.is_open):
             return None
         shares = max(self.plan.tile.nr * self.plan.product.depth * itemsize // ALIGNMENT, 1)
-        return weights + size + slot % shares * (size // shares)
+        return self.weights + (block + 1) * size + slot % shares * (size // shares)
 
     def start(self, slot: Index, pixel: Index, channel: Index) -> list[Expr]:
         """One pixel's accumulators, before any product."""
@@ -239,13 +279,20 @@ def blocked(op: Weighted, plan: GemmPlan) -> GemmPlan:
     written = lines.width * op.result.shape[-1] * op.result.type.dtype.itemsize
     if weights * plan.weight_dtype.itemsize > _STREAMED_WEIGHTS and isinstance(op, FullyConnected):
         written = 0
+    is_halved = plan.weight_dtype in HALVES and plan.product.weight == FLOAT32
+    room = 2 * _L2_BLOCK if is_halved else room  # Each cache block widens all the weights.
     fitting = greatest(room // (read + written), 1)
     if not is_open((lines.count, fitting)):
         fitting = ceil_div(lines.count, ceil_div(lines.count, fitting))
     # Workgroups divide whichever is larger, and each reads all of the other.
     is_heavy = blocks > 1 and weights > typical(lines.count) * typical(lines.size)
     cache_block = 1 if lines.count == 1 else fitting
-    return replace(plan, cache_block=cache_block, shares_channels=is_heavy or lines.count == 1)
+    return replace(
+        plan,
+        cache_block=cache_block,
+        shares_channels=is_heavy or lines.count == 1,
+        widens_once=is_halved and typical(cache_block) > _FEW_LINES,
+    )
 
 
 def packed_weights(op: Weighted, plan: GemmPlan) -> tuple[Array, Packing | None]:
@@ -261,6 +308,13 @@ def packed_weights(op: Weighted, plan: GemmPlan) -> tuple[Array, Packing | None]
     ]
     packing = microkernel.packing(len(weights), len(groups)) if plan.groups_in_block == 1 else None
     return np.concatenate(groups) if groups[1:] else groups[0], packing
+
+
+def _stored_as(op: Weighted, site: Site, product: Product) -> DType:
+    """A row of a fused layer has too few pixels to pay for widening all the weights."""
+    is_large = op.weights.type.bytes >= LEAST_NARROWED and not site.by_rows
+    is_float32 = op.weights.type.dtype == product.weight == FLOAT32
+    return site.isa.stored_as(centered_weights(op)) if is_large and is_float32 else product.weight
 
 
 def _rows(weights: Array) -> Array:

@@ -11,7 +11,7 @@ from layerfold.dialect.types import FLOAT32, INT8, INT32, UINT8
 from layerfold.lowering.cpu.family import Site
 from layerfold.lowering.cpu.gemm.convolution import Gemm, GemmPlan, Weighted, blocked
 from layerfold.lowering.cpu.gemm.input_packing import InputPacker, Lines
-from layerfold.lowering.cpu.gemm.microkernel import Segments
+from layerfold.lowering.cpu.gemm.microkernel import Segments, Weights
 from layerfold.lowering.cpu.gemm.tiling import choose_tile
 from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
 from layerfold.lowering.emit.dispatch import Buffer
@@ -118,11 +118,19 @@ class DynamicRange(Gemm):
     def packer(self) -> InputPacker:
         return _Splitter(self.op, self.plan.lines, self.factors, self.x)
 
-    def line(self, origin: Buffer, pixel: Index, width: Index, slot: Index, block: Index) -> None:
+    def line(
+        self,
+        origin: Buffer,
+        pixel: Index,
+        width: Index,
+        slot: Index,
+        block: Index,
+        weights: Weights,
+    ) -> None:
         plan, microkernel = self.plan, self.microkernel
         channel = block_start(block, self.op.result.shape[-1], plan.tile.nr)
         sums = [each for _ in range(plan.tile.mr) for each in self.start(slot, 0, channel)]
-        microkernel.accumulate(sums, origin, self.weights + block * microkernel.block_size)
+        microkernel.accumulate(sums, origin, weights)
         rows, tile = microkernel.by_pixel(sums), []
         for index in range(plan.lines.width):
             scale = _scale(plan.lines, origin, index).load(4).view(FLOAT32).padded(self.isa.lanes)

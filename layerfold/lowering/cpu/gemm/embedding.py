@@ -5,49 +5,61 @@ It reads its rows out of the packed weights, so that the model holds them once.
 
 import numpy as np
 
-from layerfold.dialect import FullyConnected, Gather, Op, constant_value
-from layerfold.dialect.types import FLOAT32, INT32
+from layerfold.dialect import BlockwiseFullyConnected, FullyConnected, Gather, Op, constant_value
+from layerfold.dialect.types import FLOAT32, UINT8
 from layerfold.lowering.cpu.family import KernelPlan
-from layerfold.lowering.cpu.gemm.convolution import GemmPlan, packed_weights
+from layerfold.lowering.cpu.gemm.blockwise import BlockwisePlan
+from layerfold.lowering.cpu.gemm.convolution import GemmPlan
 from layerfold.lowering.emit.expressions import INDEX, Expr
-from layerfold.lowering.emit.loops import block_start
 from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.emit.weights import Blob
 from layerfold.lowering.kernels.factors import LEAST_SHARED_TABLE, centered_weights
+from layerfold.lowering.kernels.panels import Panels
 from layerfold.lowering.portable.generic import element, position
 from layerfold.lowering.portable.indexing import gathered
+from layerfold.lowering.portable.quantization import converter
+from layerfold.support.signature import Array
+
+
+def _matrices(product: Op) -> list[Array]:
+    """Those that its kernel packs, each with a row for each channel."""
+    if isinstance(product, BlockwiseFullyConnected):
+        given = filter(None, (product.codes, product.scales, product.zero_points))
+        return [np.asarray(constant_value(x)) for x in given]
+    is_plain = isinstance(product, FullyConnected) and product.weights.type.dtype == FLOAT32
+    return [centered_weights(product)] if is_plain and isinstance(product, FullyConnected) else []
+
+
+def _is_same(table: Array, matrix: Array) -> bool:
+    if (table.shape, table.dtype) != (matrix.shape, matrix.dtype):
+        return False
+    rows, bits = (slice(i, i + 256) for i in range(0, len(table), 256)), f"u{table.itemsize}"
+    return all(np.array_equal(matrix[x].view(bits), table[x].view(bits)) for x in rows)
 
 
 def shares(op: Gather, product: Op) -> bool:
     """Whether `product`, which has a kernel, has the rows of the table as its channels."""
     table = constant_value(op.input)
-    if (
-        table is None
-        or table.nbytes < LEAST_SHARED_TABLE
-        or not isinstance(product, FullyConnected)
-    ):
+    if table is None or table.nbytes < LEAST_SHARED_TABLE or op.input.type.quantization:
         return False
-    is_plain = op.input.rank == 2 and op.axis in (0, -2) and table.dtype == FLOAT32
-    if not is_plain or product.weights.type.dtype != FLOAT32:
-        return False
-    weights = centered_weights(product)
-    if weights.shape != table.shape:
-        return False
-    rows = (slice(first, first + 256) for first in range(0, len(table), 256))
-    return all(np.array_equal(weights[x].view(INT32), table[x].view(INT32)) for x in rows)
+    is_plain = table.ndim == 2 and op.axis in (0, -2) and table.dtype in (FLOAT32, UINT8)
+    return is_plain and any(_is_same(table, each) for each in _matrices(product))
 
 
 def look_up(op: Gather, indices: Tensor, product: Op, plan: KernelPlan) -> Tensor:
-    assert isinstance(product, FullyConnected)
-    assert isinstance(plan, GemmPlan)
-    packed, packing = packed_weights(product, plan)
-    (count, depth), nr = op.input.shape, plan.tile.nr
+    table = np.asarray(constant_value(op.input))
+    if isinstance(plan, BlockwisePlan):
+        is_codes = _is_same(table, _matrices(product)[0])
+        panels = plan.panels(table, is_codes)
+    else:
+        assert isinstance(plan, GemmPlan)
+        panels = Panels(matrix=table, dtype=plan.weight_dtype, nr=plan.tile.nr)
+    packed, packing = panels.packed()
     (blob := Blob()).add(packed, packing)
-    shape = len(packed), depth, nr
-    table = Tensor.parameter(blob, shape, FLOAT32) or Tensor.constant(packed.reshape(shape))
+    stored = Tensor.parameter(blob, packed.shape, packed.dtype) or Tensor.constant(packed)
 
     def read(row: Expr) -> Expr:
-        block = row.to(INDEX) // nr
-        return element(table, block, position(3), row.to(INDEX) - block_start(block, count, nr))
+        found = element(stored, *panels.place(row.to(INDEX), position(3)))
+        return converter(packed.dtype, table.dtype)(found)
 
-    return gathered(op, indices, (1, 1, depth), read)
+    return gathered(op, indices, (1, 1, table.shape[1]), read)

@@ -4,44 +4,12 @@ Exporters reshape and transpose a cache, and repeat its heads, before they multi
 those would copy it in every step. Together they are only strides.
 """
 
-import math
-
 from layerfold.dialect import BatchMatMul, BroadcastTo, Op, Permutation, Reshape, Value, rule
 from layerfold.dialect.axes import Order, composed, inverse
+from layerfold.dialect.strides import strides_through
 from layerfold.support.dimensions import magnitude
 from layerfold.support.signature import Shape
-from layerfold.support.strides import Run, coalesced, peel
-
-_Axes = list[list[Run]]
-"""Each axis as a nest of loops over another tensor's elements. An axis of size 1 has none."""
-
-
-def _reshaped(axes: _Axes, shape: Shape) -> _Axes | None:
-    left = list(coalesced(run for axis in axes for run in axis))
-    found: _Axes = []
-    for size in reversed(shape):
-        if (taken := peel(left, size)) is None:
-            return None
-        found.insert(0, taken)
-    return None if left else found
-
-
-def _view(root: Value, chain: list[Op]) -> _Axes | None:
-    shape = root.shape
-    axes: _Axes | None = [
-        [Run(n, math.prod(shape[i + 1 :]))] * (n != 1) for i, n in enumerate(shape)
-    ]
-    for op in chain:
-        if axes is None:
-            break
-        if isinstance(op, Permutation):
-            axes = [axes[axis] for axis in op.order]
-        elif isinstance(op, BroadcastTo):
-            padded = [list[Run]()] * (op.result.rank - len(axes)) + axes
-            axes = [x or [Run(n, 0)] * (n != 1) for x, n in zip(padded, op.shape, strict=True)]
-        else:
-            axes = _reshaped(axes, op.result.shape)
-    return axes
+from layerfold.support.strides import Run
 
 
 def _split(order: Order, groups: list[Shape]) -> tuple[Shape, Order]:
@@ -59,7 +27,7 @@ def multiply_in_place(op: BatchMatMul) -> Value | None:
     copies = any(not isinstance(each, Reshape) for each in chain)
     if not copies or not op.right.type.is_open or op.left.rank != op.right.rank:
         return None
-    if root.type.axis is not None or not (seen := _view(root, chain)):
+    if root.type.axis is not None or not (seen := strides_through(root, chain)):
         return None
     first, second, last = op.perms
     axes = [seen[axis] or [Run(1, 0)] for axis in second]

@@ -16,10 +16,11 @@ from layerfold.lowering.emit.expressions import Expr, Index, as_index, constant
 from layerfold.lowering.emit.loops import block_start, branch, chunks, loop
 from layerfold.lowering.kernels.factors import Factors
 from layerfold.lowering.kernels.pixels import Pixels
-from layerfold.support.dimensions import is_at_least, is_open, least
+from layerfold.support.dimensions import is_at_least, is_open, least, typical
 from layerfold.support.integers import ceil_div
 
 _COPIES_PER_ITERATION = 4
+_LONG_ROW, _TILES_IN_A_STRIP = 192, 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +28,8 @@ class Lines:
     """`count` lines of `width` pixels, each of which reads `size` elements of the input.
 
     With a `window`, a line is a row of the output. Without, it is a tile, and the last may overlap
-    the one before or, if the number of pixels is open, be shorter.
+    the one before or, if the number of pixels is open, be shorter. With a `strip`, a line is a
+    part of the only row, along which that slides.
     """
 
     count: int
@@ -36,6 +38,7 @@ class Lines:
     segments: Segments
     is_packed: bool
     window: tuple[Slide, ...] = ()
+    strip: Slide | None = None
 
     @classmethod
     def pointwise(cls, op: MultiplyAccumulate, site: Site, depth: int, mr: int) -> "Lines":
@@ -75,6 +78,33 @@ class Lines:
             window=op.window,
         )
 
+    @classmethod
+    def in_strips(cls, op: Convolution2d, depth: int, mr: int) -> "Lines":
+        """Of one long row, which threads then share and which passes through the cache."""
+        across, width, channels = op.window[1], _TILES_IN_A_STRIP * mr, op.input.shape[3]
+        joined = across.size if across.dilation == 1 and depth == channels else 1
+        segments = Segments(
+            length=joined * depth,
+            pixel_step=across.stride * channels,
+            taps=(1, across.size // joined),
+            tap_steps=(0, across.dilation * channels),
+        )
+        return cls(
+            count=ceil_div(across.outputs, width),
+            width=width,
+            size=((width - 1) * across.stride + across.span) * channels,
+            segments=segments,
+            is_packed=True,
+            strip=across,
+        )
+
+
+def is_long_row(op: MultiplyAccumulate) -> bool:
+    if not isinstance(op, Convolution2d) or not op.input.type.is_float:
+        return False
+    is_one = op.input.shape[:2] == (1, 1) and op.window[0].is_trivial
+    return is_one and typical(op.result.shape[2]) >= _LONG_ROW + 4 * op.window[1].span
+
 
 def _is_ready(op: MultiplyAccumulate, site: Site, length: int) -> bool:
     """In place, a last multiply-add that is only partly filled would read past the input."""
@@ -96,12 +126,14 @@ class InputPacker:
     def first_pixel(self, line: Index) -> Index:
         """Where the line starts in the output."""
         width = self._lines.width
-        if self._lines.window or is_open(self._pixels):
+        if self._lines.window or self._lines.strip or is_open(self._pixels):
             return line * width
         return block_start(line, self._pixels, width)
 
     def width(self, line: Index) -> Index:
         width = self._lines.width
+        if strip := self._lines.strip:
+            return as_index(strip.outputs - line * width).minimum(width)
         if self._lines.window or not is_open(self._pixels):
             return width
         return as_index(self._pixels - line * width).minimum(width)
@@ -120,6 +152,8 @@ class InputPacker:
     def pack(self, line: Index, slot: Buffer) -> None:
         if self._lines.window:
             self._pack_windows(line, slot)
+        elif self._lines.strip:
+            self._pack_strip(self._lines.strip, line, slot)
         else:
             self._copy(self.origin(line), slot, self.width(line))
 
@@ -151,6 +185,15 @@ class InputPacker:
                     (slot + offset).store(vector(offset, lanes))
         if count % lanes:
             (slot + (count - lanes)).store(vector(count - lanes, lanes))
+
+    def _pack_strip(self, across: Slide, line: Index, slot: Buffer) -> None:
+        channels, count = self._channels, self._lines.size // self._channels
+        first = as_index(line) * (self._lines.width * across.stride) - across.before
+        low, high = ((end - first).maximum(0).minimum(count) for end in (0, across.extent))
+        self._copy(self._x.at(first + low), slot + low * channels, high - low)
+        for start, stop in (as_index(0), low), (high, as_index(count)):
+            with loop(start, stop) as pixel:
+                self._fill(slot + pixel * channels, channels)
 
     def _pack_windows(self, line: Index, slot: Buffer) -> None:
         (down, across), channels = self._lines.window, self._channels

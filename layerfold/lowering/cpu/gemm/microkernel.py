@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -48,6 +48,21 @@ class Segments:
             summing(0, across, sums, self.length) as j,
         ):
             yield pixel + i * down_step + j * across_step, (turn * down + i) * across + j
+
+
+class Weights(NamedTuple):
+    """A packed block. A tile that reads it may leave it `widened`, and fetch what lies `ahead`."""
+
+    packed: Buffer
+    widened: Buffer | None = None
+    ahead: Buffer | None = None
+    """A cache line in each step, from here on."""
+
+    def load(self, first: Index, count: int, dtype: DType) -> Expr:
+        vector = (self.packed + first).load(count).to(dtype)
+        if self.widened:
+            (self.widened + first).store(vector)
+        return vector
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,18 +116,17 @@ class Microkernel:
     def by_pixel(self, sums: list[Expr]) -> list[list[Expr]]:
         return [sums[first : first + self.vectors] for first in range(0, len(sums), self.vectors)]
 
-    def accumulate(
-        self, sums: list[Expr], pixels: Buffer, weights: Buffer, ahead: Buffer | None = None
-    ) -> None:
-        """Meanwhile it prefetches a cache line in each step, from `ahead` on."""
+    def accumulate(self, sums: list[Expr], pixels: Buffer, block: Buffer | Weights) -> None:
+        weights = block if isinstance(block, Weights) else Weights(block)
+        ahead = weights.ahead
         if self.product.pixels == 1:
-            return self._walk(sums, weights, pixels, ahead, partial(self._multiply, sums))
+            return self._walk(sums, pixels, ahead, partial(self._multiply, sums, weights))
         # An odd pixel is paired with itself.
         columns, rows = self.vectors, len(sums) // self.vectors
         pairs = [(row, min(row + 1, rows - 1)) for row in range(0, rows, 2)]
         places = [(a * columns + c, b * columns + c) for a, b in pairs for c in range(columns)]
         joint = [half for a, b in places for half in self.isa.paired(sums[a], sums[b])]
-        self._walk(joint, weights, pixels, ahead, partial(self._multiply_pairs, joint, pairs))
+        self._walk(joint, pixels, ahead, partial(self._multiply_pairs, joint, pairs, weights))
         for index, (a, b) in enumerate(places):
             sums[a], sums[b] = self.isa.paired(*joint[2 * index :][:2])
         return None
@@ -120,17 +134,16 @@ class Microkernel:
     def _walk(
         self,
         sums: list[Expr],
-        weights: Buffer,
         pixels: Buffer,
         ahead: Buffer | None,
-        multiply: Callable[[Buffer, Buffer, int], None],
+        multiply: Callable[[Buffer, Index, int], None],
     ) -> None:
         """Over the steps of each segment, as many at a time as one load of activations serves."""
         depth = self.product.depth
         with self.segments.each(pixels, sums) as (segment, index):
             for steps in chunks(self.steps, max(_UNROLL, self.isa.steps_per_load)):
                 with steps.summing(sums, self.steps) as step:
-                    packed = weights + (index * self.steps + step) * (self.nr * depth)
+                    first = (index * self.steps + step) * (self.nr * depth)
                     if ahead:
                         line = ALIGNMENT // ahead.dtype.itemsize
                         for each in range(steps.size):
@@ -138,15 +151,17 @@ class Microkernel:
                     for load in range(0, steps.size, self.isa.steps_per_load):
                         count = min(self.isa.steps_per_load, steps.size - load)
                         activations = segment + step * depth + load * depth
-                        multiply(activations, packed + load * self.nr * depth, count)
+                        multiply(activations, first + load * self.nr * depth, count)
 
-    def _multiply(self, sums: list[Expr], pixels: Buffer, weights: Buffer, steps: int) -> None:
+    def _multiply(
+        self, sums: list[Expr], weights: Weights, pixels: Buffer, first: Index, steps: int
+    ) -> None:
         """`steps` multiply-adds on every accumulator of the tile, from one load for each pixel."""
         isa, depth, columns = self.isa, self.product.depth, self.vectors
         size, loaded = isa.lanes * depth, {}
         for step in range(steps):
-            places = (weights + (step * columns + column) * size for column in range(columns))
-            vectors = [place.load(size).to(self.product.weight) for place in places]
+            places = (first + (step * columns + column) * size for column in range(columns))
+            vectors = [weights.load(place, size, self.product.weight) for place in places]
             for row in range(len(sums) // columns):
                 if step == 0:  # Not before it is needed: LLVM keeps to this order.
                     loaded[row] = (pixels + row * self.segments.pixel_step).load(steps * depth)
@@ -158,8 +173,9 @@ class Microkernel:
         self,
         sums: list[Expr],
         pairs: list[tuple[int, int]],
+        weights: Weights,
         pixels: Buffer,
-        weights: Buffer,
+        first: Index,
         steps: int,
     ) -> None:
         isa, depth, vectors = self.isa, self.product.depth, 2 * self.vectors
@@ -172,7 +188,7 @@ class Microkernel:
         ]
         for step in range(steps):
             for column in range(vectors):
-                vector = (weights + (step * vectors + column) * size).load(size)
+                vector = (weights.packed + first + (step * vectors + column) * size).load(size)
                 for index, activations in enumerate(operands):
                     place = index * vectors + column
                     sums[place] = isa.dot(sums[place], activations[step], vector)

@@ -20,6 +20,7 @@ class Neon(InstructionSet):
     registers = 32
     steps_per_load = 4
     reads_memory = False
+    widens_float16 = True
     # LLVM loads the next step's weights while the last are still in use.
     floats: ClassVar[Product] = Product(FLOAT32, FLOAT32, FLOAT32, temporaries=2)
     # `smlal` takes a lane only from the lower 16 registers, which LLVM also gives to sums.

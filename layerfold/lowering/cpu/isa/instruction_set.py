@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from layerfold.dialect import MultiplyAccumulate, TensorType
-from layerfold.dialect.types import INT16, INT32
+from layerfold.dialect.types import FLOAT16, INT16, INT32
 from layerfold.lowering.emit import quantization
 from layerfold.lowering.emit.expressions import Expr, concatenate, intrinsic, shuffle
-from layerfold.lowering.kernels.isa import VectorIsa
+from layerfold.lowering.emit.functions import quick_exp2
+from layerfold.lowering.kernels.isa import Product, VectorIsa
+from layerfold.numerics.halves import narrowest
+from layerfold.support.signature import Array, DType
 
 
 class InstructionSet(VectorIsa):
@@ -22,6 +25,29 @@ class InstructionSet(VectorIsa):
     """Above 1, a multiply-add can take any lane of a register, so one load serves several."""
     vectors_per_load: ClassVar[int] = 2
     """The vectors of accumulators that are best fed by one load of 8-bit channels."""
+    widens_float16: ClassVar[bool] = False
+    """Whether an instruction does that, and keeps subnormals."""
+
+    def exp2(self, x: Expr) -> Expr:
+        """Of a vector whose lanes are not above 0."""
+        return quick_exp2(x)
+
+    def stored_as(self, weights: Array) -> DType:
+        """The narrowest type that holds float weights exactly, and that it widens as it loads."""
+        dtype = narrowest(weights)
+        return dtype if dtype != FLOAT16 or self.widens_float16 else weights.dtype
+
+    def code_product(self, bits: int) -> Product:
+        """For signed activations of 8 bits, and codes of so many, by `code_dot`."""
+        return self.integers
+
+    def code_dot(self, sums: Expr, activations: Expr, codes: Expr) -> Expr:
+        """Sums that are int16 take up to eight of these."""
+        return self.dot(sums, activations, codes)
+
+    def code_sums(self, sums: Expr) -> Expr:
+        """What `code_dot` has added up, as int32."""
+        return sums
 
     def suited_to(self, op: MultiplyAccumulate) -> "InstructionSet":
         """Itself, or a variant that is better for this layer."""

@@ -5,11 +5,15 @@ from functools import reduce
 from operator import or_
 from typing import ClassVar
 
-from layerfold.dialect import TensorType
+import numpy as np
+
+from layerfold.dialect import DepthwiseConvolution2d, MultiplyAccumulate, TensorType
 from layerfold.dialect.types import FLOAT32, INT8, INT16, INT32, UINT8
 from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
 from layerfold.lowering.emit.dispatch import Buffer
 from layerfold.lowering.emit.expressions import Expr, constant, intrinsic, shuffle, where
+from layerfold.lowering.emit.functions import near_exp2
+from layerfold.lowering.kernels.factors import can_pack, centered_weights
 from layerfold.lowering.kernels.isa import Product
 from layerfold.support.signature import DType
 
@@ -54,12 +58,31 @@ class _X86(InstructionSet):
 
 
 class Avx2(_X86):
-    """Multiplies pairs of 16-bit numbers: the 8-bit `vpmaddubsw` would saturate."""
+    """Multiplies pairs of 16-bit numbers: `vpmaddubsw` would saturate on weights of 8 bits."""
 
     features: ClassVar[tuple[str, ...]] = ("avx2", "fma")
+    widens_float16 = True
     lanes = 8
     integers: ClassVar[Product] = Product(INT16, INT16, INT32, depth=2, temporaries=1)
     pack_intrinsic = "llvm.x86.avx2.{}"
+    pairs_intrinsic = "llvm.x86.avx2.pmadd.ub.sw"
+
+    def suited_to(self, op: MultiplyAccumulate) -> InstructionSet:
+        variant = {Avx2: Avx2Pairs, Avx512: Avx512Pairs}.get(type(self))
+        return variant() if variant and _cannot_saturate(op) else self
+
+    def code_product(self, bits: int) -> Product:
+        return Product(INT8, UINT8, INT16, depth=4, temporaries=1) if bits < 8 else self.integers
+
+    def code_dot(self, sums: Expr, activations: Expr, codes: Expr) -> Expr:
+        if sums.dtype == INT32:
+            return self.dot(sums, activations, codes)
+        return sums + intrinsic(self.pairs_intrinsic, [codes, activations], INT16, len(sums))
+
+    def code_sums(self, sums: Expr) -> Expr:
+        if sums.dtype == INT32:
+            return sums
+        return self.dot(constant(0, INT32, self.lanes), sums, sums.like(1))
 
     def dot(self, sums: Expr, activations: Expr, weights: Expr) -> Expr:
         return sums + intrinsic("llvm.x86.avx2.pmadd.wd", [activations, weights], INT32, 8)
@@ -78,10 +101,11 @@ class Avx2(_X86):
 class Avx512(Avx2):
     """AVX2's arithmetic in twice as many registers of twice the width."""
 
-    features: ClassVar[tuple[str, ...]] = ("avx512bw", "avx512vl")
+    features: ClassVar[tuple[str, ...]] = ("avx512bw", "avx512dq", "avx512vl")
     lanes = 16
     registers = 32
     pack_intrinsic = "llvm.x86.avx512.{}.512"
+    pairs_intrinsic = "llvm.x86.avx512.pmaddubs.w.512"
 
     def dot(self, sums: Expr, activations: Expr, weights: Expr) -> Expr:
         return sums + intrinsic("llvm.x86.avx512.pmaddw.d.512", [activations, weights], INT32, 16)
@@ -90,6 +114,37 @@ class Avx512(Avx2):
         all_lanes, current_rounding = constant(-1, INT16), constant(4, INT32)
         operands = [x, constant(0, INT32, 16), all_lanes, current_rounding]
         return intrinsic("llvm.x86.avx512.mask.cvtps2dq.512", operands, INT32, 16)
+
+    def exp2(self, x: Expr) -> Expr:
+        """`vreduceps` leaves the fraction, and `vscalefps` takes any exponent."""
+        rest = [x.like(0), constant(-1, INT16), constant(4, INT32)]
+        name = "llvm.x86.avx512.mask.{}.ps.512"
+        fraction = intrinsic(name.format("reduce"), [x, constant(8, INT32), *rest], FLOAT32, 16)
+        operands = [near_exp2(fraction), x - fraction, *rest]
+        return intrinsic(name.format("scalef"), operands, FLOAT32, 16)
+
+
+class Avx2Pairs(Avx2):
+    """For weights with which `vpmaddubsw` cannot saturate, such as those quantized to 7 bits."""
+
+    integers: ClassVar[Product] = Product(UINT8, INT8, INT32, depth=4, temporaries=2)
+
+    def dot(self, sums: Expr, activations: Expr, weights: Expr) -> Expr:
+        pairs = intrinsic(self.pairs_intrinsic, [activations, weights], INT16, 2 * self.lanes)
+        return super().dot(sums, pairs, pairs.like(1))
+
+
+class Avx512Pairs(Avx2Pairs, Avx512):
+    pass
+
+
+def _cannot_saturate(op: MultiplyAccumulate) -> bool:
+    """Whether any two neighbouring weights of a matrix product, times 255, fit int16."""
+    if isinstance(op, DepthwiseConvolution2d) or not op.input.type.quantization or not can_pack(op):
+        return False
+    weights = centered_weights(op)
+    sizes = np.abs(weights.reshape(len(weights), -1).astype(INT16))
+    return bool(sizes.max() < 128 and (sizes[:, 1:] + sizes[:, :-1]).max(initial=0) <= 128)
 
 
 class Avx512Vnni(Avx512):
@@ -100,6 +155,12 @@ class Avx512Vnni(Avx512):
 
     def dot(self, sums: Expr, activations: Expr, weights: Expr) -> Expr:
         return intrinsic("llvm.x86.avx512.vpdpbusd.512", [sums, activations, weights], INT32, 16)
+
+    def code_product(self, bits: int) -> Product:
+        return Product(INT8, UINT8, INT32, depth=4)
+
+    def code_dot(self, sums: Expr, activations: Expr, codes: Expr) -> Expr:
+        return self.dot(sums, codes, activations)
 
     def interleave(self, rows: Sequence[Expr], depth: int) -> Expr:
         words = (row.to(UINT8).to(INT32) << 8 * place for place, row in enumerate(rows))

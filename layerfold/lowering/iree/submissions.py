@@ -1,7 +1,8 @@
-"""Rewriting IREE's host program so that a call is one submission to the GPU, and one wait.
+"""Rewriting IREE's host program so that a call is one submission to the device, and one wait.
 
 IREE allocates and frees on the queue, and each of those is a submission too. Intermediates get a
-buffer that the module keeps instead, and results are allocated at once.
+buffer that the module keeps instead, and results are allocated at once. On a CPU's threads, the
+queue would also take large intermediates from the system anew in each call, a page at a time.
 
 Its Vulkan driver holds back a submission whose predecessor is unfinished, and later wakes its
 thread through a timeline semaphore. Two such wakings can overtake each other, so that the
@@ -16,12 +17,12 @@ from iree.compiler import ir
 from layerfold.dialect.types import INT32
 from layerfold.lowering.emit.builder import create, host_operations, inside, value
 from layerfold.lowering.emit.expressions import INDEX, Expr, constant, element_type, emit
-from layerfold.lowering.gpu.words import WORD
 
 PHASE = "hal"
 _ALLOCATE, _FREE = "hal.device.queue.alloca", "hal.device.queue.dealloca"
 # IREE's bits for memory that is local to the host and visible to the device, and for mapping it.
 _ON_HOST, _MAPPED = 0x56, 0x9000000
+_SPARE_BYTES = 8
 
 
 def submit_once(module: ir.Module) -> None:
@@ -76,7 +77,7 @@ def _allocated(request: ir.Operation, size: Expr, kinds: Sequence[ir.Value]) -> 
     """With a spare word, for a tensor at its end that is bound though it is empty."""
     device, affinity, *_ = request.operands
     allocator = value("hal.device.allocator", [device], ir.Type.parse("!hal.allocator"))
-    operands = [allocator, affinity, *kinds, (size + 2 * WORD).mlir]
+    operands = [allocator, affinity, *kinds, (size + _SPARE_BYTES).mlir]
     return value("hal.allocator.allocate", operands, request.result.type)
 
 
@@ -108,19 +109,3 @@ def _kept(module: ir.Module, request: ir.Operation, number: int) -> ir.Value:
     create("util.global.store", [choice.result], **buffer)
     create("util.global.store", [enough.maximum(needed + 1).mlir], **capacity)
     return choice.result
-
-
-def bind_whole_words(module: ir.Module) -> None:
-    """A shader reads the whole of a tensor's last word, and Vulkan binds no empty range."""
-    with module.context, ir.Location.unknown():
-        for operation in list(host_operations(module.operation)):
-            if operation.name in ("hal.command_buffer.dispatch", "io_parameters.load"):
-                *_, count = operation.attributes["operandSegmentSizes"]
-            elif operation.name == "hal.device.queue.execute.indirect":
-                count = (len(operation.operands) - 5) // 3
-            else:
-                continue
-            for place in range(len(operation.operands) - count, len(operation.operands)):
-                with ir.InsertionPoint(operation):
-                    words = (Expr(operation.operands[place], INDEX).maximum(1) + (WORD - 1)) // WORD
-                    operation.operands[place] = (words * WORD).mlir

@@ -1,0 +1,1 @@
+"""The kernels for attention and for rotary embeddings."""
