@@ -24,7 +24,12 @@ Tile Transpose TransposeConvolution2d UnidirectionalSequenceLstm Unmap
 NAMES = [re.sub(r"(?<=.)([A-Z])", r"_\1", name).lower() for name in ARM_NN]
 OURS = [
     "append",
+    "assertion",
+    "attention",
     "bitwise",
+    "blockwise_dequantize",
+    "blockwise_fully_connected",
+    "cache_update",
     "conditional",
     "cumulative_sum",
     "define_size",
@@ -34,6 +39,8 @@ OURS = [
     "random",
     "recurrence",
     "rfft2d",
+    "rms_normalization",
+    "rotary_embedding",
     "same_shape",
     "select",
     "sizes",
@@ -96,7 +103,11 @@ def add_layer(cases, name):
         return n.comparison(n.reduce(x, range(4), False, "max"), x.like(99), "less")
 
     double, places = body(lambda n, x: x * 2), lambda: cases.feed(np.int32([[1], [3]]))
+    codes = np.arange(6, dtype=np.uint8).reshape(3, 2) * 41
     arguments = {
+        "assertion": lambda: [flag(), "it must hold"],
+        "cache_update": lambda: [x, f((4, 4, 1, 4)), cases.feed(np.int32([2])), 5],
+        "rotary_embedding": lambda: [x, f((4, 2)), f((4, 2))],
         "batch_normalization": lambda: [x, *(cases.feed(np.float32([1, 2, 3, 4])) for _ in "mvbg")],
         "bitwise": lambda: [places(), places(), "xor"],
         "comparison": lambda: [x, f([4]), "less"],
@@ -131,6 +142,12 @@ def add_layer(cases, name):
         "while_loop": lambda: [[x], body(small), double],
     }
     whole = {
+        "blockwise_dequantize": lambda: n.blockwise_dequantize(
+            cases.feed(codes), f((3, 1)), bits=4, block_size=4
+        ),
+        "blockwise_fully_connected": lambda: n.blockwise_fully_connected(
+            x, cases.feed(codes), f((3, 1)), bits=4, block_size=4
+        ),
         "cast": lambda: n.cast(x, dtype="int32"),
         "fused": lambda: add_mul_add(x, x, f([4]), f([4])),
         "input": lambda: x,

@@ -1,6 +1,7 @@
 """One build, from a source to a Model. Each of its steps is done once, when it is first needed."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -175,7 +176,8 @@ class Build:
             if not is_gpu or key not in self._compiled:
                 try:
                     iree = self._iree(lowered, part, dump)
-                    self._compiled[key] = part.backend.compile(part.module, part.layers, iree)
+                    with nullcontext() if self._weights else part.backend.guarding(part.module):
+                        self._compiled[key] = part.backend.compile(part.module, part.layers, iree)
                 except Failure as failure:
                     raise explained(failure, part.layers) from None
             code = (compiled := self._compiled[key]).code

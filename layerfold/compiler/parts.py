@@ -205,6 +205,7 @@ class Partitioner:
             threads=1 if is_small else self.options.threads,
             lowerings=self.plugin.lowerings,
             layers=backend.layers,
+            variants=backend.variants(network),
             is_open=has_open_sizes(network),
         )
         with collecting(self.weights) as parameters:

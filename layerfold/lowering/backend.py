@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -10,7 +11,7 @@ from iree.compiler import ir
 from layerfold.dialect import Network, Op, Rule
 from layerfold.errors import CompileError
 from layerfold.lowering.iree.compiler import IreeCompiler
-from layerfold.lowering.layers import Layers, LoweringContext
+from layerfold.lowering.layers import Layers, LoweringContext, Variants
 from layerfold.targets import AnyTarget
 
 if TYPE_CHECKING:
@@ -64,6 +65,13 @@ class Backend(ABC, Generic[Kind]):
 
     def layers(self, context: LoweringContext, network: Network) -> Layers:
         return Layers(context, network)
+
+    def variants(self, network: Network) -> Variants:
+        return ()
+
+    def guarding(self, module: ir.Module) -> AbstractContextManager[None]:
+        """Meanwhile, a bare module checks the hardware itself, if it can."""
+        return nullcontext()
 
     @abstractmethod
     def compile(self, module: ir.Module, layers: Collection[str], iree: IreeCompiler) -> Compiled:

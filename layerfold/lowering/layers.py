@@ -28,6 +28,10 @@ from layerfold.lowering.portable import lower_op
 from layerfold.lowering.portable.movement import extended
 from layerfold.support.constraints import Constraint, distinct
 
+MakeLayers = Callable[["LoweringContext", Network], "Layers"]
+Variants = Sequence[tuple[Sequence[str], MakeLayers]]
+"""Better kernels, best first, each for a CPU that turns out to have those features."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class LoweringContext:
@@ -35,7 +39,8 @@ class LoweringContext:
 
     threads: int
     lowerings: Sequence[Lowering]
-    layers: Callable[["LoweringContext", Network], "Layers"]
+    layers: MakeLayers
+    variants: Variants = ()
     is_open: bool = False
     """Whether the outermost network has open sizes."""
 

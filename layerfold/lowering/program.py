@@ -1,6 +1,8 @@
 """Lowering a whole network, to a new module of the dialects that IREE accepts."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import cast
 
 from iree.compiler import ir
@@ -15,6 +17,7 @@ from layerfold.lowering.emit.builder import create, inside, new_context
 from layerfold.lowering.emit.expressions import Expr, element_type
 from layerfold.lowering.emit.sizes import host_names, host_sizes
 from layerfold.lowering.layers import LoweringContext
+from layerfold.lowering.processor import first_that_runs
 from layerfold.lowering.state import Variable, borrowed, growth
 from layerfold.support.constraints import Constraint
 from layerfold.support.dimensions import Dim, names_in
@@ -61,18 +64,29 @@ def lower(
             for name, size in zip(names, sizes, strict=True):
                 define(name, Expr(size, INT64), f"the state's size {name} passes the limit")
             _read_sizes(network, given)
-            layers = context.layers(context, network)
-            layers.tensors |= {x: abi.entering(handle, x) for x, handle in given.items()}
-            if variable:
-                layers.tensors |= zip((each.value for each in states), variable.load(), strict=True)
-            for state, buffer in zip(lent, buffers, strict=True):
-                layers.tensors[state.value] = borrowed(buffer, state.value)
-                if append := growth(network, state):
-                    layers.roomy[append] = borrowed(buffer, state.following)
-            found = dict(zip(abi.present(network.sinks), layers.lower(constraints), strict=True))
-            if variable:
-                variable.store([found[each.following] for each in states])
-            create("func.return", [abi.leaving(found[y]) for y in abi.present(outputs)])
+
+            @host_sizes()
+            def body(own: LoweringContext) -> list[ir.Value]:
+                layers = own.layers(own, network)
+                layers.tensors |= {x: abi.entering(handle, x) for x, handle in given.items()}
+                if variable:
+                    layers.tensors |= zip(
+                        (each.value for each in states), variable.load(), strict=True
+                    )
+                for state, buffer in zip(lent, buffers, strict=True):
+                    layers.tensors[state.value] = borrowed(buffer, state.value)
+                    if append := growth(network, state):
+                        layers.roomy[append] = borrowed(buffer, state.following)
+                found = dict(
+                    zip(abi.present(network.sinks), layers.lower(constraints), strict=True)
+                )
+                if variable:
+                    variable.store([found[each.following] for each in states])
+                return [abi.leaving(found[y]) for y in abi.present(outputs)]
+
+            choices = [(x, partial(body, replace(context, layers=y))) for x, y in context.variants]
+            types = main.attributes["function_type"].value.results
+            create("func.return", first_that_runs([*choices, ((), partial(body, context))], types))
         if not bare and not context.is_open:
             abi.take_buffers(main)
     return module

@@ -3,7 +3,9 @@
 import copy
 import ctypes
 import os
+import re
 import threading
+import time
 import weakref
 from contextlib import suppress
 from functools import cache
@@ -13,10 +15,12 @@ from typing import Any
 import iree.runtime as rt
 
 from layerfold.errors import TargetError, printable
+from layerfold.support import cores
 
 # Without it, each call would allocate and clear the memory for its intermediate tensors.
 _ALLOCATORS = ["caching"]
 _FLAGS_LOCK = threading.Lock()
+_START_SECONDS = 1
 
 
 @cache
@@ -43,9 +47,33 @@ def cpu(threads: int) -> OpenDevice:
         return OpenDevice(rt.get_driver("local-sync").create_default_device(_ALLOCATORS))
     # The size of a pool can only be given as a flag of the process, which a new driver reads.
     with _FLAGS_LOCK:
+        earlier = set(_tasks())
         rt.flags.parse_flags(f"--task_topology_group_count={threads}")
         driver = rt._binding.create_hal_driver("local-task")
-        return OpenDevice(driver.create_default_device(_ALLOCATORS))
+        device = OpenDevice(driver.create_default_device(_ALLOCATORS))
+        if len(chosen := cores.fastest(threads)) < (os.cpu_count() or 1):
+            _place_workers(earlier, threads, chosen)
+    return device
+
+
+def _place_workers(earlier: set[int], count: int, chosen: list[int]) -> None:
+    """As it starts, a worker allows itself every core. So this waits until the new ones sleep."""
+    asleep, end = set[int](), time.monotonic() + _START_SECONDS
+    while len(asleep) < count and time.monotonic() < end:
+        time.sleep(0.0005)
+        new = {task: state for task, state in _tasks().items() if task not in earlier}
+        asleep |= {x for x, state in new.items() if re.search(rb"\(iree-worker.*\) S", state)}
+    for task in asleep:
+        os.sched_setaffinity(task, chosen)
+
+
+def _tasks() -> dict[int, bytes]:
+    """What Linux tells of each thread of this process, by its number."""
+    states = {}
+    for task in Path("/proc/self/task").glob("*/stat"):
+        with suppress(OSError):  # The thread has ended.
+            states[int(task.parent.name)] = task.read_bytes()
+    return states
 
 
 @cache
@@ -83,8 +111,4 @@ def free_before(owner: object, gpus: list[OpenDevice], *held: list[Any] | dict[A
 
 def are_spinning() -> bool:
     """Whether IREE's threads that wait for a GPU are running, which some drivers never stop."""
-    states = []
-    for task in Path("/proc/self/task").glob("*/stat"):
-        with suppress(OSError):  # The thread has ended.
-            states.append(task.read_bytes())
-    return any(b"(iree-hal-vulkan) R" in each for each in states)
+    return any(b"(iree-hal-vulkan) R" in each for each in _tasks().values())

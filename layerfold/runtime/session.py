@@ -158,7 +158,8 @@ def _after_fork() -> None:
             session._runner, session._lock = _Lost(), threading.Lock()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+if hasattr(os, "register_at_fork"):  # Windows has no fork.
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def _runnable(

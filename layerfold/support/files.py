@@ -59,17 +59,18 @@ def replacing(path: PathLike, durable: bool = True) -> Iterator[BinaryIO]:
     try:
         if destination.exists() and not destination.is_file():
             raise FileError(f"{path}: cannot write it: not a regular file")
-        with draft.open("xb") as file:
-            try:
+        file = draft.open("xb")
+        try:
+            with file:  # Windows cannot rename or remove a file that is open.
                 yield file
                 file.flush()
                 if durable:
                     os.fsync(file.fileno())
-                if destination.exists():
-                    shutil.copymode(destination, draft)
-                draft.replace(destination)
-            finally:
-                draft.unlink(missing_ok=True)
+            if destination.exists():
+                shutil.copymode(destination, draft)
+            draft.replace(destination)
+        finally:
+            draft.unlink(missing_ok=True)
     except OSError as error:
         raise FileError(f"{path}: cannot write it: {error.strerror or error}") from None
 

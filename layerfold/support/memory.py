@@ -2,7 +2,7 @@
 
 import math
 import mmap
-from typing import IO
+from typing import IO, cast
 
 import numpy as np
 
@@ -52,6 +52,7 @@ def release(content: Array) -> None:
     """If these bytes are of a mapped file, let the system take their pages back from us."""
     whole = content.base
     memory = getattr(getattr(whole, "base", None), "obj", None)
-    if isinstance(whole, np.ndarray) and isinstance(memory, mmap.mmap) and content.size:
-        start = address(content) - address(whole)
+    is_mapped = isinstance(whole, np.ndarray) and content.size
+    if is_mapped and isinstance(memory, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+        start = address(content) - address(cast(Array, whole))
         memory.madvise(mmap.MADV_DONTNEED, start - start % mmap.PAGESIZE, content.size)

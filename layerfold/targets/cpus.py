@@ -31,6 +31,11 @@ class Target:
         ending = "linux-android29" if self.system == "android" else "unknown-linux-gnu"
         return f"{self.architecture}-{ending}"
 
+    @property
+    def extensions(self) -> tuple[tuple[str, ...], ...]:
+        """The further features, best first, that its code uses where it finds them."""
+        return ARM_EXTENSIONS if self.name.removesuffix("-android") == ANY_ARM.name else ()
+
     def objection_to(self, device: object) -> None:
         """A CPU's code is on no device, and nothing is preferred to where it runs."""
 
@@ -58,7 +63,12 @@ def _named(architecture: str, features: tuple[str, ...], *cpus: str) -> dict[str
     return {cpu: Target(cpu, architecture, cpu, features) for cpu in cpus}
 
 
+ANY_ARM = Target("armv8", "aarch64", "generic")
+"""Its modules also hold kernels for `ARM_EXTENSIONS`, and pick among them as they load."""
+ARM_EXTENSIONS = ("dotprod", "i8mm"), ("dotprod",)
+
 TARGETS = {
+    ANY_ARM.name: ANY_ARM,
     **_named("aarch64", (), "cortex-a53", "cortex-a57", "cortex-a72", "cortex-a73"),
     **_named("aarch64", _DOTPROD, "cortex-a55", "cortex-a75", "cortex-a76", "cortex-a77"),
     **_named("aarch64", _DOTPROD, "cortex-a78", "cortex-x1", "neoverse-n1"),
@@ -88,7 +98,9 @@ _HOST_LEVELS = [
 
 
 def _architecture() -> str:
-    return platform.machine()
+    """As LLVM calls it. macOS and Windows have names of their own."""
+    machine = platform.machine().lower()
+    return {"arm64": "aarch64", "amd64": "x86_64"}.get(machine, machine)
 
 
 @cache

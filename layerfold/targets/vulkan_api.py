@@ -4,6 +4,7 @@ A driver fills a whole structure, so each has room after the last member that is
 """
 
 import ctypes
+import sys
 from ctypes import byref, c_char, c_uint8, c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass
 from enum import IntEnum, IntFlag
@@ -12,6 +13,9 @@ from typing import Any
 from layerfold.errors import TargetError
 
 _VERSION_1_3 = 1 << 22 | 3 << 12
+_LOADER = {"win32": "vulkan-1.dll", "darwin": "libvulkan.1.dylib"}.get(
+    sys.platform, "libvulkan.so.1"
+)
 
 
 class DeviceType(IntEnum):
@@ -128,7 +132,7 @@ class PhysicalDevice:
 
 def physical_devices() -> list[PhysicalDevice]:
     """In the loader's order, which IREE's numbers follow."""
-    loader, instance, count = ctypes.CDLL("libvulkan.so.1"), c_void_p(), c_uint32(64)
+    loader, instance, count = ctypes.CDLL(_LOADER), c_void_p(), c_uint32(64)
     application = _ApplicationInfo(apiVersion=_VERSION_1_3)
     request = _InstanceCreateInfo(pApplicationInfo=ctypes.addressof(application))
     if status := loader.vkCreateInstance(byref(request), None, byref(instance)):

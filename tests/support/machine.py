@@ -15,7 +15,7 @@ from layerfold.targets import resolve, vulkan
 ROOT = Path(__file__).parents[2]
 CORPUS = Path(os.environ.get("LAYERFOLD_CORPUS", ROOT.parent / "shared" / "corpus"))
 ARM_TOOLS = ROOT / "build/aarch64/iree/_runtime_libs"
-ARM_CORES = "cortex-a53", "cortex-a76", "neoverse-v1"
+ARM_CORES = "cortex-a53", "cortex-a76", "neoverse-v1", "cortex-a55"
 ARM_LIBRARIES = Path("/usr/aarch64-linux-gnu")
 
 
@@ -75,7 +75,8 @@ def run_as_mali(model, inputs, folder):
 def emulated(cpu, tool):
     """The command that runs one of IREE's aarch64 tools under qemu."""
     cpu = cpu.removesuffix("-android")
-    cpu = "max,sve=off" if "i8mm" in resolve(cpu).features else cpu
+    features = resolve(cpu).features
+    cpu = "max,sve=off" if "i8mm" in features else "cortex-a76" if features else cpu
     needs(shutil.which("qemu-aarch64"), "qemu-aarch64 (Debian: qemu-user)")
     needs((ARM_LIBRARIES / "lib/libstdc++.so.6").exists(), "libstdc++6-arm64-cross")
     needs((ARM_TOOLS / tool).exists(), "IREE's aarch64 runtime (make setup)")

@@ -1,12 +1,15 @@
 """The backend for CPUs."""
 
 from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from iree.compiler import ir
 
-from layerfold.dialect import Network, Op, Rule
+from layerfold.dialect import Network, Op, Rule, walk
+from layerfold.dialect.types import INT8, UINT8
 from layerfold.lowering.backend import Backend, Compiled, phase_flags
 from layerfold.lowering.control import asks_the_time
 from layerfold.lowering.cpu.attention.family import FusedAttention
@@ -22,6 +25,8 @@ from layerfold.lowering.cpu.gemm.dots import Dots
 from layerfold.lowering.cpu.gemm.dynamic_range import DynamicRange
 from layerfold.lowering.cpu.gemm.winograd import FastWinograd, Winograd
 from layerfold.lowering.cpu.gemm.winograd_1d import Winograd1d
+from layerfold.lowering.cpu.in_order.function import recipe, scheduled
+from layerfold.lowering.cpu.in_order.registers import RESERVED
 from layerfold.lowering.cpu.isa import best_instruction_set
 from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
 from layerfold.lowering.cpu.layers import CpuLayers
@@ -37,10 +42,11 @@ from layerfold.lowering.emit.builder import host_operations, new_context
 from layerfold.lowering.iree import objects
 from layerfold.lowering.iree.compiler import IreeCompiler, NoCache
 from layerfold.lowering.iree.flags import cpu_flags, haste_flags
-from layerfold.lowering.iree.linking import Linker
+from layerfold.lowering.iree.linking import Linker, holding
 from layerfold.lowering.iree.submissions import PHASE, submit_once
 from layerfold.lowering.iree.tools import scratch_folder
-from layerfold.lowering.layers import Layers, LoweringContext
+from layerfold.lowering.layers import Layers, LoweringContext, Variants
+from layerfold.lowering.processor import guarding
 from layerfold.lowering.profiling import arithmetics, dispatches
 from layerfold.targets import Target
 
@@ -106,12 +112,25 @@ class CpuBackend(Backend[Target]):
             return Layers(context, network)
         return CpuLayers(self.isa, self.families, context, network)
 
+    def variants(self, network: Network) -> Variants:
+        """Only products of bytes gain by them."""
+        operands = (x for op in walk(network) for x in op.operands)
+        if not self.options.kernels or not any(x.type.dtype in (INT8, UINT8) for x in operands):
+            return ()
+        targets = (replace(self.target, features=each) for each in self.target.extensions)
+        return [(x.features, CpuBackend(x, self.options).layers) for x in targets]
+
+    def guarding(self, module: ir.Module) -> AbstractContextManager[None]:
+        return guarding(module, self.target) if self.target.features else nullcontext()
+
     def compile(self, module: ir.Module, layers: Collection[str], iree: IreeCompiler) -> Compiled:
         if not iree.is_watched:
             iree = replace(iree, flags=[*iree.flags, *haste_flags(module)])
         if not (self.options.profile and layers):
             host, files, _ = self._linked(module, iree)
-            if self.options.threads == 1 or iree.is_watched or not _is_straight(module):
+            # A second run of IREE is worth it for threads, and for a stream of short calls.
+            pays = self.options.threads > 1 or "reset" in ir.SymbolTable(module.operation)
+            if not pays or iree.is_watched or not _is_straight(module):
                 return Compiled(code=iree.run(host, files=files), target=self.target)
             code = iree.run(host, f"--compile-to={PHASE}", "--emit-mlir-bytecode", files=files)
             submit_once(program := ir.Module.parse(code, new_context()))
@@ -132,7 +151,9 @@ class CpuBackend(Backend[Target]):
         if stage != "asm":
             return iree.run(module, *phase_flags(stage, elide)).decode()
         host, files, sources = self._linked(module, iree)
-        kernels = objects.assembly([each for each in sources if each.file in files])
+        kernels = objects.assembly(
+            [each for each in sources if each.file in files], self._scheduler
+        )
         with scratch_folder({}) as folder:
             dump = f"--iree-hal-dump-executable-intermediates-to={folder}"
             replace(iree, cache=NoCache()).run(host, dump, files=files)
@@ -143,10 +164,18 @@ class CpuBackend(Backend[Target]):
         self, module: ir.Module, iree: IreeCompiler
     ) -> tuple[ir.Module | bytes, dict[str, bytes], list[objects.KernelSource]]:
         """The host program, the object files that it names, and the kernels."""
-        if iree.is_watched:
+        if iree.is_watched and not self.target.extensions:
             return module, {}, []
-        linker = Linker(module, self.target)
-        return *linker.link(objects.compile_objects(linker.sources, iree.cache)), linker.sources
+        linker = Linker(module, self.target, RESERVED if self.isa.core.pipeline else ())
+        made = objects.compile_objects(linker.sources, iree.cache, self._scheduler)
+        return *linker.link(made), linker.sources
+
+    @property
+    def _scheduler(self) -> objects.Scheduler | None:
+        if not (pipeline := self.isa.core.pipeline):
+            return None
+        schedule, holder = partial(scheduled, pipeline=pipeline), partial(holding, self.target)
+        return objects.Scheduler(name=recipe(pipeline), schedule=schedule, holding=holder)
 
 
 def _is_straight(module: ir.Module) -> bool:

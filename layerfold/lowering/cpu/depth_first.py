@@ -24,14 +24,15 @@ from layerfold.support.dimensions import typical
 
 AnyFamily = type[Family[Any, Any]]
 
-# A smaller tensor stays in a core's L2 cache anyway, so only threads gain by not storing it.
-_WORTH_A_LINE_BUFFER = 1024 * 1024
+# In L2 caches. A smaller tensor stays close anyway, so only threads gain by not storing it.
+_WORTH_A_LINE_BUFFER = 2
 # Each row reads all the weights and all the line buffers, so these must stay in that cache.
-_MOST_BYTES = 384 * 1024
+_MOST_HELD = 0.75
 # A narrower row makes poor tiles.
 _LEAST_WIDTH = 12
 # Threads may repeat this share of the work. And a dispatch can bind only so many buffers.
 _MOST_REPEATED, _MOST_MEMBERS, _MOST_TENSORS = 0.08, 6, 8
+_MOST_PIECES, _LEAST_WORK_IN_A_PIECE = 4, 2_000_000
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,23 @@ class FusedGroup:
     @property
     def reads_slices(self) -> bool:
         return all(member.family.reads_slices for member in self.members)
+
+    def can_split(self, pieces: int) -> bool:
+        """Whether little work is repeated, in the rows where so many pieces meet."""
+        shared, repeated = 0, 0.0
+        for maker, reader in reversed(list(pairwise(self.members))):
+            made, window = maker.fusion.result.type, reader.window
+            assert window
+            shared = max((shared - 1) * window.stride + window.span, 0)
+            repeated += shared * (pieces - 1) / typical(made.shape[1]) * work_of(maker.op)
+        return repeated <= _MOST_REPEATED * self.work
+
+    def pieces(self, threads: int) -> int:
+        """Several for each thread, if that costs little: one on a slow or busy core takes fewer."""
+        rows = typical(self.result.shape[1]) if self.members[-1].has_rows else 0
+        most = min(self.work // _LEAST_WORK_IN_A_PIECE, rows // 3, _MOST_PIECES * threads)
+        able = (n for n in range(threads, most + 1, threads) if self.can_split(n))
+        return max(able, default=threads)
 
     def planned(self, isa: InstructionSet, steps: Mapping[Value, int]) -> list[KernelPlan]:
         """A plan for each member. `steps` has the pixel step of each tensor that it reads."""
@@ -172,14 +190,14 @@ def find_groups(
     groups: dict[Value, FusedGroup] = {}
     for member in sorted(members, key=lambda each: network.position(each.fusion.ops[-1])):
         before = (groups[x] for x in member.fusion.reads if x in groups)
-        group = next((each for each in before if _joins(each, member, threads)), None)
+        group = next((each for each in before if _joins(each, member, threads, isa.core.l2)), None)
         groups[member.fusion.result] = FusedGroup(
             [*(groups.pop(group.result).members if group else ()), member]
         )
     return list(groups.values())
 
 
-def _joins(group: FusedGroup, member: FusedLayer, threads: int) -> bool:
+def _joins(group: FusedGroup, member: FusedLayer, threads: int, l2: int) -> bool:
     x, readers = group.result, member.fusion.ops if member.family is Elementwise else [member.op]
     is_private = not x.is_output and all(user in readers for user in x.users)
     if not is_private or not group.members[-1].has_rows or not member.window:
@@ -190,12 +208,9 @@ def _joins(group: FusedGroup, member: FusedLayer, threads: int) -> bool:
     if len(longer.members) > _MOST_MEMBERS or len(longer.reads) > _MOST_TENSORS:
         return False
     held = sum(op.weights.type.bytes for op in longer.ops if isinstance(op, MultiplyAccumulate))
-    shared, repeated = 0, 0.0
-    for maker, reader in reversed(list(pairwise(longer.members))):
+    for maker, reader in pairwise(longer.members):
         made, window = maker.fusion.result.type, reader.window
         assert window
         held += typical(made.bytes // made.shape[1]) * window.span
-        shared = max((shared - 1) * window.stride + window.span, 0)
-        repeated += shared * (threads - 1) / typical(made.shape[1]) * work_of(maker.op)
-    pays = threads > 1 or typical(x.type.bytes) >= _WORTH_A_LINE_BUFFER
-    return pays and held <= _MOST_BYTES and repeated <= _MOST_REPEATED * longer.work
+    pays = threads > 1 or typical(x.type.bytes) >= _WORTH_A_LINE_BUFFER * l2
+    return pays and held <= _MOST_HELD * l2 and longer.can_split(threads)

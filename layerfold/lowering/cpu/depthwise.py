@@ -47,6 +47,8 @@ from layerfold.support.signature import Array
 _TILE_BUDGET, _MOST_PIXELS = 72, 8
 # With more taps, that budget gives too few pixels to hide the latency of a float multiply-add.
 _MOST_KEPT = 12
+# A sweep is unrolled too. Besides sums and weights, it needs registers for a column or two.
+_MOST_SWEPT, _SPARE = 25, 10
 # A window is unrolled, anew for each pixel whose window reaches past a side. These limits keep that
 # to a few seconds of compiling.
 _MOST_TAPS, _MOST_EDGE_TAPS = 128, 1500
@@ -65,12 +67,13 @@ def has_wide_edges(op: DepthwiseConvolution2d) -> bool:
 class DepthwisePlan(KernelPlan):
     """A tile is `pixels` by `lanes` channels, and `together` of its pixels are finished at once.
 
-    Its window is `unrolled`, or a loop over its `columns`, or one over its `rows`.
+    Its window is `unrolled`, or a loop over its `columns`, or one over its `rows`. Or each group
+    of its rows is `swept` along the whole tile, with their weights in registers.
     """
 
     pixels: int
     together: int
-    loop: Literal["unrolled", "columns", "rows"]
+    loop: Literal["unrolled", "columns", "rows", "swept"]
 
 
 class Depthwise(Family[DepthwiseConvolution2d, DepthwisePlan]):
@@ -110,12 +113,17 @@ class Depthwise(Family[DepthwiseConvolution2d, DepthwisePlan]):
         is_tall = down.size > 1 and math.prod(op.taps) > _MOST_KEPT
         if is_float and is_tall and across.size + _MOST_PIXELS < isa.registers:
             return plan(pixels=_MOST_PIXELS, together=_MOST_PIXELS, loop="rows")
+        parts = len(in_parts(centered_weights(op), product.weight))
+        if not (isa.reads_memory or cls.is_open) and math.prod(op.taps) <= _MOST_SWEPT:
+            few = 1 if is_float else min(2, needed)
+            pixels = min((isa.registers - _SPARE) // few - across.size * parts, _MOST_PIXELS)
+            if pixels >= 4:
+                return plan(lanes=few * isa.lanes, pixels=pixels, together=pixels, loop="swept")
         together = 4 // vectors
         if not fits(vectors):
             return plan(pixels=together, together=together, loop="columns")
         while together > 1 and not fits(vectors, together):
             together //= 2
-        parts = len(in_parts(centered_weights(op), product.weight))
         pixels = _TILE_BUDGET // (across.size * parts * groups * vectors)
         return plan(pixels=min(max(pixels, 1), _MOST_PIXELS), together=together, loop="unrolled")
 
@@ -164,9 +172,6 @@ class Depthwise(Family[DepthwiseConvolution2d, DepthwisePlan]):
         top = as_index(line % down.outputs * down.stride - down.before)
         inside = self._rows_inside(top)
         for tiles in _tiles(across, self.plan.pixels):
-            readers = defaultdict(list)
-            for pixel, tap in product(range(tiles.size), range(across.size)):
-                readers[pixel * across.stride + tap * across.dilation].append((pixel, tap))
             with tiles.loop() as first, loop(0, self.blocks) as block:
                 channel = block_start(block, self.channels, lanes)
                 left = (first * across.stride - across.before) * self.step + channel
@@ -177,10 +182,10 @@ class Depthwise(Family[DepthwiseConvolution2d, DepthwisePlan]):
                     weights = [
                         (packed + j * down.size * lanes).load(lanes) for j in range(across.size)
                     ]
-                    for column in sorted(readers):
+                    for column, readers in _readers(across, tiles.size):
                         if _is_inside(across, tiles.first, column):
                             (x,) = self._operands([row + left + column * self.step])
-                            for pixel, tap in readers[column]:
+                            for pixel, tap in readers:
                                 sums[pixel] = self.isa.fma(sums[pixel], x, weights[tap])
                 pixels = line * across.outputs + first
                 self.epilogue.store(
@@ -231,6 +236,8 @@ class Depthwise(Family[DepthwiseConvolution2d, DepthwisePlan]):
             pixels = range(batch, min(batch + together, tiles.size))
             if self.plan.loop == "unrolled":
                 sums = [self._unrolled(pixel, column, weights, bias) for pixel in pixels]
+            elif self.plan.loop == "swept":
+                sums = self._swept(tiles, rows, weights, bias)
             else:
                 sums = self._looped(pixels, rows, tiles.first, weights, bias)
             finished = [Accumulators(start + p, each) for p, each in zip(pixels, sums, strict=True)]
@@ -255,6 +262,30 @@ class Depthwise(Family[DepthwiseConvolution2d, DepthwisePlan]):
         across, sums = self.across, self._start(bias)
         for tap in range(across.size):
             self._add(sums, column(pixel * across.stride + tap * across.dilation), weights, tap)
+        return sums
+
+    def _swept(
+        self, tiles: Pieces, rows: list[Buffer], weights: Buffer, bias: Buffer
+    ) -> list[list[Expr]]:
+        """Nothing is stored until the end, and nothing is loaded twice."""
+        depth, size = self.product.depth, self.isa.lanes * self.product.depth
+        sums = [self._start(bias) for _ in range(tiles.size)]
+
+        @cache
+        def packed(tap: int, part: int, group: int, vector: int) -> Expr:
+            place = ((tap * self.parts + part) * self.groups + group) * self.vectors + vector
+            start: Buffer = weights + place * size
+            return start.load(size)
+
+        for group in range(self.groups):
+            for column, readers in _readers(self.across, tiles.size):
+                cells = [row + column * self.step for row in rows[group * depth :][:depth]]
+                is_inside = _is_inside(self.across, tiles.first, column)
+                operands = self._operands(cells) if is_inside else self._padding()[: self.vectors]
+                for (pixel, tap), part in product(readers, range(self.parts)):
+                    for v, x in enumerate(operands):
+                        w = packed(tap, part, group, v)
+                        sums[pixel][v] = self.isa.multiply_add(sums[pixel][v], x, w)
         return sums
 
     def _looped(
@@ -305,6 +336,14 @@ class Depthwise(Family[DepthwiseConvolution2d, DepthwisePlan]):
         size = self.isa.lanes * self.product.depth
         zeros = constant(self.factors.zero, self.product.activation, size)
         return [zeros] * (self.groups * self.vectors)
+
+
+def _readers(across: Slide, pixels: int) -> list[tuple[int, list[tuple[int, int]]]]:
+    """Each column that a tile reads, with the pixels and the taps that do."""
+    readers = defaultdict(list)
+    for pixel, tap in product(range(pixels), range(across.size)):
+        readers[pixel * across.stride + tap * across.dilation].append((pixel, tap))
+    return sorted(readers.items())
 
 
 def _is_inside(across: Slide, pixel: int, column: int) -> bool:

@@ -40,6 +40,10 @@ class CpuLayers(KernelLayers[FusedGroup]):
             return partial(_copy, kernel)
         return partial(kernel.emit, self._plans(kernel))
 
+    def workgroups(self, kernel: FusedGroup | Copy) -> int:
+        threads = self.context.threads
+        return threads if isinstance(kernel, Copy) or threads == 1 else kernel.pieces(threads)
+
     def visit(self, op: Op) -> None:
         if isinstance(op, Gather) and op not in self.claimed and (twin := self._twin(op)):
             (plan,) = self._plans(twin)

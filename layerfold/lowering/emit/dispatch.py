@@ -62,12 +62,12 @@ class Buffer:
         operands = [Expr(self.mlir, self.dtype), as_index(self.offset)]
         return emit("vector.load", operands, self.dtype, count)
 
-    def prefetch(self, count: int = 1) -> None:
-        """So many elements, into the L2 cache. They may lie outside the memory."""
+    def prefetch(self, count: int = 1, level: int = 2) -> None:
+        """So many elements, into the cache of that level. They may lie outside the memory."""
         yes, no, locality = (
             ir.BoolAttr.get(True),
             ir.BoolAttr.get(False),
-            ir.IntegerAttr.get(element_type(INT32), 2),
+            ir.IntegerAttr.get(element_type(INT32), 4 - level),
         )
         for first in range(0, count, ALIGNMENT // self.dtype.itemsize):
             operands = [self.mlir, as_index(self.offset + first).mlir]

@@ -75,7 +75,7 @@ class GpuLayers(KernelLayers[FusedShader]):
     def nests(self) -> Nests:
         return ShaderNests(buffer_bytes=self.isa.gpu.limits.buffer_bytes)
 
-    def new_dispatch(self, name: str) -> Shader:
+    def new_dispatch(self, name: str, workgroups: int) -> Shader:
         return Shader(name, self.isa.gpu.limits.buffer_bytes)
 
     def is_joined(self, op: Op) -> bool:

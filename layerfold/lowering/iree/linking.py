@@ -2,8 +2,8 @@
 
 import hashlib
 import io
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from iree.compiler import ir
 
@@ -13,6 +13,7 @@ from layerfold.lowering.emit.builder import (
     create,
     host_operations,
     inside,
+    new_context,
     segments,
     value,
 )
@@ -25,7 +26,11 @@ from layerfold.lowering.profiling import layers_at
 from layerfold.support.memory import ALIGNMENT
 from layerfold.targets import Target
 
-_STUBS, _UNNAMED = "kernels", "layerfold_unnamed"
+_STUBS, _UNNAMED, _HOLDER = "kernels", "layerfold_unnamed", "_holder"
+# Where the assembler has another name than LLVM.
+_EXTENSIONS = {"fullfp16": "fp16"}
+# Under a target that picks its kernels as it loads, each is compiled for just what it uses.
+_NEEDS = {"llvm.aarch64.neon.sdot": "dotprod", "llvm.aarch64.neon.smmla": "i8mm"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,9 +44,12 @@ class _Found:
 
 
 class Linker:
-    """Works on a copy of `module`. `sources` has each distinct kernel once."""
+    """Works on a copy of `module`. `sources` has each distinct kernel once.
 
-    def __init__(self, module: ir.Module, target: Target) -> None:
+    Their code leaves the `reserved` registers alone.
+    """
+
+    def __init__(self, module: ir.Module, target: Target, reserved: Sequence[str] = ()) -> None:
         with module.context, ir.Location.unknown():
             self._host = module.operation.clone(ip=False).operation
             self._symbols = ir.SymbolTable(self._host)
@@ -50,7 +58,7 @@ class Linker:
                 x: self._symbols[x.attributes["entry_points"][0].value[0]] for x in dispatches
             }
             self._found = [
-                _taken_out(executable.operation, dispatch, target)
+                _taken_out(executable.operation, dispatch, target, reserved)
                 for dispatch, executable in called.items()
                 if KERNEL in executable.attributes
             ]
@@ -89,26 +97,22 @@ def _index(number: int) -> ir.Attribute:
     return ir.IntegerAttr.get(element_type(INDEX), number)
 
 
-def _taken_out(executable: ir.Operation, dispatch: ir.Operation, target: Target) -> _Found:
+def _taken_out(
+    executable: ir.Operation, dispatch: ir.Operation, target: Target, reserved: Sequence[str]
+) -> _Found:
     """Its text has no layer's name in it, so equal code has an equal digest."""
     _, module, _ = _inside(executable)
     (function,) = _inside(module)
     layout = _layout(*map(len, _arguments(function)))
-    public = {"sym_name": _UNNAMED, "sym_visibility": "public"}
-    with ir.InsertionPoint((holder := ir.Module.create()).body):
-        alone = create("hal.executable", regions=1, **public)
-    with inside(alone):
-        kind = _target(target, is_scalar=SCALAR in executable.attributes)
-        with inside(create("hal.executable.variant", regions=1, target=kind, **public)):
-            create("hal.executable.export", regions=2, layout=layout, ordinal=_index(0), **public)
-            # IREE makes every function local but its library's, so the assembler is told otherwise.
-            directives = [f".globl {_UNNAMED}", f".hidden {_UNNAMED}, {_UNNAMED}_library_query"]
-            with inside(create("builtin.module", regions=1, **{"llvm.module_asm": directives})):
-                _bind(function.clone().operation, layout)
-            create("hal.executable.variant_end")
-        create("hal.executable_end")
-    text = alone.get_asm(print_generic_op_form=True, use_local_scope=True, assume_verified=True)
-    del holder
+    if target.extensions:
+        names = {each.attributes["intrin"].value for each in _intrinsics(function)}
+        target = replace(target, features=tuple(_NEEDS[x] for x in _NEEDS if x in names))
+    kind = _target(target, _UNNAMED, SCALAR in executable.attributes, reserved)
+    # IREE makes every function local but its library's, so the assembler is told otherwise.
+    directives = [f".globl {_UNNAMED}", f".hidden {_UNNAMED}, {_UNNAMED}_library_query"]
+    text = _alone(
+        _UNNAMED, kind, layout, directives, lambda: _bind(function.clone().operation, layout)
+    )
     mnemonic = executable.attributes["sym_name"].value.rpartition("_")[0]
     symbol = f"{mnemonic}_{hashlib.sha256(text.encode()).hexdigest()[:16]}_code"
     source = KernelSource(
@@ -117,6 +121,49 @@ def _taken_out(executable: ir.Operation, dispatch: ir.Operation, target: Target)
         layers=layers_at(dispatch.location),
     )
     return _Found(executable=executable, dispatch=dispatch, source=source, layout=layout)
+
+
+def _intrinsics(function: ir.Operation) -> list[ir.Operation]:
+    return [each for each in host_operations(function) if each.name == "llvm.call_intrinsic"]
+
+
+def _alone(
+    name: str,
+    kind: ir.Attribute,
+    layout: ir.Attribute,
+    assembly: list[str],
+    fill: Callable[[], object],
+) -> str:
+    """The text of an executable with one function, which `fill` emits."""
+    public = {"sym_name": name, "sym_visibility": "public"}
+    with ir.InsertionPoint((holder := ir.Module.create()).body):
+        alone = create("hal.executable", regions=1, **public)
+    with inside(alone):
+        with inside(create("hal.executable.variant", regions=1, target=kind, **public)):
+            create("hal.executable.export", regions=2, layout=layout, ordinal=_index(0), **public)
+            with inside(create("builtin.module", regions=1, **{"llvm.module_asm": assembly})):
+                fill()
+            create("hal.executable.variant_end")
+        create("hal.executable_end")
+    text = alone.get_asm(print_generic_op_form=True, use_local_scope=True, assume_verified=True)
+    del holder
+    return str(text)
+
+
+def holding(target: Target, source: KernelSource, assembly: str) -> KernelSource:
+    """An executable that does nothing, but whose object file has a kernel's `assembly`."""
+    name = source.symbol + _HOLDER
+
+    def idle() -> None:
+        type = ir.FunctionType.get([], [])
+        with inside(create("func.func", regions=1, sym_name=name, function_type=type)):
+            create("func.return")
+
+    own = assembly.replace(".L", ".Lheld_").replace(source.symbol + "_library", name + "_library")
+    extensions = "".join(f"+{_EXTENSIONS.get(each, each)}" for each in target.features)
+    with new_context(), ir.Location.unknown():
+        kind, lines = _target(target, name, False, ()), [f".arch armv8-a{extensions}", own, ".text"]
+        return replace(source, text=_alone(name, kind, _layout(1, 0), lines, idle).encode())
 
 
 def _arguments(function: ir.Operation) -> tuple[list[ir.Value], list[ir.Value]]:
@@ -133,14 +180,15 @@ def _layout(buffers: int, sizes: int) -> ir.Attribute:
     return ir.Attribute.parse(f"#hal.pipeline.layout<{fields}>")
 
 
-def _target(target: Target, is_scalar: bool) -> ir.Attribute:
+def _target(target: Target, name: str, is_scalar: bool, reserved: Sequence[str]) -> ir.Attribute:
     """As IREE's embedded ELF for that CPU, but left as an object file."""
-    features = cpu_features(target) + ",+reserve-x18" * (target.architecture == "aarch64")
+    reserved = [*reserved, *["x18"] * (target.architecture == "aarch64")]
+    features = cpu_features(target) + "".join(f",+reserve-{each}" for each in reserved)
     configuration = {
         "cpu": target.cpu,
         "cpu_features": features.lstrip(","),
         "target_triple": f"{target.architecture}-unknown-unknown-eabi-elf",
-        "static_library_output": f"{_UNNAMED}.o",
+        "static_library_output": f"{name.removesuffix(_HOLDER)}.o",
         "link_static": ir.BoolAttr.get(True),
         "loop_vectorization": ir.BoolAttr.get(is_scalar),
         **dict.fromkeys(

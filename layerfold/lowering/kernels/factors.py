@@ -8,6 +8,7 @@ from layerfold.dialect import MultiplyAccumulate, Op, Slice, constant_value
 from layerfold.dialect.types import INT16, UINT8
 from layerfold.lowering.emit.expressions import Expr
 from layerfold.lowering.emit.loops import block_start
+from layerfold.lowering.emit.quantization import ROUNDER_BITS
 from layerfold.lowering.kernels.isa import VectorIsa
 from layerfold.numerics.packing import Packing
 from layerfold.numerics.quantization import fits_accumulator
@@ -45,6 +46,8 @@ class Factors:
             bias = bias - self.zero * self.weights.reshape(len(self.weights), -1).sum(
                 axis=1, dtype=np.int64
             )
+        if starts_at_rounder(op, isa):
+            bias = bias + ROUNDER_BITS
         self.bias = np.asarray(bias).astype(self.product.accumulator)
         """Where the accumulators start."""
 
@@ -58,6 +61,21 @@ def centered_weights(op: MultiplyAccumulate) -> Array:
     if type.zero_points.any() or type.dtype == UINT8:
         weights = weights - type.zero_points.astype(INT16)
     return np.moveaxis(weights, op.channel_axis, 0)
+
+
+def largest_sums(op: MultiplyAccumulate) -> Array:
+    """For each channel of a quantized layer, how far from 0 its sum can be, with the bias."""
+    rows = centered_weights(op).reshape(op.result.shape[-1], -1)
+    above, below = (side(rows, 0).sum(axis=1, dtype=np.int64) for side in (np.maximum, np.minimum))
+    low, high = (each - op.input.type.zero_point for each in op.input.type.limits)
+    ends = above * high + below * low, above * low + below * high
+    return np.asarray(np.abs(np.stack(ends) + bias_of(op)).max(axis=0))
+
+
+def starts_at_rounder(op: MultiplyAccumulate, isa: VectorIsa) -> bool:
+    """Whether its sums include the bits of `ROUNDER`, and so are floats: that, plus themselves."""
+    is_wanted = isa.converts_slowly and op.result.type.quantization and not adds_bias_last(op)
+    return bool(is_wanted and largest_sums(op).max() < 2**22)
 
 
 def is_shared(op: MultiplyAccumulate) -> bool:

@@ -43,6 +43,8 @@ class VectorIsa:
     """The vectors of accumulators that best become codes together."""
     reads_memory: ClassVar[bool] = True
     """Whether a multiply-add can take an operand from memory, so that a spill costs little."""
+    converts_slowly: ClassVar[bool] = False
+    """Whether adding `ROUNDER` is a quicker way between floats and integers."""
     floats: ClassVar[Product] = Product(FLOAT32, FLOAT32, FLOAT32, temporaries=1)
     integers: ClassVar[Product] = Product(INT16, INT16, INT32, temporaries=1)
 
@@ -84,6 +86,10 @@ class VectorIsa:
     def narrow(self, steps: Sequence[Expr], type: TensorType) -> Expr:
         """Up to `narrowed_at_once` int32 vectors of steps from the zero point, as one of codes."""
         return quantization.saturate(concatenate(steps), type)
+
+    def narrow_small(self, reals: Sequence[Expr], type: TensorType) -> Expr:
+        """The same, of steps that are not yet rounded, and whose codes int16 would hold."""
+        return self.narrow(list(map(self.round, reals)), type)
 
     def settled(self, sums: Expr) -> Expr:
         """Float accumulators of which only some lanes will be used."""

@@ -95,8 +95,12 @@ class KernelLayers(Layers, Generic[Own]):
     def emitter(self, kernel: Own | Copy) -> KernelBody:
         raise NotImplementedError
 
-    def new_dispatch(self, name: str) -> Dispatch:
-        return Dispatch(name, self.context.threads)
+    def workgroups(self, kernel: Own | Copy) -> int:
+        """The most pieces that a CPU cuts its work into."""
+        return self.context.threads
+
+    def new_dispatch(self, name: str, workgroups: int) -> Dispatch:
+        return Dispatch(name, workgroups)
 
     def visit(self, op: Op) -> None:
         if kernel := self.owners.get(op):
@@ -174,7 +178,7 @@ class KernelLayers(Layers, Generic[Own]):
         wholes = list(dict.fromkeys([*[home.whole] * is_begun, *(x.whole for x in reads.values())]))
         inputs = list(map(self.tensor, wholes))
         with ir.Location.name(first.name):
-            dispatch = self.new_dispatch(first.mnemonic)
+            dispatch = self.new_dispatch(first.mnemonic, self.workgroups(kernel))
             with dispatch.body(inputs, kernel.work) as given:
                 buffers = dict(zip(wholes, given, strict=True))
                 if is_begun:

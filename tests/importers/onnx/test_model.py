@@ -173,9 +173,8 @@ def test_a_transformer_block_is_recognized_and_moves_no_data():
     y = g.Mul(g.Mul(x, g.Add(g.Erf(g.Div(x, 2**0.5)), 1.0)), 0.5)
     assert set(layers(g.check(y, compiled=True))) == {
         "activation",
-        "batch_mat_mul",
+        "attention",
         "fully_connected",
         "layer_normalization",
         "reshape",
-        "softmax",
     }

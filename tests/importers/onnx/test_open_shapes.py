@@ -105,8 +105,9 @@ def test_a_cache_that_is_fed_back(feedback, tmp_path):
 def test_no_step_copies_the_cache(tmp_path):
     model = lf.compile(decoder()[1], feedback=True, dump=tmp_path)
     assert [each.grows for each in model.plan.carried] == [True]
-    assert "broadcast_to" in (tmp_path / "core.mlir").read_text()
-    assert "broadcast_to" not in (tmp_path / "lowered.mlir").read_text()
+    layers = [each.op for each in model.placement]
+    assert layers.count("attention") == layers.count("append") == 1
+    assert not {"broadcast_to", "concat"} & set(layers)
 
 
 def test_sizes_are_fixed_and_opened_by_name():

@@ -28,8 +28,6 @@ from layerfold.support.dimensions import is_open, least
 from layerfold.support.integers import ceil_div
 from layerfold.support.signature import Array
 
-# The bytes of a cache block of the input, which stays in L2.
-_CACHE_BLOCK = 192 * 1024
 # With more rows, a panel is made floats once for all of them.
 _FEW_ROWS = 2
 # How many bytes ahead weights are fetched.
@@ -57,7 +55,10 @@ class BlockwisePlan(KernelPlan):
 def plan_for(
     op: BlockwiseFullyConnected, site: Site, product: Product, tile: RegisterTile
 ) -> BlockwisePlan:
-    rows = max(_CACHE_BLOCK // (op.depth * product.activation.itemsize * tile.mr), 1) * tile.mr
+    rows = (
+        max(site.isa.core.l2_block // (op.depth * product.activation.itemsize * tile.mr), 1)
+        * tile.mr
+    )
     return BlockwisePlan(
         isa=site.isa,
         lanes=site.isa.lanes,

@@ -45,9 +45,6 @@ from layerfold.support.integers import ceil_div, round_up
 from layerfold.support.memory import ALIGNMENT
 from layerfold.support.signature import Array, DType
 
-# Each cache block reads all the weights. While they fit in a core's L2 cache, that is cheap, and a
-# block takes half of L1. Larger weights should be read few times, so it then takes a part of L2.
-_SMALL_WEIGHTS, _L1_BLOCK, _L2_BLOCK = 256 * 1024, 16 * 1024, 192 * 1024
 # Weights beyond this come from far away each time. That costs more than a result that leaves L2.
 _STREAMED_WEIGHTS = 2 << 20
 # With fewer pixels than this to each weight, widening 8-bit weights in registers is as fast as
@@ -162,9 +159,12 @@ class Gemm(Family[Weighted, GemmPlan]):
             offsets = padded(channel_offsets(_rows(self.factors.weights)), plan.tile.nr)
             self.offsets = Offsets(dispatch, self.isa, offsets, plan.lines, plan.cache_block)
         # The slack is for the last step of a segment, which may read on and multiply that by zero.
-        self.slot = round_up(plan.lines.size + plan.product.depth - 1, ALIGNMENT)
+        self.slot = last = round_up(plan.lines.size + plan.product.depth - 1, ALIGNMENT)
+        if plan.lines.shared_rows:
+            self.slot = plan.lines.window[0].stride * plan.lines.segments.tap_steps[0]
         if plan.lines.is_packed:
-            self.scratch = dispatch.scratch(plan.cache_block * self.slot, plan.product.activation)
+            size = (plan.cache_block - 1) * self.slot + last
+            self.scratch = dispatch.scratch(size, plan.product.activation)
 
     def starts(self) -> Array:
         """What each channel's accumulator starts from."""
@@ -185,13 +185,15 @@ class Gemm(Family[Weighted, GemmPlan]):
 
     def _cache_block(self, first: Index, slots: Index, own: tuple[Index, Index]) -> None:
         packer, is_packed = self.packer(), self.plan.lines.is_packed
+        shared = self.plan.lines.shared_rows
 
         def origin(slot: Index) -> Buffer:
             return self.scratch + slot * self.slot if is_packed else packer.origin(first + slot)
 
         with loop(0, slots) as slot:
             if is_packed:
-                packer.pack(first + slot, origin(slot))
+                known = lesser(slot, 1) * shared if shared and self.plan.cache_block != 1 else 0
+                packer.pack(first + slot, origin(slot), known)
             if self.offsets:
                 self.offsets.sum_line(origin(slot), slot, packer.width(first + slot))
 
@@ -253,7 +255,7 @@ class Gemm(Family[Weighted, GemmPlan]):
         """With few rows, weights come from memory as they are first read. So each line of an open
         length fetches a share of the next block."""
         size, itemsize = self.microkernel.block_size, self.plan.weight_dtype.itemsize
-        is_large = self.blocks * size * itemsize > _SMALL_WEIGHTS
+        is_large = self.blocks * size * itemsize > self.isa.core.l2 // 2
         if not (is_large and isinstance(self.op, FullyConnected) and self.op.input.type.is_open):
             return None
         shares = max(self.plan.tile.nr * self.plan.product.depth * itemsize // ALIGNMENT, 1)
@@ -274,13 +276,17 @@ def blocked(op: Weighted, plan: GemmPlan) -> GemmPlan:
     """`plan`, with its cache block and its division among workgroups."""
     lines, blocks = plan.lines, _blocks(op, plan)
     weights = blocks * plan.microkernel.block_size
-    room = _L1_BLOCK if weights * plan.weight_dtype.itemsize <= _SMALL_WEIGHTS else _L2_BLOCK
+    # Each cache block reads all the weights. While they fit in a core's L2 cache, that's cheap and
+    # a block takes half of L1. Larger ones should be read few times, so it then takes a part of L2.
+    core = plan.isa.core
+    is_small = weights * plan.weight_dtype.itemsize <= core.l2 // 2
+    room = core.l1 // 2 if is_small else core.l2_block
     read = lines.size * plan.product.activation.itemsize
     written = lines.width * op.result.shape[-1] * op.result.type.dtype.itemsize
     if weights * plan.weight_dtype.itemsize > _STREAMED_WEIGHTS and isinstance(op, FullyConnected):
         written = 0
     is_halved = plan.weight_dtype in HALVES and plan.product.weight == FLOAT32
-    room = 2 * _L2_BLOCK if is_halved else room  # Each cache block widens all the weights.
+    room = 2 * core.l2_block if is_halved else room  # Each cache block widens all the weights.
     fitting = greatest(room // (read + written), 1)
     if not is_open((lines.count, fitting)):
         fitting = ceil_div(lines.count, ceil_div(lines.count, fitting))

@@ -39,7 +39,7 @@ def _scale(lines: Lines, slot: Buffer, pixel: Index) -> Buffer:
 
 
 class _Splitter(InputPacker):
-    def pack(self, line: Index, slot: Buffer) -> None:
+    def pack(self, line: Index, slot: Buffer, first_row: Index = 0) -> None:
         isa, segments = self._factors.isa, self._lines.segments
         with loop(0, self.width(line)) as pixel:
             source = self.origin(line) + pixel * self._x.step

@@ -39,6 +39,8 @@ class Lines:
     is_packed: bool
     window: tuple[Slide, ...] = ()
     strip: Slide | None = None
+    shared_rows: int = 0
+    """Of its window, which a packed line has in common with the one before."""
 
     @classmethod
     def pointwise(cls, op: MultiplyAccumulate, site: Site, depth: int, mr: int) -> "Lines":
@@ -76,6 +78,7 @@ class Lines:
             segments=segments,
             is_packed=is_packed,
             window=op.window,
+            shared_rows=max(down.size - down.stride, 0) * (batch == down.dilation == 1),
         )
 
     @classmethod
@@ -149,9 +152,9 @@ class InputPacker:
         down, _ = self._lines.window
         return self._x.row(line // down.outputs * down.extent + y)
 
-    def pack(self, line: Index, slot: Buffer) -> None:
+    def pack(self, line: Index, slot: Buffer, first_row: Index = 0) -> None:
         if self._lines.window:
-            self._pack_windows(line, slot)
+            self._pack_windows(line, slot, first_row)
         elif self._lines.strip:
             self._pack_strip(self._lines.strip, line, slot)
         else:
@@ -195,14 +198,14 @@ class InputPacker:
             with loop(start, stop) as pixel:
                 self._fill(slot + pixel * channels, channels)
 
-    def _pack_windows(self, line: Index, slot: Buffer) -> None:
+    def _pack_windows(self, line: Index, slot: Buffer, first_row: Index) -> None:
         (down, across), channels = self._lines.window, self._channels
         size = across.reach * channels
         # A row has room for one window, so padding that is narrower than that is all reached.
         is_narrow = is_at_least(across.span, across.before)
         before = across.before if is_narrow else least(across.before, across.reach)
         inside = least(across.extent, across.reach - before)
-        with loop(0, down.size) as tap:
+        with loop(first_row, down.size) as tap:
             y = as_index(line % down.outputs * down.stride + tap * down.dilation - down.before)
             row, end = slot + tap * size, (before + inside) * channels
 

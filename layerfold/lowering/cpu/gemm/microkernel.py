@@ -20,8 +20,8 @@ from layerfold.support.integers import ceil_div
 from layerfold.support.memory import ALIGNMENT
 from layerfold.support.signature import Array, DType
 
-# Steps in a loop's body. With more, LLVM keeps loads alive from one to the next, and spills.
-_UNROLL = 2
+# How many bytes ahead a core that issues in order fetches weights.
+_SOON = 384
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,15 +118,14 @@ class Microkernel:
 
     def accumulate(self, sums: list[Expr], pixels: Buffer, block: Buffer | Weights) -> None:
         weights = block if isinstance(block, Weights) else Weights(block)
-        ahead = weights.ahead
         if self.product.pixels == 1:
-            return self._walk(sums, pixels, ahead, partial(self._multiply, sums, weights))
+            return self._walk(sums, pixels, weights, partial(self._multiply, sums, weights))
         # An odd pixel is paired with itself.
         columns, rows = self.vectors, len(sums) // self.vectors
         pairs = [(row, min(row + 1, rows - 1)) for row in range(0, rows, 2)]
         places = [(a * columns + c, b * columns + c) for a, b in pairs for c in range(columns)]
         joint = [half for a, b in places for half in self.isa.paired(sums[a], sums[b])]
-        self._walk(joint, pixels, ahead, partial(self._multiply_pairs, joint, pairs, weights))
+        self._walk(joint, pixels, weights, partial(self._multiply_pairs, joint, pairs, weights))
         for index, (a, b) in enumerate(places):
             sums[a], sums[b] = self.isa.paired(*joint[2 * index :][:2])
         return None
@@ -135,15 +134,18 @@ class Microkernel:
         self,
         sums: list[Expr],
         pixels: Buffer,
-        ahead: Buffer | None,
+        weights: Weights,
         multiply: Callable[[Buffer, Index, int], None],
     ) -> None:
         """Over the steps of each segment, as many at a time as one load of activations serves."""
-        depth = self.product.depth
+        depth, ahead = self.product.depth, weights.ahead
         with self.segments.each(pixels, sums) as (segment, index):
-            for steps in chunks(self.steps, max(_UNROLL, self.isa.steps_per_load)):
+            for steps in chunks(self.steps, self.isa.unroll):
                 with steps.summing(sums, self.steps) as step:
                     first = (index * self.steps + step) * (self.nr * depth)
+                    if self.isa.core.pipeline:  # It would stall on each line that it misses.
+                        soon = weights.packed + first + _SOON // weights.packed.dtype.itemsize
+                        soon.prefetch(steps.size * self.nr * depth, level=1)
                     if ahead:
                         line = ALIGNMENT // ahead.dtype.itemsize
                         for each in range(steps.size):

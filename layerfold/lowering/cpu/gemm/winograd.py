@@ -42,8 +42,6 @@ _INVERSES = {
     2: ([[0, 1, 3], [0, 2, 3]], [[1, 1, 1], [0, -1, 0]]),
     4: ([[0, 2, 5], [0, 1, 5]], [[4, 3, 1], [0, -3, 0]]),
 }
-# A batch's tiles, before and after the products, take this much of a core's L2 cache.
-_BATCH_BYTES = 256 * 1024
 # Transforming a vector both ways, in vector multiply-adds. Most of that is its stores.
 _TRANSFORM_COST = 5
 # Weights beyond L2 arrive at about this many bytes in the time of a vector multiply-add.
@@ -70,11 +68,12 @@ def _transformed_sums(m: Sequence[Expr]) -> list[Expr]:
     return [m[0] + total + outer, gap + 2 * wide, total + 4 * outer, gap + 8 * wide + m[5]]
 
 
-def _tiling(op: Convolution2d, size: int) -> tuple[int, int]:
+def _tiling(op: Convolution2d, isa: InstructionSet, size: int) -> tuple[int, int]:
     """How many tiles there are, and how many of them make a batch."""
     batch, height, width, outputs = op.result.shape
     tiles = batch * ceil_div(height, size) * ceil_div(width, size)
-    fitting = _BATCH_BYTES // ((size + 2) ** 2 * (op.input.shape[3] + outputs) * 4)
+    # A batch's tiles, before and after the products, take half of a core's L2 cache.
+    fitting = isa.core.l2 // 2 // ((size + 2) ** 2 * (op.input.shape[3] + outputs) * 4)
     if is_open(tiles):
         return tiles, max(fitting, 12)
     return tiles, ceil_div(tiles, ceil_div(tiles, max(fitting, 12)))
@@ -85,7 +84,7 @@ def _best_size(op: Convolution2d, isa: InstructionSet, sizes: Sequence[int]) -> 
     inputs, outputs = op.input.shape[3], op.result.shape[3]
     costs = {0: typical(multiply_adds(op)) / isa.lanes * 0.8}
     for size in sizes:
-        (tiles, batch), places = map(typical, _tiling(op, size)), (size + 2) ** 2
+        (tiles, batch), places = map(typical, _tiling(op, isa, size)), (size + 2) ** 2
         if (stored := places * inputs * outputs * 4) <= _MOST_WEIGHT_BYTES:
             work = (inputs * outputs + _TRANSFORM_COST * (inputs + outputs)) * places / isa.lanes
             reads = ceil_div(tiles, batch) if stored > _CACHED_BYTES else 1
@@ -123,7 +122,7 @@ class Winograd(Family[Convolution2d, WinogradPlan]):
     @classmethod
     def planned(cls, op: Convolution2d, site: Site) -> WinogradPlan:
         isa, size = site.isa, _best_size(op, site.isa, cls.sizes)
-        _, batch = _tiling(op, size)
+        _, batch = _tiling(op, isa, size)
         tile = choose_tile(isa, isa.floats, batch, op.result.shape[3])
         batch = round_up(batch, tile.mr)
         return WinogradPlan(isa=isa, lanes=isa.lanes, size=size, batch=batch, tile=tile)
@@ -159,7 +158,7 @@ class Winograd(Family[Convolution2d, WinogradPlan]):
         )
 
     def whole(self) -> None:
-        start, stop = self.dispatch.share(_tiling(self.op, self.size)[0])
+        start, stop = self.dispatch.share(_tiling(self.op, self.isa, self.size)[0])
         with loop(start, stop, self.batch) as first:
             count = lesser(stop - first, self.batch)
             with loop(0, count) as slot:

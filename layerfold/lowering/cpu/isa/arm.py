@@ -9,6 +9,7 @@ from layerfold.dialect.types import FLOAT16, FLOAT32, INT8, INT16, INT32, INT64,
 from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
 from layerfold.lowering.emit.dispatch import Buffer
 from layerfold.lowering.emit.expressions import Expr, concatenate, intrinsic, shuffle
+from layerfold.lowering.emit.quantization import ROUNDER
 from layerfold.lowering.kernels.isa import Product
 from layerfold.support.dimensions import typical
 
@@ -21,13 +22,14 @@ class Neon(InstructionSet):
     steps_per_load = 4
     reads_memory = False
     widens_float16 = True
+    converts_slowly = True
     # LLVM loads the next step's weights while the last are still in use.
     floats: ClassVar[Product] = Product(FLOAT32, FLOAT32, FLOAT32, temporaries=2)
     # `smlal` takes a lane only from the lower 16 registers, which LLVM also gives to sums.
     integers: ClassVar[Product] = Product(INT16, INT16, INT32, temporaries=4, most_mr=8)
 
     def suited_to(self, op: MultiplyAccumulate) -> InstructionSet:
-        return NeonHalves() if op.input.type.dtype == FLOAT16 else self
+        return NeonHalves(self.core) if op.input.type.dtype == FLOAT16 else self
 
     def fma(self, sums: Expr, activations: Expr, weights: Expr) -> Expr:
         return weights.apply("vector.fma", activations, sums)
@@ -63,10 +65,22 @@ class Neon(InstructionSet):
             joined = concatenate(halves).padded(8)
             if type.zero_point:
                 joined = joined.apply("llvm.intr.sadd.sat", type.zero_point)
-            name = "sqxtn" if type.dtype == INT8 else "sqxtun"
-            return intrinsic(f"llvm.aarch64.neon.{name}", [joined], type.dtype, 8)
+            return _saturated(joined, type)
 
         return concatenate([codes(steps[first : first + 2]) for first in range(0, len(steps), 2)])
+
+    def narrow_small(self, reals: Sequence[Expr], type: TensorType) -> Expr:
+        """One addition rounds, and adds the zero point. An odd one would send ties the wrong way.
+
+        Fused with the product before it, that addition would round differently.
+        """
+        odd, pieces = type.zero_point % 2, []
+        sums = [(self.settled(x) + (ROUNDER + type.zero_point - odd)).view(INT16) for x in reals]
+        for first in range(0, len(sums), 2):
+            pair = sums[first : first + 2]
+            codes = shuffle(pair[0], pair[-1], range(0, 16, 2))
+            pieces.append(_saturated(codes + 1 if odd else codes, type))
+        return concatenate(pieces)
 
 
 class NeonHalves(Neon):
@@ -124,7 +138,7 @@ class NeonI8mm(NeonDotprod):
 
     @property
     def by_pixel(self) -> InstructionSet:
-        return NeonDotprod()
+        return NeonDotprod(self.core)
 
     def dot(self, sums: Expr, activations: Expr, weights: Expr) -> Expr:
         return intrinsic("llvm.aarch64.neon.smmla", [sums, activations, weights], INT32, self.lanes)
@@ -133,6 +147,11 @@ class NeonI8mm(NeonDotprod):
         words = first.view(INT64), second.view(INT64)
         count = len(words[0])
         return [shuffle(*words, [half, count + half]).view(first.dtype) for half in range(count)]
+
+
+def _saturated(codes: Expr, type: TensorType) -> Expr:
+    name = "sqxtn" if type.dtype == INT8 else "sqxtun"
+    return intrinsic(f"llvm.aarch64.neon.{name}", [codes], type.dtype, 8)
 
 
 def _zipped(first: Expr, second: Expr, start: int, count: int) -> Expr:

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from layerfold.dialect import MultiplyAccumulate, TensorType
 from layerfold.dialect.types import FLOAT16, INT16, INT32
+from layerfold.lowering.cpu.isa.core import Core
 from layerfold.lowering.emit import quantization
 from layerfold.lowering.emit.expressions import Expr, concatenate, intrinsic, shuffle
 from layerfold.lowering.emit.functions import quick_exp2
@@ -27,6 +28,14 @@ class InstructionSet(VectorIsa):
     """The vectors of accumulators that are best fed by one load of 8-bit channels."""
     widens_float16: ClassVar[bool] = False
     """Whether an instruction does that, and keeps subnormals."""
+
+    def __init__(self, core: Core | None = None) -> None:
+        self.core = core or Core()
+
+    @property
+    def unroll(self) -> int:
+        """The steps in a microkernel's loop. With more, LLVM's own schedule would spill."""
+        return max(2, self.steps_per_load) * (2 if self.core.pipeline else 1)
 
     def exp2(self, x: Expr) -> Expr:
         """Of a vector whose lanes are not above 0."""
