@@ -269,7 +269,7 @@ class Depthwise(Family[DepthwiseConvolution2d, DepthwisePlan]):
     ) -> list[list[Expr]]:
         """Nothing is stored until the end, and nothing is loaded twice."""
         depth, size = self.product.depth, self.isa.lanes * self.product.depth
-        sums = [self._start(bias) for _ in range(tiles.size)]
+        sums = [self._start(bias + self.isa.anew(0)) for _ in range(tiles.size)]
 
         @cache
         def packed(tap: int, part: int, group: int, vector: int) -> Expr:

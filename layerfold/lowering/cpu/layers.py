@@ -5,7 +5,8 @@ from functools import partial
 
 from iree.compiler import ir
 
-from layerfold.dialect import Gather, Network, Op, Recurrence, Value, constant_value
+from layerfold.dialect import Gather, Network, Op, Recurrence, Svdf, Value, constant_value
+from layerfold.lowering.cpu import svdf
 from layerfold.lowering.cpu.depth_first import AnyFamily, FusedGroup, find_groups
 from layerfold.lowering.cpu.family import KernelPlan
 from layerfold.lowering.cpu.gemm import embedding
@@ -41,8 +42,13 @@ class CpuLayers(KernelLayers[FusedGroup]):
         return partial(kernel.emit, self._plans(kernel))
 
     def workgroups(self, kernel: FusedGroup | Copy) -> int:
+        """On equal cores, more pieces than threads only move data between their caches.
+
+        An Arm chip has at least two cores of its fastest kinds, on which two workers stay.
+        """
         threads = self.context.threads
-        return threads if isinstance(kernel, Copy) or threads == 1 else kernel.pieces(threads)
+        may_differ = self.isa.architecture == "aarch64" and threads > 2
+        return kernel.pieces(threads) if may_differ and not isinstance(kernel, Copy) else threads
 
     def visit(self, op: Op) -> None:
         if isinstance(op, Gather) and op not in self.claimed and (twin := self._twin(op)):
@@ -52,6 +58,10 @@ class CpuLayers(KernelLayers[FusedGroup]):
                 self.tensors[op.result] = embedding.look_up(op, indices, twin.ops[0], plan)
         elif isinstance(op, Recurrence) and op not in self.claimed:
             self._recur(op)
+        elif isinstance(op, Svdf) and svdf.takes(op) and op not in self.claimed:
+            with ir.Location.name(op.name):
+                results = svdf.run(op, *map(self.tensor, op.operands))
+            self.tensors.update(zip(op.results, results, strict=True))
         else:
             super().visit(op)
 

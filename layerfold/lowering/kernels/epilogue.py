@@ -11,7 +11,7 @@ from layerfold.dialect import BatchMatMul, MultiplyAccumulate, TensorType
 from layerfold.dialect.types import FLOAT32
 from layerfold.lowering.emit.dispatch import Buffer
 from layerfold.lowering.emit.expressions import Expr, Index
-from layerfold.lowering.emit.quantization import ROUNDER, centered, clamp, real_sum, weighted_sum
+from layerfold.lowering.emit.quantization import ROUNDER, centered, clamp, real_sum
 from layerfold.lowering.kernels.factors import (
     adds_bias_last,
     bias_of,
@@ -138,7 +138,7 @@ class Epilogue:
         )
         other = centered(codes, fusion.residual.type)
         terms = (other, steps) if fusion.add.left == fusion.residual else (steps, other)
-        return weighted_sum(sum_multipliers(fusion.add), *terms)
+        return isa.code_sum(sum_multipliers(fusion.add), *terms)
 
     def _codes(self, vectors: Sequence[_Vector]) -> Expr:
         fusion = self._fusion

@@ -13,6 +13,7 @@ from layerfold.lowering.emit.expressions import Expr, concatenate, where
 from layerfold.lowering.halves import stays_in_halves
 from layerfold.lowering.kernels.formulas import is_elementwise, is_vectorized
 from layerfold.lowering.portable.registry import Formula, formula
+from layerfold.numerics.quantization import FixedPoint
 from layerfold.support.signature import DType
 
 
@@ -82,6 +83,10 @@ class VectorIsa:
     def look_up(self, table: Buffer, codes: Expr) -> Expr:
         """For each byte of `narrowed_at_once` vectors, that entry of a table of 256."""
         return table.gather(codes.to(UINT8).to(INT32))
+
+    def code_sum(self, fixed: FixedPoint, first: Expr, second: Expr) -> Expr:
+        """Of a vector each of centred codes."""
+        return quantization.weighted_sum(fixed, first, second)
 
     def narrow(self, steps: Sequence[Expr], type: TensorType) -> Expr:
         """Up to `narrowed_at_once` int32 vectors of steps from the zero point, as one of codes."""

@@ -1,6 +1,7 @@
 """The recurrent layers that take one step and have no options. For the other LSTMs, see `lstm`."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from layerfold.dialect import QuantizedLstm, Svdf
 from layerfold.dialect.types import FLOAT32, INT16, INT32, INT64
@@ -49,6 +50,19 @@ def quantized_lstm(op: QuantizedLstm, *operands: Tensor) -> Sequence[Tensor]:
     return elementwise(output, gate("output"), c, dtype=op.output_state.type.dtype), c
 
 
+def svdf_feature(op: Svdf, total: Expr) -> Expr:
+    """What the state keeps of a sum of the input's products."""
+    if not op.results[0].type.quantization:
+        return total * op.feature_weights.type.scale
+    return int16(svdf_multipliers(op)[0](total.to(INT64))).to(INT16)
+
+
+def svdf_output(op: Svdf, total: Expr, *bias: Expr) -> Expr:
+    if not (result := op.results[0].type).quantization:
+        return sum(bias, total * op.time_weights.type.scale)
+    return saturate(svdf_multipliers(op)[1](sum(bias, total).to(INT64)), result)
+
+
 @lower_op.register
 def svdf(
     op: Svdf, x: Tensor, state: Tensor, features: Tensor, time: Tensor, *bias: Tensor
@@ -56,18 +70,10 @@ def svdf(
     result, batch, (filters, memory) = op.results[0].type, x.shape[0], time.shape
     dtype = INT32 if result.quantization else FLOAT32
 
-    def remembered(total: Expr) -> Expr:
-        if not result.quantization:
-            return total * op.feature_weights.type.scale
-        return int16(svdf_multipliers(op)[0](total.to(INT64))).to(INT16)
-
-    def output(total: Expr, *offsets: Expr) -> Expr:
-        if not result.quantization:
-            return sum(offsets, total * op.time_weights.type.scale)
-        return saturate(svdf_multipliers(op)[1](sum(offsets, total).to(INT64)), result)
-
     sums = products(*by_weights(center(x, op.input.type), features), dtype)
-    newest = elementwise(remembered, sums, dtype=state.dtype).reshape((batch, filters, 1))
+    newest = elementwise(partial(svdf_feature, op), sums, dtype=state.dtype).reshape(
+        (batch, filters, 1)
+    )
     older = state.reshape((batch, filters, memory))
     history = Tensor.empty(older.shape, state.dtype).with_part((0, 0, memory - 1), newest)
     if memory > 1:
@@ -79,4 +85,6 @@ def svdf(
     subscripts = (*loops.outer, *loops.inner)
     seen = Access(history.reshape((batch, units, depth)), subscripts)
     sums = products(loops, seen, Access(time.reshape((units, depth)), subscripts[1:]), dtype)
-    return elementwise(output, sums, *bias, dtype=result.dtype), history.reshape(state.shape)
+    return elementwise(partial(svdf_output, op), sums, *bias, dtype=result.dtype), history.reshape(
+        state.shape
+    )

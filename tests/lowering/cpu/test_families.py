@@ -11,7 +11,7 @@ from layerfold.lowering.cpu import depth_first, work
 from layerfold.lowering.emit import dispatch
 from layerfold.lowering.emit.loops import SHORT_SUM
 from tests.support import layers, recurrent
-from tests.support.machine import needs_cpu, run_on_arm
+from tests.support.machine import ARM_CORES, needs_cpu, run_on_arm
 from tests.support.networks import DTYPES, Cases
 
 seeds = pytest.mark.parametrize(
@@ -307,3 +307,24 @@ def test_bytes_are_multiplied_in_pairs_only_where_that_cannot_saturate(target, l
     cases.output(cases.network.convolution2d(x, weights, padding=[(1, 1)] * 2, dtype="int32"))
     assert ("vpmaddubsw" in lf.emit(cases.network, "asm", target)) == (largest == 64)
     cases.check(results(cases, target, tmp_path))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_svdf_is_one_dispatch(dtype):
+    cases = Cases(0, dtype)
+    sizes = iter([(2, 37, 5, 2, 19), (1, 96, 3, 1, 1), (1, 3, 2, 3, 33)])
+    cases.shape = lambda *_: next(sizes)
+    for _ in range(3):
+        cases.output(recurrent.svdf(cases))
+    assert lf.emit(cases.network, "lowered").count("flow.dispatch") == 3
+    cases.check(cases.compiled())
+
+
+@pytest.mark.parametrize(("target", "pieces"), [("cortex-a76", 16), ("x86-64-v3", 4)])
+def test_threads_that_may_be_on_unequal_cores_get_several_pieces(target, pieces, tmp_path):
+    cases = Cases(0, "int8")
+    x, weights = cases.input((1, 64, 64, 64)), cases.weights((64, 3, 3, 64), 0)
+    cases.output(cases.network.convolution2d(x, weights, quantization=cases.quantization()))
+    assert f"stream.return %c{pieces}," in lf.emit(cases.network, "lowered", target, threads=4)
+    if target in ARM_CORES:
+        cases.check(run_on_arm(cases.network, cases.inputs, target, tmp_path, threads=4))

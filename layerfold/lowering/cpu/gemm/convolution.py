@@ -263,9 +263,9 @@ class Gemm(Family[Weighted, GemmPlan]):
 
     def start(self, slot: Index, pixel: Index, channel: Index) -> list[Expr]:
         """One pixel's accumulators, before any product."""
-        sums = []
+        sums, biases = [], self.bias + self.isa.anew(channel)
         for first in range(0, self.plan.tile.nr, self.isa.lanes):
-            bias = (self.bias + channel + first).load(self.isa.lanes)
+            bias = (biases + first).load(self.isa.lanes)
             if self.offsets:
                 bias += self.offsets.correction(slot, pixel, channel + first)
             sums.append(bias)

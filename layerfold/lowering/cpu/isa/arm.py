@@ -4,13 +4,25 @@ import math
 from collections.abc import Sequence
 from typing import ClassVar
 
+from iree.compiler import ir
+
 from layerfold.dialect import DepthwiseConvolution2d, MultiplyAccumulate, TensorType
 from layerfold.dialect.types import FLOAT16, FLOAT32, INT8, INT16, INT32, INT64, UINT8
 from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
 from layerfold.lowering.emit.dispatch import Buffer
-from layerfold.lowering.emit.expressions import Expr, concatenate, intrinsic, shuffle
-from layerfold.lowering.emit.quantization import ROUNDER
+from layerfold.lowering.emit.expressions import (
+    INDEX,
+    Expr,
+    Index,
+    as_index,
+    concatenate,
+    emit,
+    intrinsic,
+    shuffle,
+)
+from layerfold.lowering.emit.quantization import ROUNDER, fits_int32
 from layerfold.lowering.kernels.isa import Product
+from layerfold.numerics.quantization import FixedPoint
 from layerfold.support.dimensions import typical
 
 
@@ -38,6 +50,21 @@ class Neon(InstructionSet):
         return sums + intrinsic(
             "llvm.aarch64.neon.smull", [weights, activations], INT32, self.lanes
         )
+
+    def anew(self, place: Index) -> Index:
+        """A copy takes the vector unit, and a load does not. Only a core that is in order waits."""
+        if self.core.pipeline:
+            return place
+        fields = {"asm_string": "", "constraints": "=r,0", "has_side_effects": ir.UnitAttr.get()}
+        return emit("llvm.inline_asm", [as_index(place).to(INT64)], INT64, None, **fields).to(INDEX)
+
+    def code_sum(self, fixed: FixedPoint, first: Expr, second: Expr) -> Expr:
+        """One instruction adds the half and shifts."""
+        if not fits_int32(fixed):
+            return super().code_sum(fixed, first, second)
+        total = first.to(INT32) * fixed.multipliers[0] + second.to(INT32) * fixed.multipliers[1]
+        shift = total.like(-fixed.shift)
+        return intrinsic("llvm.aarch64.neon.srshl", [total, shift], INT32, self.lanes)
 
     def round(self, x: Expr) -> Expr:
         return intrinsic("llvm.aarch64.neon.fcvtns", [x], INT32, self.lanes)

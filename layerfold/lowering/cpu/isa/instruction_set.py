@@ -7,7 +7,7 @@ from layerfold.dialect import MultiplyAccumulate, TensorType
 from layerfold.dialect.types import FLOAT16, INT16, INT32
 from layerfold.lowering.cpu.isa.core import Core
 from layerfold.lowering.emit import quantization
-from layerfold.lowering.emit.expressions import Expr, concatenate, intrinsic, shuffle
+from layerfold.lowering.emit.expressions import Expr, Index, concatenate, intrinsic, shuffle
 from layerfold.lowering.emit.functions import quick_exp2
 from layerfold.lowering.kernels.isa import Product, VectorIsa
 from layerfold.numerics.halves import narrowest
@@ -87,6 +87,10 @@ class InstructionSet(VectorIsa):
         halves = quantization.clamp(concatenate(steps), -(2**15), 2**15 - 1).to(INT16)
         codes = halves.apply("llvm.intr.sadd.sat", type.zero_point)
         return quantization.clamp(codes, *type.limits).to(type.dtype)
+
+    def anew(self, place: Index) -> Index:
+        """The place of a load that may be made many times, if that is quicker than copies of it."""
+        return place
 
     def settled(self, sums: Expr) -> Expr:
         """LLVM would repeat the loop's last products on fewer lanes, and spill their operands."""
