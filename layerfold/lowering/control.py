@@ -20,7 +20,7 @@ from layerfold.dialect import (
     Value,
     WhileLoop,
 )
-from layerfold.dialect.types import INT32
+from layerfold.dialect.types import INT32, INT64
 from layerfold.errors import BoundsError, InputError, run_time_fault
 from layerfold.lowering import abi
 from layerfold.lowering.emit.builder import create, current_module, inside, value
@@ -118,7 +118,9 @@ def _own_copy(x: Tensor) -> Tensor:
 
 @lower_control.register
 def while_loop(op: WhileLoop, subgraph: Subgraph, *inputs: Tensor) -> Sequence[Tensor]:
-    types = [*abi.types(op.inputs), element_type(INT32)]
+    # IREE's VM orders a branch's moves as if 32-bit registers were not the halves of 64-bit ones,
+    # and so may overwrite a tensor's offset. The count of turns is therefore as wide as those.
+    types = [*abi.types(op.inputs), element_type(INT64)]
     body = op.body
     pairs = zip(abi.present(body.sources), abi.present(body.sinks), strict=True)
     in_place = [_scatters_into(x, y) for x, y in pairs]
@@ -126,13 +128,13 @@ def while_loop(op: WhileLoop, subgraph: Subgraph, *inputs: Tensor) -> Sequence[T
     def written(tensors: Sequence[Tensor], change: Callable[[Tensor], Tensor]) -> list[Tensor]:
         return [change(x) if holds else x for x, holds in zip(tensors, in_place, strict=True)]
 
-    initial = [*(x.mlir for x in written(inputs, _own_copy)), constant(0, INT32).mlir]
+    initial = [*(x.mlir for x in written(inputs, _own_copy)), constant(0, INT64).mlir]
     loop = create("scf.while", initial, types, regions=2)
     with inside(loop, *types) as variables:
         (predicate,) = subgraph(op.condition, abi.tensors(variables, op.inputs))
         create("scf.condition", [_holds(predicate).mlir, *variables])
     with inside(loop, *types, region=1) as variables:
-        turns = Expr(variables[-1], INT32)
+        turns = Expr(variables[-1], INT64)
         create("cf.assert", [(turns < op.limit).mlir], msg=run_time_fault(op.overrun))
         if _IN_TIME in ir.SymbolTable(current_module().owner):
             callee = ir.FlatSymbolRefAttr.get(_IN_TIME)

@@ -194,3 +194,23 @@ def test_it_is_the_module_that_runs_and_not_the_body():
         changed = network.rebuild(op, body=function(lambda n, x: x, VECTOR))
     network.replace(op, changed.results)
     assert np.array_equal(lf.Session(lf.compile(network)).run([X]), [X * 2])
+
+
+def test_a_loop_starts_from_a_tensor_that_lies_behind_another():
+    """Its offset is a 64-bit argument of a block, which one of 32 bits could overwrite."""
+    cases, shapes = Cases(0), ([16, 2, 16], [2, 16], [16, 2, 16], [16, 16])
+    n, types = cases.network, [COUNT, *map(lf.TensorType, shapes)]
+
+    def step(n, i, ys, h, xs, w):
+        h = n.gather(xs, i) + n.fully_connected(h, w)
+        return i + 1, n.scatter_nd(n.reshape(i, (1,)), h, ys), h, xs, w
+
+    condition = function(lambda n, i, *_: n.comparison(i, i.like(16), "less"), *types)
+    for _ in range(2):
+        w, xs, h = (cases.input(each) * 0.1 for each in shapes[:0:-1])
+        zeros = n.constant(np.int32(0)), n.constant(np.zeros(shapes[0], np.float32))
+        cases.output(n.while_loop([*zeros, h, xs, w], condition, function(step, *types))[1])
+    cases.check(cases.compiled())
+    blocks = [x for x in lf.emit(n, "vm").splitlines() if x.strip().startswith("^bb")]
+    assert any("i64" in each for each in blocks)
+    assert not [each for each in blocks if "i64" in each and "i32" in each]
