@@ -18,9 +18,9 @@ from layerfold.dialect.op import OPS, Declared, Op, Value
 from layerfold.dialect.ports import Port
 from layerfold.dialect.tensor import Tensor
 from layerfold.dialect.types import Quantization, TensorType, require
-from layerfold.errors import FileError, NetworkError, blaming, quoted, unknown
+from layerfold.errors import NetworkError, blaming, quoted, unknown
 from layerfold.support.dimensions import Dim, as_size, is_open, names_in, substituted
-from layerfold.support.files import PathLike, as_path, replacing
+from layerfold.support.files import PathLike
 from layerfold.support.signature import Array, Shape, Shapes
 
 SomeOp = TypeVar("SomeOp", bound=Op)
@@ -348,11 +348,8 @@ class Network(Editable):
         return storage.bytecode(self.module)
 
     def save(self, path: PathLike) -> None:
-        """Write MLIR text to a `.mlir` file, or bytecode to a `.mlirbc` file."""
-        if (suffix := as_path(path).suffix.lower()) not in (".mlir", ".mlirbc"):
-            raise FileError(f"{path}: a network is saved as .mlir or .mlirbc")
-        with replacing(path) as file:
-            file.write(self.text().encode() if suffix == ".mlir" else self.bytecode())
+        """Write a `.mlir` file of text, a `.mlirbc` file of bytecode, or an `.onnx` file."""
+        storage.save(self, path)
 
     def __str__(self) -> str:
         return self.text()

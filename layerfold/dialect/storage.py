@@ -14,6 +14,7 @@ from binascii import unhexlify
 from collections.abc import Sequence
 from contextlib import suppress
 from types import ModuleType, SimpleNamespace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from iree.compiler import ir
@@ -23,7 +24,11 @@ from layerfold.dialect.contexts import count_weights, network_context
 from layerfold.dialect.types import require
 from layerfold.errors import FileError, printable
 from layerfold.support.children import run_tool
+from layerfold.support.files import PathLike, as_path, replacing
 from layerfold.support.limits import check_graphs
+
+if TYPE_CHECKING:
+    from layerfold.dialect.network import Network
 
 VERSION = 2
 
@@ -206,6 +211,13 @@ def text(module: ir.Module, elide: bool) -> str:
 def bytecode(module: ir.Module) -> bytes:
     module.operation.write_bytecode(buffer := io.BytesIO())
     return buffer.getvalue()
+
+
+def save(network: "Network", path: PathLike) -> None:
+    if (suffix := as_path(path).suffix.lower()) not in (".mlir", ".mlirbc"):
+        raise FileError(f"{path}: a network is saved as .mlir or .mlirbc")
+    with replacing(path) as file:
+        file.write(network.text().encode() if suffix == ".mlir" else network.bytecode())
 
 
 def digest(module: ir.Module) -> bytes:
