@@ -1,18 +1,42 @@
-"""Write the pages that follow from the code: `make docs`. A test fails when they are stale."""
+"""Write the pages and the stub that follow from the code: `make docs`.
+
+A test fails when they are stale.
+"""
 
 import inspect
 import re
+import subprocess
+import sys
 from enum import StrEnum
 from pathlib import Path
 
 from layerfold.dialect import OPS, Op
+from layerfold.dialect.builders import Builders
 from layerfold.dialect.fields import REQUIRED, AttributeField, Field, OperandField
+from layerfold.dialect.op import is_built_in
+from layerfold.dialect.signatures import SHARED
 from layerfold.importers import nnapi, onnx, tflite
 from layerfold.passes import PASSES, RuleSet
 from layerfold.passes.pipelines import RULES, dashed
 
 FOLDER = Path(__file__).parent
 NOTICE = "<!-- Written by `make docs`, from the code. -->"
+STUB = FOLDER.parent / "layerfold/dialect/builders.pyi"
+_STUB_HEAD = """\
+# Written by `make docs`, from the ops' classes.
+# ruff: noqa: E501
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, SupportsFloat, SupportsIndex, TypedDict, Unpack
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from layerfold.dialect.network import Network
+from layerfold.dialect.op import Value
+from layerfold.dialect.tensor import Tensor
+from layerfold.dialect.types import Quantization, TensorType
+"""
 
 
 def _shown(default: object) -> str:
@@ -101,6 +125,27 @@ def pages() -> dict[str, str]:
     }
 
 
+def _declaration(name: str) -> str:
+    method = getattr(Builders, name)
+    signature = inspect.signature(method)
+    fields = [each for key, each in signature.parameters.items() if key not in ("self", *SHARED)]
+    listed = re.sub(r"= -?inf\b", "= ...", "".join(f"{each}, " for each in fields))
+    summary = " ".join(method.__doc__.partition("\n\n")[0].split())
+    summary = re.sub(r"(?<=\.) [^.]*:$", "", summary)  # It introduces the next paragraph.
+    head = f"def {name}(self, {listed}**shared: Unpack[_Shared]) -> {signature.return_annotation}"
+    return f'    {head}:\n        """{summary} """\n'
+
+
+def stub() -> str:
+    """The builder methods, for type checkers and editors."""
+    shared = "".join(f"    {key}: {accepted}\n" for key, accepted in SHARED.items())
+    methods = "".join(_declaration(name) for name in sorted(OPS) if is_built_in(OPS[name]))
+    text = f"{_STUB_HEAD}class _Shared(TypedDict, total=False):\n{shared}class Builders:\n{methods}"
+    formatter = [sys.executable, "-m", "ruff", "format", "--stdin-filename", STUB]
+    return subprocess.check_output(formatter, input=text, encoding="utf-8")
+
+
 if __name__ == "__main__":
+    STUB.write_text(stub())
     for name, text in pages().items():
         (FOLDER / name).write_text(text)

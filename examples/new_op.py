@@ -51,7 +51,7 @@ def recognize_softsign(op: Arithmetic) -> Value | None:
     size, knee = sole(total.left, ElementwiseUnary), constant_value(total.right)
     if not size or (size.operation, size.input) != ("abs", op.left) or knee is None or knee.ndim:
         return None
-    return op.network.softsign(op.left, float(knee))
+    return op.network.build(Softsign, op.left, float(knee)).result
 
 
 def main() -> None:

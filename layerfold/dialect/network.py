@@ -1,8 +1,7 @@
 """A Network: one MLIR module, and the ways to build, check and store it."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from inspect import Parameter, Signature
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,12 +9,14 @@ from iree.compiler import ir
 from numpy.typing import DTypeLike
 
 from layerfold.dialect import encoding, ports, storage, verifier
+from layerfold.dialect.builders import Builders
 from layerfold.dialect.building import Draft
 from layerfold.dialect.drawing import draw
 from layerfold.dialect.editing import Editable
 from layerfold.dialect.lifetimes import Memory, plan_memory
-from layerfold.dialect.op import OPS, Declared, Op, Value
+from layerfold.dialect.op import Declared, Op, Value
 from layerfold.dialect.ports import Port
+from layerfold.dialect.signatures import SHARED
 from layerfold.dialect.tensor import Tensor
 from layerfold.dialect.types import Quantization, TensorType, require
 from layerfold.errors import NetworkError, blaming, quoted, unknown
@@ -25,12 +26,10 @@ from layerfold.support.signature import Array, Shape, Shapes
 
 SomeOp = TypeVar("SomeOp", bound=Op)
 
-# What every builder method takes besides its op's fields.
-_SHARED = ("name", "dtype", "quantization", "result")
 _HINTS = "nn.hints"
 
 
-class Network(Editable):
+class Network(Editable, Builders):
     """A graph of layers, with named inputs and outputs.
 
     Each op has a builder method of its name, which takes the op's fields, returns its result, and
@@ -161,29 +160,17 @@ class Network(Editable):
         self.adopt(op := kind(self, operation))
         return op
 
-    def __getattr__(self, mnemonic: str) -> Callable[..., Value]:
-        """An op with several results gives a tuple. Typed code gets them from `build`."""
-        if mnemonic not in OPS:
-            raise AttributeError(f"Network has no attribute or op named {mnemonic!r}")
-        kind = OPS[mnemonic]
-
-        def method(*arguments: Any, **keywords: Any) -> Any:
-            name, dtype, quantization, result = (keywords.pop(key, None) for key in _SHARED)
-            if arguments and isinstance(tensor := arguments[0], Tensor) and not kind.operand_fields:
-                arguments, result = (tensor.data, *arguments[1:]), result or tensor.type
-            op = self._build(kind, arguments, keywords, name, Declared(dtype, quantization), result)
-            first, *others = op.results
-            if result is not None and result.shape != first.shape:
-                first = self.reshape(first, result.shape, name=op.name)
-            return (first, *others) if others else first
-
-        method.__name__, method.__doc__ = mnemonic, kind.__doc__
-        shared = [Parameter(key, Parameter.KEYWORD_ONLY, default=None) for key in _SHARED]
-        vars(method)["__signature__"] = Signature([*kind.signature.parameters.values(), *shared])
-        return method
-
-    def __dir__(self) -> list[str]:
-        return [*super().__dir__(), *OPS]
+    def _call_builder(
+        self, kind: type[Op], arguments: Sequence[Any], keywords: dict[str, Any]
+    ) -> Value | tuple[Value, ...]:
+        name, dtype, quantization, result = (keywords.pop(key, None) for key in SHARED)
+        if arguments and isinstance(tensor := arguments[0], Tensor) and not kind.operand_fields:
+            arguments, result = (tensor.data, *arguments[1:]), result or tensor.type
+        op = self._build(kind, arguments, keywords, name, Declared(dtype, quantization), result)
+        first, *others = op.results
+        if result is not None and result.shape != first.shape:
+            first = self.reshape(first, result.shape, name=op.name)
+        return (first, *others) if others else first
 
     def rebuild(
         self, op: SomeOp, operands: Sequence[Value] | None = None, /, **changes: Any

@@ -9,6 +9,7 @@ import numpy as np
 from iree.compiler import ir
 from numpy.typing import ArrayLike, DTypeLike
 
+from layerfold.dialect.builders import Builders
 from layerfold.dialect.encoding import codec
 from layerfold.dialect.fields import (
     REQUIRED,
@@ -18,6 +19,7 @@ from layerfold.dialect.fields import (
     OperandField,
     RegionField,
 )
+from layerfold.dialect.signatures import builder
 from layerfold.dialect.types import CODES, Quantization, TensorType, require
 from layerfold.errors import NetworkError, quoted, running
 from layerfold.support.dimensions import Dim, is_open, substituted
@@ -154,7 +156,8 @@ class Op:
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         fields: list[Field] = []
-        for key, hint in get_type_hints(cls, include_extras=True).items():
+        hints = get_type_hints(cls, include_extras=True)
+        for key, hint in hints.items():
             if get_origin(hint) is ClassVar:
                 continue
             default = getattr(cls, key, REQUIRED)
@@ -178,6 +181,7 @@ class Op:
         if name is not None:
             _check_name(name)
             cls.mnemonic, OPS[name] = name, cls
+            setattr(Builders, name, builder(cls, hints))
 
     def __init__(self, network: "Network", mlir: ir.Operation) -> None:
         self.network = network

@@ -37,7 +37,7 @@ def reduce_to_float16(network: Network) -> None:
             halves[x] = (
                 network.convert_fp32_to_fp16(x)
                 if data is None
-                else network.constant(data.astype(FLOAT16), name=op and op.name)
+                else network.constant(data.astype(FLOAT16), name=op.name if op else None)
             )
         return halves[x]
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from itertools import permutations
+from typing import Any
 
 from layerfold.dialect import (
     Activation,
@@ -136,7 +137,7 @@ def recognize_attention(op: BatchMatMul) -> Value | None:
         (*q4.shape[:3], v.shape[-1])
     ):
         return None
-    fields = {
+    fields: dict[str, Any] = {
         "scale": found.scale,
         "softcap": found.softcap,
         "zeroed": "nan" if guarded else "none",

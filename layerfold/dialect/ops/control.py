@@ -103,7 +103,7 @@ def add_mul_add(
     scale: Value,
     offset: Value,
     steps: Sequence[Any] = (None,) * 3,
-    **clamp: float,
+    **clamp: Any,
 ) -> tuple[Value, ...]:
     """A `fused` layer for `a + b` and `(a + b) * scale + offset`, clamped to `min` and `max`.
 

@@ -4,13 +4,13 @@ from layerfold.importers.nnapi.node import Node, converts
 
 @converts("EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL NOT_EQUAL", "T T > B", "FQIB")
 def comparison(node: Node) -> Value:
-    return node.network.comparison(*node.inputs(), node.operator.lower())
+    return node.network.comparison(node.input(0), node.input(1), node.operator.lower())
 
 
 @converts("LOGICAL_AND LOGICAL_OR", "B B > B")
 def logical_binary(node: Node) -> Value:
     return node.network.logical_binary(
-        *node.inputs(), node.operator.removeprefix("LOGICAL_").lower()
+        node.input(0), node.input(1), node.operator.removeprefix("LOGICAL_").lower()
     )
 
 

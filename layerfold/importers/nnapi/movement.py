@@ -51,7 +51,7 @@ def pad(node: Node) -> Value:
 
 @converts("MIRROR_PAD", "T I i > T", "FQI")
 def mirror_pad(node: Node) -> Value:
-    mode = {0: "reflect", 1: "symmetric"}.get(node.scalar(2, "mode"))
+    mode = {0: "reflect", 1: "symmetric"}.get(node.scalar(2, "mode"), "")
     require(mode, "its mode must be 0 (reflect) or 1 (symmetric)")
     return node.network.pad(node.input(0), node.pairs(1, "padding"), mode=mode)
 

@@ -17,10 +17,10 @@ def box(node: Node) -> Value:
 @converts("STRIDED_SLICE", "T I3 i3 > T", "FQ", rank=4)
 def strided_slice(node: Node) -> Value:
     """An axis is sliced before it is shrunk, and must then have one element."""
-    bounds = [node.integers(place, "bounds") for place in (1, 2, 3)]
+    begin, end, strides = (node.integers(place, "bounds") for place in (1, 2, 3))
     *masks, shrunk = (node.scalar(place, "masks") for place in (4, 5, 6))
-    y = node.network.strided_slice(node.input(0), *bounds, *masks)
-    for axis, stride in enumerate(bounds[2]):
+    y = node.network.strided_slice(node.input(0), begin, end, strides, *masks)
+    for axis, stride in enumerate(strides):
         fits = not shrunk >> axis & 1 or (stride > 0 and y.shape[axis] == 1)
         require(fits, f"to be shrunk, axis {axis} must take one element, with a positive stride")
     return reshaped(y, [size for axis, size in enumerate(y.shape) if not shrunk >> axis & 1])

@@ -91,11 +91,11 @@ def _rows(node: Node, first: int, positions: Value) -> list[Value]:
     network, tables = node.network, [node.input(first), node.input(first + 1)]
     require(all(x.rank == 2 for x in tables), "its rotary tables must be matrices")
     count = unified(tables[0].shape[0], tables[1].shape[0], "its rotary tables differ in length")
-    tests = (
+    above, below = (
         network.comparison(positions, positions.like(bound), side)
         for bound, side in ((0, "greater_equal"), (count, "less"))
     )
-    is_inside = reshaped(network.logical_binary(*tests, "and"), (positions.type.size,))
+    is_inside = reshaped(network.logical_binary(above, below, "and"), (positions.type.size,))
     message = f"a position is outside the model's context, which has {count} positions"
     network.assertion(network.reduce(is_inside, [0], False, "min"), message)
     return [network.gather(x, positions, bounds="lenient") for x in tables]
@@ -174,7 +174,7 @@ def group_query_attention(node: Node) -> Results:
     window = node.attribute("local_window_size", -1)
     require(window, "its window has no position")
     y = network.attention(
-        *(_flipped(q), *caches, bias, start),
+        *(_flipped(q), caches[0], caches[1], bias, start),
         scale=node.attribute("scale", 0.0),
         causal=True,
         window=(max(window - 1, -1), -1),

@@ -23,7 +23,7 @@ def convolved(
     network, rank = x.network, x.rank
     supports(rank <= 5, "in over three dimensions")
     require(groups > 0 and w.shape[0] % groups == 0, "groups must divide the outputs")
-    fields = fields_of(window) | declared
+    fields: dict[str, Any] = fields_of(window) | declared
     fields["dilation"] = [1] * (rank == 3) + [axis.dilation for axis in window]
     x, w = as_image(x), as_image(w)
     if rank == 5:

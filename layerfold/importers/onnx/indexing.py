@@ -120,9 +120,11 @@ def one_hot(node: Node) -> Value:
     axis = TensorType([depth] + [1] * indices.rank).normalize(node.attribute("axis"))
     indices = reshaped(indices, (*indices.shape[:axis], 1, *indices.shape[axis:]))
     classes = by_channel(counting(network, depth), rank, axis)
-    hits = (network.comparison(indices, each, "equal") for each in (classes, classes - depth))
+    hit, from_end = (
+        network.comparison(indices, each, "equal") for each in (classes, classes - depth)
+    )
     off, on = (along(values, 0, range(index, index + 1)) for index in (0, 1))
-    return network.select(network.logical_binary(*hits, "or"), on, off)
+    return network.select(network.logical_binary(hit, from_end, "or"), on, off)
 
 
 @converts("NonZero")

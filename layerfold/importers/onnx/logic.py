@@ -31,7 +31,8 @@ def logical_not(node: Node) -> Value:
 
 @converts("BitwiseAnd", "BitwiseOr", "BitwiseXor")
 def bitwise(node: Node) -> Value:
-    return node.network.bitwise(*node.inputs, node.operator.removeprefix("Bitwise").lower())
+    left, right = node.inputs
+    return node.network.bitwise(left, right, node.operator.removeprefix("Bitwise").lower())
 
 
 @converts("BitwiseNot")
@@ -42,7 +43,8 @@ def bitwise_not(node: Node) -> Value:
 
 @converts("BitShift")
 def shift(node: Node) -> Value:
-    return node.network.bitwise(*node.inputs, f"{node.attribute('direction').lower()}_shift")
+    left, right = node.inputs
+    return node.network.bitwise(left, right, f"{node.attribute('direction').lower()}_shift")
 
 
 @converts("IsNaN")
@@ -55,7 +57,8 @@ def is_infinite(node: Node) -> Value:
     x, network = node.input(0), node.network
     ends = {"detect_negative": -math.inf, "detect_positive": math.inf}
     sought = (x.like(end if node.attribute(name) else math.nan) for name, end in ends.items())
-    return network.logical_binary(*(network.comparison(x, end, "equal") for end in sought), "or")
+    low, high = (network.comparison(x, end, "equal") for end in sought)
+    return network.logical_binary(low, high, "or")
 
 
 @converts("Where")

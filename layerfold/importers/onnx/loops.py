@@ -77,7 +77,7 @@ class _Loop:
         def more(inner: Network, values: list[Value]) -> list[Value]:
             tests = [values[1]] if may_stop else []
             tests += [inner.comparison(values[0], values[-1], "less")] if trips else []
-            return [inner.logical_binary(*tests, "and") if tests[1:] else tests[0]]
+            return [inner.logical_binary(tests[0], tests[1], "and") if tests[1:] else tests[0]]
 
         def body(inner: Network, values: list[Value]) -> list[Value]:
             time, states, outputs = (
@@ -127,8 +127,9 @@ def _as_declared(y: Value, declared: ValueInfoProto) -> Value:
     """Where a turn's data give it a size, the declared shape is what all the turns share."""
     shape = fixed_shape(declared.type)
     is_own = names_in(y.shape) & _defined_sizes(y.network)
-    fits = shape is not None and len(shape) == y.rank
-    return y.network.same_shape(y, shape) if is_own and fits else y
+    if is_own and shape is not None and len(shape) == y.rank:
+        return y.network.same_shape(y, shape)
+    return y
 
 
 def _defined_sizes(network: Network) -> set[str]:

@@ -33,7 +33,8 @@ def batch_normalization(node: Node) -> Results:
         axes = [axis for axis in range(image.rank) if axis != 1]
         used = [reshaped(each, gamma.shape) for each in _moments(image, axes)]
         updated = [old * kept + new * (1 - kept) for old, new in zip(running, used, strict=True)]
-    y = network.batch_normalization(image, *used, beta, gamma, node.attribute("epsilon"), "nchw")
+    (mean, variance), epsilon = used, node.attribute("epsilon")
+    y = network.batch_normalization(image, mean, variance, beta, gamma, epsilon, "nchw")
     return reshaped(y, x.shape), *updated
 
 

@@ -37,9 +37,9 @@ def non_max_suppression(node: Node) -> Sequence[Value]:
     require(overlap.size == 1 and 0 <= overlap.item() <= 1, "its threshold must be from 0 to 1")
     require(boxes.shape[1:] == (4,) and scores.rank == 1, "it needs boxes [N, 4] and scores [N]")
     # Either diagonal gives a box. Only a score above the threshold counts, and NaN never does.
-    ends = parts(boxes, 2, 1)
+    one, other = parts(boxes, 2, 1)
     corners = network.concat(
-        [network.elementwise_binary(*ends, x) for x in ("minimum", "maximum")], 1
+        [network.elementwise_binary(one, other, x) for x in ("minimum", "maximum")], 1
     )
     is_above = network.comparison(scores, reshaped(node.number(4), ()), "greater")
     rated = reshaped(network.select(is_above, scores, scores.like(math.nan)), (1, *scores.shape))

@@ -1,6 +1,7 @@
 """Transposed convolution, as a convolution that multiplies no inserted zeros."""
 
 from itertools import groupby, product
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +28,7 @@ def transpose_convolution_as_convolution(op: TransposeConvolution2d) -> Value:
         padding.append((overhang - first, greatest(last + 1 - op.input.shape[axis], 0)))
         starts.append(cut - first * stride)
     bias = op.bias and network.concat([op.bias] * (down * across))
-    declared = {"dtype": type.dtype, "quantization": type.quantization}
+    declared: dict[str, Any] = {"dtype": type.dtype, "quantization": type.quantization}
     if op.input.type.is_float:
         deep = _by_own_taps(op, weights, bias, padding)
     else:

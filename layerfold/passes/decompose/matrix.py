@@ -1,6 +1,7 @@
 """Matrix products, in the forms that are lowered."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -65,7 +66,7 @@ def constant_matrix_as_weights(op: BatchMatMul) -> Value | None:
         if op.transpose_left
         else op.left
     )
-    declared = {"dtype": type.dtype, "quantization": type.quantization}
+    declared: dict[str, Any] = {"dtype": type.dtype, "quantization": type.quantization}
     y = network.fully_connected(x, weights, transpose_weights=op.transpose_right, **declared)
     return network.reshape(y, type.shape)
 

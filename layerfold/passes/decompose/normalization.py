@@ -1,6 +1,7 @@
 """Normalizations, as arithmetic in floats."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from layerfold.dialect import (
     BatchNormalization,
@@ -88,7 +89,7 @@ def normalization_as_pooling(op: Normalization) -> Value:
     if op.neighbourhood == "across":
         x, radii = network.reshape(x, (1, x.type.size // x.shape[3], x.shape[3], 1)), (0, radius)
     size = [2 * each + 1 for each in radii]
-    window = {"size": size, "padding": [(each, each) for each in radii]}
+    window: dict[str, Any] = {"size": size, "padding": [(each, each) for each in radii]}
     if op.method == "local_contrast":
         x = x - network.pooling2d(x, "average", **window)
     means = network.pooling2d(x * x, "average", count_padding=True, **window)

@@ -49,7 +49,7 @@ def rfft2d_as_products(op: Rfft2d) -> Value:
         z = _transformed(z.moved((rows, half), (half, rows)), rows).moved(
             (half, rows), (rows, half)
         )
-    return network.reshape(network.stack(list(z), -1), op.result.shape)
+    return network.reshape(network.stack([x for x in z if x], -1), op.result.shape)
 
 
 def _roots(rows: int, columns: int, order: int) -> Array:
@@ -70,6 +70,7 @@ def _transformed(z: _Complex, count: int) -> _Complex:
     real, imaginary = (
         network.reshape(network.slice(x, (0, 0), (math.prod(batch), count)), (*batch, count))
         for x in z.moved((outer, needed), (needed * outer,))
+        if x
     )
     return _Complex(real, imaginary)
 
