@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from enum import StrEnum, auto
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -47,6 +48,7 @@ class Stage(StrEnum):
     NN = auto()
     OPTIMIZED = auto()
     CORE = auto()
+    LINALG = auto()
     LOWERED = auto()
     INPUT = auto()
     ABI = auto()
@@ -167,12 +169,16 @@ def emit(
 ) -> str:
     """The program as text, after a Stage. `elide` leaves out large constants.
 
-    From `lowered` on, each part has a text of its own, and lines of `// -----` separate them.
+    `linalg` is the whole model in upstream MLIR's dialects, for other tools. From `lowered` on,
+    each part has a text of its own, and lines of `// -----` separate them.
     """
     if stage not in list(Stage):
         raise InputError(unknown("stage", stage, Stage))
-    build = _bare(network, CompileOptions(target, threads, **options))
+    chosen = CompileOptions(target, threads, **options)
+    build = _bare(network, replace(chosen, kernels=False) if stage == Stage.LINALG else chosen)
     match stage:
+        case Stage.LINALG:
+            return build.upstream(elide)
         case Stage.NN:
             return build.network.text(elide)
         case Stage.OPTIMIZED:

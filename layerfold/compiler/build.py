@@ -38,6 +38,7 @@ from layerfold.lowering.iree.compiler import (
 )
 from layerfold.lowering.iree.failures import explained
 from layerfold.lowering.iree.tools import Failure
+from layerfold.lowering.names import named_text
 from layerfold.passes.feedback import with_feedback, with_growing_states
 from layerfold.passes.manager import Manager
 from layerfold.runtime.model import Dispatched, Model, Placed, module_bytes
@@ -63,7 +64,8 @@ class Build:
         bare: bool = False,
         backends: Sequence[AnyBackend] = (),
     ) -> None:
-        self.source, self.options, self.plugin = source, options, combined(options.plugins)
+        self.source, self.options = source, options
+        self.plugin = combined(options.plugins, options.hooks)
         source.require_plugins(self.plugin.names)
         self._dump = Dump(options.dump, source.path)
         self._cache: CodeCache = StoredCode() if options.cache else NoCache()
@@ -138,7 +140,7 @@ class Build:
                 except Declined as error:
                     target = part.backend.target.name
                     found |= {(target, layer): why for layer, why in error.reasons.items()}
-                    if not part.layers or found.keys() <= self._refusals.keys():
+                    if self.source.lowered or found.keys() <= self._refusals.keys():
                         raise
             if not found:
                 return lowered
@@ -150,6 +152,10 @@ class Build:
         has_gpu = any(target.is_gpu for target in self.options.targets)
         return (self.settled() if has_gpu else self.assignment()).placement
 
+    def upstream(self, elide: bool) -> str:
+        """The stage `linalg`, of a bare build without kernels."""
+        return storage.text(self._partitioner.upstream(self.core, self._constraints), elide)
+
     def text(self, stage: str, elide: bool) -> str:
         """Each part, from the stage `lowered` on."""
         # With one target, what fails to compile is what its author most wants to see.
@@ -157,14 +163,15 @@ class Build:
         for part in lowered.parts:
             iree = self._iree(lowered, part, self._dump)
             if stage == "lowered":
-                texts.append(storage.text(part.module, elide))
+                texts.append(named_text(part.module, elide))
             else:
                 texts.append(part.backend.text(part.module, stage, elide, iree))
         return "// -----\n".join(texts)
 
     def _iree(self, lowered: LoweredModel, part: LoweredPart, dump: Dump) -> IreeCompiler:
         dump = dump.within(f"part{lowered.parts.index(part)}") if lowered.parts[1:] else dump
-        dump.show("lowered", part.module)
+        if dump.folder is not None:
+            dump.write("lowered", named_text(part.module, elide=False).encode())
         flags, given = part.backend.flags, self.options.iree_flags
         return IreeCompiler(flags=flags, user_flags=given, dump=dump, cache=self._cache)
 
@@ -242,11 +249,11 @@ class Build:
             plan=self._plan(lowered, self._dump, weights),
             fallback=self._plan(fallback, aside, weights) if fallback else None,
             placement=lowered.placement,
-            recipe=self.options.recipe(self.plugin.origins),
+            recipe=self.options.recipe(self.plugin.origins, [x.name for x in self.plugin.hooks]),
             metadata=self.source.metadata,
         )
         if self.source.lowered:
-            return replace(model, source=self.source.lowered)
+            return self._profiled(replace(model, source=self.source.lowered))
         parts = [*lowered.parts, *(fallback.parts if fallback else ())]
         packed = [each.packed for part in parts for each in part.parameters]
         model = stored_source(model, self.network, packed)

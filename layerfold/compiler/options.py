@@ -18,6 +18,7 @@ from layerfold.targets import AnyTarget, Targets, check_threads, preferences
 
 if TYPE_CHECKING:
     from layerfold.compiler.plugins import Plugins
+    from layerfold.lowering.hooks import Hooks
     from layerfold.passes.manager import Step
 
 Plain = TypeVar("Plain")
@@ -31,7 +32,8 @@ def _switch(default: Plain, help: str) -> Plain:
 @dataclass(frozen=True)
 class CompileOptions:
     """Several targets are an order of preference. `shapes` and `signature` are as for `load`, and
-    `plugins` and `passes` as for `optimize`. `iree_flags` go to `iree-compile`, and the folder
+    `plugins` and `passes` as for `optimize`. `hooks` edit the lowered module: each is an MLIR pass
+    pipeline, a transform script or a function. `iree_flags` go to `iree-compile`, and the folder
     `dump` gets every stage's MLIR. Each output in `feedback` becomes that input's next value.
     With `profile`, the same code comes with what a profile needs.
     """
@@ -46,6 +48,7 @@ class CompileOptions:
     feedback: Mapping[str, str] | bool = False
     plugins: "Plugins" = ()
     passes: "Step | None" = None
+    hooks: "Hooks" = ()
     iree_flags: Sequence[str] = ()
     dump: PathLike | None = None
     float16: bool = _switch(False, "Compute in float16, on targets that have it.")
@@ -80,14 +83,16 @@ class CompileOptions:
     def key(self) -> str | None:
         """What the cache knows a model by, besides its source; or None, if nothing can tell.
 
-        A plugin or a pass may read anything, and a flag may name a file or ask for one.
+        A plugin, a pass or a hook may read anything, and a flag may name a file or ask for one.
         """
         if self.plugins or self.iree_flags or self.passes is not None or self.dump is not None:
             return None
+        if self.hooks not in ((), []):
+            return None
         shapes = sorted((name, repr(shape)) for name, shape in (self.shapes or {}).items())
-        return ascii(vars(replace(self, target=self.targets)) | {"shapes": shapes})
+        return ascii(vars(replace(self, target=self.targets)) | {"shapes": shapes, "hooks": ()})
 
-    def recipe(self, plugins: Sequence[str]) -> dict[str, Any]:
+    def recipe(self, plugins: Sequence[str], hooks: Sequence[str]) -> dict[str, Any]:
         """What a `.lfm` keeps. `passes` are there only if they were all given by name."""
         steps = self.passes if isinstance(self.passes, list | tuple) else [self.passes]
         return {
@@ -95,6 +100,7 @@ class CompileOptions:
             **{each.name: getattr(self, each.name) for each in SWITCHES},
             "passes": list(steps) if all(isinstance(each, str) for each in steps) else [],
             "plugins": list(plugins),
+            "hooks": list(hooks),
         }
 
 
@@ -103,7 +109,7 @@ SWITCHES = tuple(each for each in fields(CompileOptions) if each.metadata)
 
 def checked_recipe(stored: Mapping[str, Any]) -> dict[str, Any]:
     """A `.lfm`'s recipe, with the default for each option that is newer than it."""
-    lists: dict[str, Any] = {"targets": [], "passes": [], "plugins": []}
+    lists: dict[str, Any] = {"targets": [], "passes": [], "plugins": [], "hooks": []}
     defaults = lists | {each.name: each.default for each in SWITCHES}
     recipe: dict[str, Any] = defaults | dict(stored)
     is_typed = all(type(x) is type(defaults.get(key)) for key, x in recipe.items())
@@ -114,5 +120,6 @@ def checked_recipe(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 def require_plugins(recipe: Mapping[str, Any], given: Collection[str]) -> None:
     """Without one, the same source could give other answers."""
-    if lacking := ", ".join(quoted(name) for name in recipe["plugins"] if name not in given):
-        raise NetworkError(f"compiling it needs the plugin {lacking}; give it with --plugin")
+    for kind in "plugin", "hook":
+        if lacking := ", ".join(quoted(name) for name in recipe[f"{kind}s"] if name not in given):
+            raise NetworkError(f"compiling it needs the {kind} {lacking}; give it with --{kind}")

@@ -18,10 +18,13 @@ from layerfold.lowering.custom import claimant
 from layerfold.lowering.description import Description, read_lowered
 from layerfold.lowering.emit.weights import Parameter, WeightFile, collecting
 from layerfold.lowering.halves import has_halves, stays_in_halves
+from layerfold.lowering.hooks import run_hooks
 from layerfold.lowering.iree.compiler import Dump
 from layerfold.lowering.layers import LoweringContext
+from layerfold.lowering.names import layers_in
 from layerfold.lowering.program import lower
 from layerfold.lowering.state import growth
+from layerfold.lowering.upstream.program import upstream_module
 from layerfold.passes import pipelines
 from layerfold.passes.decompose import Test, decomposition, sparing
 from layerfold.passes.manager import Manager, RuleSet
@@ -191,13 +194,23 @@ class Partitioner:
         piece = Piece(piece.network, piece.inputs + inputs, piece.outputs + outputs)
         return cut._replace(tensors=tuple(tensors), pieces=[piece], carried=carried)
 
+    def _reduce_precision(self, network: Network, backend: AnyBackend) -> None:
+        if self.options.float16 and has_halves(backend.target):
+            Manager(self.plugin.known).run(reduce_to_float16, network)
+            self._decompose(network, stays_in_halves)
+
+    def upstream(self, core: Network, constraints: Sequence[Constraint]) -> ir.Module:
+        """The whole network in upstream MLIR's dialects. The backends must have no kernels."""
+        self._reduce_precision(network := core.copy(), self.backends[0])
+        module = upstream_module(network, self.plugin.lowerings, constraints)
+        run_hooks(self.plugin.hooks, module)
+        return module
+
     def _lower(
         self, piece: Piece, backend: AnyBackend, constraints: Sequence[Constraint]
     ) -> LoweredPart:
         network, layers = piece.network, list(dict.fromkeys(op.name for op in piece.network.ops))
-        if self.options.float16 and has_halves(backend.target):
-            Manager(self.plugin.known).run(reduce_to_float16, network)
-            self._decompose(network, stays_in_halves)
+        self._reduce_precision(network, backend)
         if rules := [sparing(each, self._is_claimed) for each in backend.rules]:
             Manager(self.plugin.known).run(RuleSet("for-kernels", rules), network)
         is_small = backend.is_small(network)
@@ -223,6 +236,7 @@ class Partitioner:
                 features=backend.features,
                 is_open=context.is_open,
             ).write(module, target_to_json(backend.target))
+        run_hooks(self.plugin.hooks, module)
         called = (op for op in walk(network, groups=False) if isinstance(op, PreCompiled))
         return LoweredPart(
             backend=backend,
@@ -243,14 +257,18 @@ class Partitioner:
             raise InputError("it is already lowered, so no pass or signature applies")
         module, found = read_lowered(text, backend.target, bare=not self.weights)
         check_shapes(found.inputs, options.shapes or {})
+        run_hooks(self.plugin.hooks, module)
         tensors = *found.inputs, *found.outputs
         inputs = tuple(range(len(found.inputs)))
         outputs = tuple(range(len(inputs), len(tensors)))
+        part = LoweredPart(
+            backend=backend, module=module, inputs=inputs, outputs=outputs, layers=layers_in(module)
+        )
         return LoweredModel(
             inputs=found.inputs,
             outputs=found.outputs,
             split=Split(tensors=tensors, sources=inputs, sinks=outputs, pieces=[], carried=[]),
-            parts=[LoweredPart(backend=backend, module=module, inputs=inputs, outputs=outputs)],
+            parts=[part],
             is_open=found.is_open,
         )
 

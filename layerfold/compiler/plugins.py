@@ -1,4 +1,4 @@
-"""Users' rules, passes, ops and lowerings, from a Python file or given one by one."""
+"""Users' rules, passes, ops, lowerings and hooks, from a Python file or given one by one."""
 
 import hashlib
 import os
@@ -14,11 +14,12 @@ from layerfold.dialect import OPS, Network, Rule, walk
 from layerfold.dialect.op import is_built_in
 from layerfold.errors import InputError, running
 from layerfold.lowering import Lowering
+from layerfold.lowering.hooks import Hook, Hooks, as_hooks
 from layerfold.passes import Pass, RuleSet, pipelines
 from layerfold.passes.manager import Step
 from layerfold.support.files import PathLike, reading
 
-Member = Rule | Pass | RuleSet | Lowering
+Member = Rule | Pass | RuleSet | Lowering | Hook
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,12 @@ class Plugin:
         return [each for each in self.members if isinstance(each, Lowering)]
 
     @property
+    def hooks(self) -> list[Hook]:
+        return [each for each in self.members if isinstance(each, Hook)]
+
+    @property
     def named(self) -> dict[str, pipelines.Named]:
-        return pipelines.named(*(each for each in self.members if not isinstance(each, Lowering)))
+        return pipelines.named(*(x for x in self.members if not isinstance(x, Lowering | Hook)))
 
     @property
     def known(self) -> dict[str, Step]:
@@ -90,7 +95,7 @@ def load_plugin(path: PathLike) -> Plugin:
     vars(module)["__source__"] = source
     plugin = _gathered(module, source)
     if not plugin.origins and all(kind.__module__ != name for kind in OPS.values()):
-        warnings.warn(f"{path} defines no rule, pass, op, lowering or PIPELINE", stacklevel=2)
+        warnings.warn(f"{path} defines no rule, pass, op, lowering, hook or PIPELINE", stacklevel=2)
     return plugin
 
 
@@ -108,7 +113,7 @@ def _gathered(module: ModuleType, source: bytes = b"") -> Plugin:
     def is_member(name: str, each: Any) -> bool:
         if name.startswith("_") or not isinstance(each, Member):
             return False
-        return isinstance(each, RuleSet) or not is_built_in(each.function)
+        return isinstance(each, RuleSet | Hook) or not is_built_in(each.function)
 
     members = tuple(each for name, each in vars(module).items() if is_member(name, each))
     pipeline, file = vars(module).get("PIPELINE"), vars(module).get("__file__")
@@ -116,10 +121,15 @@ def _gathered(module: ModuleType, source: bytes = b"") -> Plugin:
     return Plugin(members, pipeline, source, (origin,) if members or pipeline is not None else ())
 
 
-def combined(plugins: Plugins) -> Plugin:
-    """All of them as one. Of two lowerings for a layer, the earlier wins."""
+def combined(plugins: Plugins, hooks: Hooks = ()) -> Plugin:
+    """All of them as one, with `hooks` last. Of two lowerings for a layer, the earlier wins."""
     parts = list(map(_as_plugin, plugins if isinstance(plugins, list | tuple) else [plugins]))
-    members = _distinct(member for part in parts for member in part.members)
+    every = [member for part in parts for member in part.members]
+    members = (
+        *_distinct(each for each in every if not isinstance(each, Hook)),
+        *dict.fromkeys(each for each in every if isinstance(each, Hook)),
+        *as_hooks(hooks),
+    )
     own = [part.pipeline for part in parts if part.pipeline is not None]
     if len(own) > 1:
         raise InputError("several plugins define a PIPELINE; only one can")
@@ -147,6 +157,6 @@ def _as_plugin(given: object) -> Plugin:
     if isinstance(given, Member):
         return Plugin((given,))
     if not isinstance(given, Plugin):
-        kinds = "a Python file, a module, a rule, a pass or a lowering"
+        kinds = "a Python file, a module, a rule, a pass, a lowering or a hook"
         raise InputError(f"a plugin is {kinds}, not {type(given).__name__}")
     return given

@@ -145,7 +145,7 @@ class SavedModel(ModelSource):
     def digest(self) -> bytes:
         """`recovery` has a digest of each constant that the source leaves out."""
         model = self._model
-        rest = ascii((model.metadata, self._recipe["plugins"])).encode()
+        rest = ascii((model.metadata, self._recipe["plugins"], self._recipe["hooks"])).encode()
         return b"".join(hashlib.sha256(x).digest() for x in (model.source, model.recovery, rest))
 
     def require_plugins(self, given: Collection[str]) -> None:

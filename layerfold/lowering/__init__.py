@@ -5,6 +5,7 @@ from layerfold.lowering.emit.builder import create
 from layerfold.lowering.emit.expressions import Expr, constant, where
 from layerfold.lowering.emit.quantization import from_real, to_real
 from layerfold.lowering.emit.tensors import Tensor
+from layerfold.lowering.hooks import Hook, hook
 from layerfold.lowering.portable import lower_op as portable_lowering
 from layerfold.lowering.portable.generic import (
     Access,
@@ -19,6 +20,7 @@ from layerfold.lowering.portable.generic import (
 __all__ = [
     "Access",
     "Expr",
+    "Hook",
     "Loops",
     "Lowering",
     "Tensor",
@@ -28,6 +30,7 @@ __all__ = [
     "elementwise",
     "fold_axes",
     "from_real",
+    "hook",
     "lowering",
     "portable_lowering",
     "position",

@@ -27,7 +27,7 @@ from layerfold.lowering.emit.builder import create, current_module, inside, valu
 from layerfold.lowering.emit.dispatch import Dispatch
 from layerfold.lowering.emit.expressions import Expr, constant, element_type, emit
 from layerfold.lowering.emit.nests import lowering_openly
-from layerfold.lowering.emit.tensors import Tensor, open_extents
+from layerfold.lowering.emit.tensors import Tensor, is_upstream, open_extents
 from layerfold.lowering.portable.generic import element
 from layerfold.lowering.portable.indexing import lowest_place, may_fail
 from layerfold.support.timeouts import HOST_MODULE, IN_TIME
@@ -123,7 +123,7 @@ def while_loop(op: WhileLoop, subgraph: Subgraph, *inputs: Tensor) -> Sequence[T
     types = [*abi.types(op.inputs), element_type(INT64)]
     body = op.body
     pairs = zip(abi.present(body.sources), abi.present(body.sinks), strict=True)
-    in_place = [_scatters_into(x, y) for x, y in pairs]
+    in_place = [_scatters_into(x, y) and not is_upstream() for x, y in pairs]
 
     def written(tensors: Sequence[Tensor], change: Callable[[Tensor], Tensor]) -> list[Tensor]:
         return [change(x) if holds else x for x, holds in zip(tensors, in_place, strict=True)]

@@ -10,6 +10,7 @@ from layerfold.errors import FileError, TargetError
 from layerfold.lowering import abi
 from layerfold.lowering.emit.builder import attribute, new_context
 from layerfold.lowering.emit.dispatch import KERNEL
+from layerfold.lowering.names import locate
 from layerfold.support.signature import TensorSpec
 from layerfold.targets import AnyTarget
 
@@ -68,6 +69,7 @@ def read_lowered(text: bytes, target: AnyTarget, bare: bool) -> tuple[ir.Module,
                 del operation.attributes[KERNEL]
         if not bare and not found.is_open:
             abi.take_buffers(main)
+    locate(module)
     return module, found
 
 

@@ -98,6 +98,9 @@ class Layers:
             self.lower_op(value.producer)
         return self.tensors[value]
 
+    def portable(self, op: Op, *operands: Tensor) -> Tensor | Sequence[Tensor]:
+        return lower_op(op, *operands)
+
     def lower_op(self, op: Op) -> None:
         is_open = self.context.is_open and op.is_open and not op.region_fields
         with ir.Location.name(op.name), lowering_openly(is_open):
@@ -111,6 +114,6 @@ class Layers:
                 results = control.lower_control(op, self.context.lower, *operands)
                 self.tensors.update(zip(abi.present(op.results), results, strict=True))
             else:
-                lowered = lower_op(op, *map(self.tensor, op.operands))
+                lowered = self.portable(op, *map(self.tensor, op.operands))
                 results = [lowered] if isinstance(lowered, Tensor) else lowered
                 self.tensors.update(zip(op.results, results, strict=True))

@@ -2,14 +2,16 @@
 
 import json
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from iree.compiler import ir
 
 from layerfold.dialect import Op
 from layerfold.dialect.ops.matrix import multiply_adds
+from layerfold.errors import FileError, LayerfoldError, printable
 from layerfold.lowering.emit.builder import host_operations, new_context
-from layerfold.support.dimensions import is_open, typical
+from layerfold.support.dimensions import as_size, is_open, typical
 from layerfold.support.probing import PROBE
 
 _KERNEL = "layerfold.kernel "
@@ -24,15 +26,38 @@ def kernel_location(ops: Sequence[Op], kernel: str) -> ir.Location:
         if max(ops, key=lambda op: typical(multiply_adds(op))).operands[0].type.quantization
         else "floats",
     }
-    return ir.Location.name(_KERNEL + json.dumps(facts), ir.Location.name(ops[0].name))
+    return described(json.dumps(facts), ops[0].name)
+
+
+def described(facts: str, layer: str) -> ir.Location:
+    return ir.Location.name(_KERNEL + facts, ir.Location.name(layer))
+
+
+def description_at(location: ir.Location) -> str | None:
+    """A kernel's facts, as JSON. A layer's own location has no child, whatever its name."""
+    if isinstance(location, ir.CallSiteLoc):
+        return description_at(location.callee)
+    is_nested = isinstance(location, ir.NameLoc) and isinstance(location.child_loc, ir.NameLoc)
+    if is_nested and location.name_str.startswith(_KERNEL):
+        return str(location.name_str.removeprefix(_KERNEL))
+    return None
 
 
 def _facts(location: ir.Location) -> dict[str, Any]:
-    """A layer's own location has no child, whatever the layer is named."""
-    is_nested = isinstance(location, ir.NameLoc) and isinstance(location.child_loc, ir.NameLoc)
-    if is_nested and location.name_str.startswith(_KERNEL):
-        return dict(json.loads(location.name_str.removeprefix(_KERNEL)))
-    return {"layers": list(dict.fromkeys(_names(location))), "kernel": "portable"}
+    if (text := description_at(location)) is None:
+        return {"layers": list(dict.fromkeys(_names(location))), "kernel": "portable"}
+    with suppress(ValueError, RecursionError, LayerfoldError):  # Lowered text can be edited.
+        match facts := json.loads(text):
+            case {
+                "layers": [*layers],
+                "kernel": str(),
+                "multiply_adds": int() | str() as count,
+                "arithmetic": "integers" | "floats",
+                **others,
+            } if not others and all(isinstance(each, str) for each in layers):
+                as_size(count)
+                return dict(facts)
+    raise FileError(f"the description of a kernel is damaged: {printable(text[:200])}")
 
 
 def layers_at(location: ir.Location) -> list[str]:

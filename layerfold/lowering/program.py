@@ -63,7 +63,7 @@ def lower(
             )
             for name, size in zip(names, sizes, strict=True):
                 define(name, Expr(size, INT64), f"the state's size {name} passes the limit")
-            _read_sizes(network, given)
+            read_sizes(network.inputs, given)
 
             @host_sizes()
             def body(own: LoweringContext) -> list[ir.Value]:
@@ -92,10 +92,10 @@ def lower(
     return module
 
 
-def _read_sizes(network: Network, given: Mapping[Value, ir.Value]) -> None:
+def read_sizes(inputs: Mapping[str, Value], given: Mapping[Value, ir.Value]) -> None:
     """A name is defined by the first axis that has it. Every other axis must agree."""
     others = []
-    for name, x in (each for each in network.inputs.items() if each[1] in given):
+    for name, x in (each for each in inputs.items() if each[1] in given):
         for axis, size in (each for each in enumerate(x.shape) if isinstance(each[1], Dim)):
             extent = abi.extent(given[x], axis)
             message = f"axis {axis} of input {quoted(name)} must be {size}"

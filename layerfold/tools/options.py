@@ -54,7 +54,9 @@ class Loading:
     ] = None
     plugin: Annotated[
         list[Path] | None,
-        typer.Option(metavar="FILE.py", help="Your rules, passes, ops or lowerings; repeatable."),
+        typer.Option(
+            metavar="FILE.py", help="Your rules, passes, ops, lowerings or hooks; repeatable."
+        ),
     ] = None
     passes: Annotated[
         list[str] | None,
@@ -130,6 +132,13 @@ class Compiling(_Switches):
             metavar="LAYER=TARGET", help="Offer a layer to this target first; repeatable."
         ),
     ] = None
+    hook: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PIPELINE|FILE.mlir",
+            help="MLIR passes or a transform script, for the lowered module; repeatable.",
+        ),
+    ] = None
     iree_flag: Annotated[
         list[str] | None,
         typer.Option(metavar="--FLAG=VALUE", help="A flag for iree-compile; repeatable."),
@@ -176,6 +185,7 @@ class Compiling(_Switches):
             "signature": self.signature,
             "plugins": self.plugin or (),
             "passes": self.pipeline,
+            "hooks": self.hook or (),
             "iree_flags": self.iree_flag or (),
             "dump": self.dump,
             "feedback": self.pairs,
@@ -203,7 +213,7 @@ class Compiling(_Switches):
         saved = lf.Model.load(model)
         with blaming(model):
             recipe = checked_recipe(saved.recipe)
-            require_plugins(recipe, combined(self.plugin or ()).names)
+            require_plugins(recipe, combined(self.plugin or (), self.hook or ()).names)
         if self.target:
             return self
         return replace(

@@ -59,7 +59,7 @@ def test_a_bad_edit_is_named(network, tmp_path, old, new, message):
 def test_a_dump_has_every_stage_and_emit_shows_any(network, tmp_path):
     lf.compile(network, dump=tmp_path / "dump")
     dumped = {re.sub(r"iree-\d+-", "", path.stem) for path in (tmp_path / "dump").iterdir()}
-    assert dumped >= set(Stage) - {"asm"}
+    assert dumped >= set(Stage) - {"asm", "linalg"}
     assert "flow.dispatch" in lf.emit(network, "flow")
     assert "vm.module" in lf.emit(network, "vm")
 

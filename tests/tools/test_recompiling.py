@@ -69,3 +69,17 @@ def test_packed_labels_stay_with_it(layerfold):
     layerfold("compile", "a.lfm", "-o", "b.lfm")
     np.save("x.npy", np.float32([[2, 1]]))
     assert layerfold("run", "b.lfm", "-i", "x.npy").out.startswith("dog")
+
+
+@pytest.mark.usefixtures("chain")
+def test_it_needs_its_hooks_again(layerfold):
+    Path("mine.py").write_text(
+        "from layerfold.lowering import hook\n\n@hook\ndef greet(module):\n    print('hooked')\n"
+    )
+    flags = "--hook", "cse", "--plugin", "mine.py"
+    assert "hooked" in layerfold("compile", "chain.mlir", "-o", "a.lfm", *flags).err
+    assert lf.Model.load("a.lfm").recipe["hooks"] == ["greet", "cse"]
+    layerfold("run", "a.lfm")
+    layerfold("compile", "a.lfm", "-o", "b.lfm", *flags)
+    with pytest.raises(lf.NetworkError, match='needs the hook "cse"; give it with --hook'):
+        lf.compile("b.lfm", plugins="mine.py")

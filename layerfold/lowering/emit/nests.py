@@ -13,7 +13,7 @@ from typing import ClassVar, NamedTuple
 from layerfold.lowering.emit.dispatch import Buffer, Dispatch
 from layerfold.lowering.emit.expressions import Expr, Index, as_index, concatenate, constant, lesser
 from layerfold.lowering.emit.loops import chunks, loop
-from layerfold.lowering.emit.tensors import Tensor
+from layerfold.lowering.emit.tensors import Tensor, is_upstream
 from layerfold.support.dimensions import is_open, typical
 from layerfold.support.integers import ceil_div
 from layerfold.support.memory import ALIGNMENT
@@ -123,7 +123,7 @@ def lowering_openly(is_open: bool) -> Iterator[None]:
 
 
 def needs_kernel(*shapes: Sequence[object]) -> bool:
-    return _IS_OPEN.get() or is_open(shapes)
+    return (_IS_OPEN.get() or is_open(shapes)) and not is_upstream()
 
 
 @contextmanager

@@ -26,7 +26,7 @@ from layerfold.support.signature import Array, Shape
 _LANES = 16
 
 
-def _places(op: Indexing, indices: Tensor) -> Tensor:
+def flat_places(op: Indexing, indices: Tensor) -> Tensor:
     """For each row of subscripts, its flat place within the extents, or -1 if it is outside."""
     extents = op.extents
 
@@ -51,12 +51,12 @@ def may_fail(op: Indexing) -> bool:
 
 def lowest_place(op: Indexing, indices: Tensor) -> Tensor:
     """One element, which is negative if any index is out of range."""
-    return fold_axes(Expr.minimum, _places(op, indices), [0], INT32, 0)
+    return fold_axes(Expr.minimum, flat_places(op, indices), [0], INT32, 0)
 
 
 def gathered(op: Indexing, indices: Tensor, shape: Shape, read: Callable[[Expr], Expr]) -> Tensor:
     """`[batch, before, index, after]`, for that `shape` of the others. `read` gets each place."""
-    (batch, before, after), places, result = shape, _places(op, indices), op.result.type
+    (batch, before, after), places, result = shape, flat_places(op, indices), op.result.type
     loops = Loops((batch, before, places.size // batch, after))
     chosen = Access(places.reshape((batch, loops.shape[2])), loops.outer[::2])
 
@@ -105,7 +105,7 @@ def _is_written_in_place(x: Value | None) -> bool:
 @lower_op.register
 def scatter_nd(op: ScatterNd, indices: Tensor, updates: Tensor, x: Tensor) -> Tensor:
     """One update at a time, since several may meet in one place."""
-    places = _places(op, indices)
+    places = flat_places(op, indices)
     size, dispatch = math.prod(x.shape[len(op.extents) :]), Dispatch(op.mnemonic)
     with dispatch.body([x, places, updates]) as (result, place, new):
         if _is_written_in_place(op.input):

@@ -34,7 +34,7 @@ def factors(op: Product, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     return center(x, op.operands[0].type), center(weights, op.operands[1].type)
 
 
-def _sum_dtype(op: Product) -> DType:
+def accumulator_dtype(op: Product) -> DType:
     x = op.operands[0].type
     if not x.quantization:
         return FLOAT32 if x.is_float else x.dtype
@@ -46,7 +46,7 @@ def products(loops: Loops, x: Access, weights: Access, dtype: DType) -> Tensor:
 
 
 def contract(op: Product, loops: Loops, x: Access, weights: Access) -> Tensor:
-    return products(loops, x, weights, _sum_dtype(op))
+    return products(loops, x, weights, accumulator_dtype(op))
 
 
 def finish(op: Product, sums: Tensor, bias: Tensor | None = None) -> Tensor:

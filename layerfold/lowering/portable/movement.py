@@ -1,7 +1,7 @@
 from layerfold.dialect import Append, BroadcastTo, Concat, Pad, Permutation, Reshape
 from layerfold.dialect.axes import composed
 from layerfold.lowering.emit.expressions import Expr
-from layerfold.lowering.emit.nests import strided, strides_of, surrounded, with_box
+from layerfold.lowering.emit.nests import needs_kernel, strided, strides_of, surrounded, with_box
 from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.portable.generic import Access, Loops, element, position
 from layerfold.lowering.portable.registry import lower_op
@@ -15,7 +15,7 @@ def reshape(op: Reshape, x: Tensor) -> Tensor:
 
 @lower_op.register
 def permutation(op: Permutation, x: Tensor) -> Tensor:
-    if op.is_open:
+    if needs_kernel():
         return strided(x, op.result.shape, 0, composed(strides_of(x.shape), op.order))
     loops = Loops(op.result.shape)
     read = Access(x, [loops.outer[op.order.index(axis)] for axis in range(len(x.shape))])
@@ -44,7 +44,7 @@ def extended(op: Append, whole: Tensor, rows: Tensor) -> Tensor:
 
 @lower_op.register
 def broadcast_to(op: BroadcastTo, x: Tensor) -> Tensor:
-    if op.is_open:
+    if needs_kernel():
         own = (0 if n == 1 else step for n, step in zip(x.shape, strides_of(x.shape), strict=True))
         return strided(x, op.shape, 0, (*[0] * (len(op.shape) - len(x.shape)), *own))
     loops = Loops(op.shape)

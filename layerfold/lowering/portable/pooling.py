@@ -1,5 +1,6 @@
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -62,10 +63,16 @@ def _counts(op: Pooling, with_padding: bool, least: int, dtype: DType) -> Tensor
 
 
 def _maximum(op: Pooling, x: Tensor) -> Tensor:
+    loops, seen = _windows(op, x, start := lowest(op))
+    return from_peaks(op, loops.fold(Expr.maximum, seen, dtype=x.dtype, start=start))
+
+
+def lowest(op: Pooling) -> float:
+    return op.input.type.limits[0] if op.input.type.quantization else -math.inf
+
+
+def from_peaks(op: Pooling, peaks: Tensor) -> Tensor:
     source, result = op.input.type, op.result.type
-    lowest = source.limits[0] if source.quantization else -math.inf
-    loops, seen = _windows(op, x, lowest)
-    peaks = loops.fold(Expr.maximum, seen, dtype=x.dtype, start=lowest)
 
     def finish(peak: Expr, count: Expr) -> Expr:
         peak = where(count > 0, centered(peak, source), 0)
@@ -78,10 +85,14 @@ def _maximum(op: Pooling, x: Tensor) -> Tensor:
 
 
 def _average(op: Pooling, x: Tensor) -> Tensor:
-    source, result = op.input.type, op.result.type
+    source = op.input.type
     dtype = sum_dtype(source, math.prod(op.size))
     loops, seen = _windows(op, x, source.zero_point)
-    sums = loops.sum(lambda code: centered(code, source), seen, dtype=dtype)
+    return from_sums(op, loops.sum(lambda code: centered(code, source), seen, dtype=dtype))
+
+
+def from_sums(op: Pooling, sums: Tensor) -> Tensor:
+    result = op.result.type
     if not result.quantization:
         counts = _counts(op, op.count_padding, 1, FLOAT32)
         return elementwise(lambda total, count: total / count, sums, counts, dtype=FLOAT32)
@@ -104,16 +115,20 @@ def _average(op: Pooling, x: Tensor) -> Tensor:
 
 
 def _l2(op: Pooling, x: Tensor) -> Tensor:
-    source, result = op.input.type, op.result.type
+    loops, seen = _windows(op, x, op.input.type.zero_point)
+    return from_squares(op, loops.sum(partial(square, op), seen, dtype=FLOAT32))
 
-    def square(element: Expr) -> Expr:
-        real = to_real(element, source)
-        return real * real
+
+def square(op: Pooling, element: Expr) -> Expr:
+    real = to_real(element, op.input.type)
+    return real * real
+
+
+def from_squares(op: Pooling, sums: Tensor) -> Tensor:
+    result = op.result.type
 
     def finish(total: Expr, count: Expr) -> Expr:
         return from_real((total / count).apply("math.sqrt"), result)
 
-    loops, seen = _windows(op, x, source.zero_point)
-    sums = loops.sum(square, seen, dtype=FLOAT32)
     counts = _counts(op, op.count_padding, 1, FLOAT32)
     return elementwise(finish, sums, counts, dtype=result.dtype)

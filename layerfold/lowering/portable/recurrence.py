@@ -24,13 +24,14 @@ from layerfold.lowering.emit.expressions import INDEX, Expr, Index, as_index, co
 from layerfold.lowering.emit.loops import balanced, chunks, loop, summing, when
 from layerfold.lowering.emit.quantization import clamp
 from layerfold.lowering.emit.tensors import Tensor
+from layerfold.lowering.portable.lstm_arithmetic import clipped
 from layerfold.lowering.portable.registry import lower_op
 from layerfold.numerics.packing import Packing
 from layerfold.support.dimensions import is_open
 from layerfold.support.integers import ceil_div, round_up
 from layerfold.support.signature import Array
 
-_FUNCTIONS: dict[str, Callable[[float, float, Expr], Expr]] = {
+GATE_FUNCTIONS: dict[str, Callable[[float, float, Expr], Expr]] = {
     "affine": lambda a, b, x: x * a + b,
     "elu": lambda a, b, x: where(x < 0, x.apply("math.expm1") * a, x),
     "hard_sigmoid": lambda a, b, x: clamp(x * a + b, 0, 1),
@@ -99,10 +100,6 @@ def run_cells(
     return dispatch.call()[: len(op.results)]
 
 
-def _clipped(x: Expr, limit: float) -> Expr:
-    return clamp(x, -limit, limit) if limit else x
-
-
 class _Cells:
     """The states live in the results. `operand` is what a product reads in place of `h`."""
 
@@ -127,7 +124,7 @@ class _Cells:
         parts = filter(None, (range(cut), range(cut, self.columns)))
         self.panels = [self._panels(each, weights) for each in parts]
         self.f, self.g, self.k = (
-            partial(_FUNCTIONS[x.function], x.alpha, x.beta) for x in op.curves
+            partial(GATE_FUNCTIONS[x.function], x.alpha, x.beta) for x in op.curves
         )
         self.items = dispatch.share(self.batch)
 
@@ -278,7 +275,7 @@ class _Cells:
         return self._load(self.products + at.item * self.columns, at, gate)
 
     def _sum(self, at: _Units, gate: int, *more: Expr) -> Expr:
-        return _clipped(sum(more, self._input(at, gate) + self._product(at, gate)), self.op.clip)
+        return clipped(sum(more, self._input(at, gate) + self._product(at, gate)), self.op.clip)
 
     def _output(self, at: _Units, h: Expr) -> None:
         self._store(self.states[0], at, h)
@@ -294,7 +291,7 @@ class _Cells:
         update, past = self.f(self._sum(at, 0)), self._product(at, 2)
         if bias := self.op.reset_bias:
             past = self.f(self._sum(at, 1)) * (past + self._load(self.buffers[bias], at))
-        new = self.g(_clipped(self._input(at, 2) + past, self.op.clip))
+        new = self.g(clipped(self._input(at, 2) + past, self.op.clip))
         self._output(at, (1 - update) * new + update * self._state(self.states[0], at))
 
     def _lstm(self, at: _Units) -> None:
@@ -305,6 +302,6 @@ class _Cells:
         op, c = self.op, self._state(self.states[1], at)
         admit = gate(0, c)
         forget = 1 - admit if op.coupled else gate(2, c)
-        c = _clipped(forget * c + admit * self.g(self._sum(at, 3)), op.cell_clip)
+        c = clipped(forget * c + admit * self.g(self._sum(at, 3)), op.cell_clip)
         self._store(self.states[1], at, c)
         self._output(at, gate(1, c) * self.k(c))

@@ -1,6 +1,6 @@
 from layerfold.dialect import Selection
 from layerfold.lowering.emit.expressions import Expr
-from layerfold.lowering.emit.nests import box
+from layerfold.lowering.emit.nests import box, needs_kernel
 from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.portable.generic import Loops, element, position
 from layerfold.lowering.portable.registry import lower_op
@@ -15,7 +15,7 @@ def selection(op: Selection, x: Tensor) -> Tensor:
         """A slice's strides must be positive."""
         return element(x, *(position(axis) * steps[axis] + n for axis, n in enumerate(starts)))
 
-    if min(steps, default=1) < 0 and not op.is_open:
+    if min(steps, default=1) < 0 and not needs_kernel():
         taken = Loops(shape).map(backwards, dtype=x.dtype)
     else:
         taken = box(x, starts, shape, steps).isolated()
