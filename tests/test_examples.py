@@ -14,6 +14,7 @@ from tests.support.onnx import onnx_runtime
 EXAMPLES = ROOT / "examples"
 PRINTED = {
     "bare_module.py": r"each row: 0.0 9.0 0.0\n",
+    "low_rank.py": r"weights: \(8, 128\) \(256, 8\)\nrule low_rank .* of 0.05: .* off by 1 of its",
     "new_op.py": r"layers: softsign\ny: -0.75 -0.5 0.0 0.5 0.75 0.9\n",
     "two_lowerings.py": r"generated kernel: \d+ microseconds\nthree loops: \d+ microseconds\n",
 }

@@ -1,19 +1,23 @@
 """Rewrite rules, and the one wrapper between them and MLIR's greedy pattern driver."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from inspect import signature
+from numbers import Real
 from types import UnionType
-from typing import Any, cast, get_args, get_type_hints
+from typing import Any, cast, get_args, get_type_hints, overload
 
 from iree.compiler import ir, rewrite
 
 from layerfold.dialect.network import Network
 from layerfold.dialect.op import OPS, Op, Value
 from layerfold.dialect.types import require
-from layerfold.errors import NetworkError, OpenSizeError, running
+from layerfold.errors import InputError, NetworkError, OpenSizeError, running
 
 Replacement = Value | list[Value] | tuple[Value, ...] | None
+_Rewrite = Callable[[Any], Replacement]
 Kinds = tuple[type[Op], ...]
 
 # Rules that settle replace a layer, and its replacements, a few times. Past either limit, they
@@ -25,20 +29,45 @@ _IN_A_RULE = "a rule can only build layers and return its replacement; to edit, 
 
 @dataclass(frozen=True)
 class Rule:
-    """A function from an op of a class that it `matches` to its replacement, or else to None."""
+    """A function from an op of a class that it `matches` to its replacement, or else to None.
+
+    With a `tolerance`, it is approximate: a result may be off by that share of its norm.
+    """
 
     name: str
     matches: Kinds
-    function: Callable[[Any], Replacement]
+    function: _Rewrite
+    tolerance: float | None = None
+
+    def __post_init__(self) -> None:
+        check_tolerance(self.tolerance, f"rule {self.name}")
+
+
+def check_tolerance(tolerance: object, owner: str) -> None:
+    is_number = isinstance(tolerance, Real) and not isinstance(tolerance, bool)
+    if tolerance is not None and not (is_number and 0 <= cast(float, tolerance) < math.inf):
+        raise InputError(f"{owner}: its tolerance must be a number from 0 up, not {tolerance!r}")
 
 
 Watcher = Callable[[Rule, Op, Sequence[Value]], None]
 """Is shown each rewrite just before it is made."""
 
 
-def rule(function: Callable[[Any], Replacement]) -> Rule:
-    """Make a rule for the op, the trait or the union that the argument is annotated with."""
-    return Rule(function.__name__, matched_by(function, "rule"), function)
+@overload
+def rule(function: _Rewrite, *, tolerance: float | None = None) -> Rule: ...
+@overload
+def rule(*, tolerance: float | None = None) -> Callable[[_Rewrite], Rule]: ...
+def rule(function: _Rewrite | None = None, *, tolerance: float | None = None) -> Any:
+    """Make a rule for the op, the trait or the union that the argument is annotated with.
+
+    `@rule(tolerance=0.01)` makes an approximate one, whose results the checking mode lets be off
+    by that share of their norm.
+    """
+    if function is None:
+        return partial(rule, tolerance=tolerance)
+    if not callable(function):
+        raise InputError("a rule is a function; give a tolerance by name: @rule(tolerance=0.01)")
+    return Rule(function.__name__, matched_by(function, "rule"), function, tolerance)
 
 
 def matched_by(function: Callable[..., object], role: str) -> Kinds:

@@ -40,26 +40,41 @@ class Checker:
                 self._sizes = bound_sizes(specs, [array.shape for array in given.values()])
         self._arrays = {x: self._noise(x, seed) for seed, x in enumerate(network.sources)}
         self._arrays |= {x: y for x, y in given.items() if y.shape == self._arrays[x].shape}
-        for op in (each for each in network.ops if isinstance(each, DefineSize)):
+        for op in _definitions(network):
             self._array(op.result)
+        self._undefined: list[Op] = []
 
     def _noise(self, x: Value, seed: int) -> Array:
         sizes = dict.fromkeys(names_in(x.shape), 1) | self._sizes
         return _noise(x.type.with_shape(greatest(n, 0) for n in substituted(x.shape, sizes)), seed)
 
-    def compare_rewrite(self, op: Op, values: Sequence[Value]) -> None:
+    def compare_rewrite(self, op: Op, values: Sequence[Value], tolerance: float | None) -> None:
+        for each in self._undefined:
+            if not each.is_erased and self.network.precedes(each.result, op):
+                self._array(each.result)
         expected = list(map(self._array, op.results))
         guesses = len(self._guessed)
         found = list(map(self._array, values))
         judged = op not in self._guessed and len(self._guessed) == guesses
         for old, new, before, after in zip(op.results, values, expected, found, strict=True):
-            if judged and (change := _difference(old.type, before, after)):
-                raise CheckError(f"it changed an answer: {change}")
-            if new.producer and not new.is_used:
+            if judged and (change := _fault(old.type, before, after, tolerance)):
+                raise CheckError(f"{_verdict(tolerance)}: {change}")
+            if new.producer and not new.is_used and tolerance is None:
                 self._arrays[new] = before
             del self._arrays[old]
+        if tolerance is not None:
+            self._forget_after(op)
 
-    def compare_network(self, changed: "Checker") -> None:
+    def _forget_after(self, op: Op) -> None:
+        """What follows an approximation is computed anew, or the next rule would take its blame."""
+        self._arrays = {
+            x: array
+            for x, array in self._arrays.items()
+            if not (x.producer and x.producer.is_erased) and self.network.precedes(x, op)
+        }
+        self._undefined = _definitions(self.network)
+
+    def compare_network(self, changed: "Checker", tolerance: float | None) -> None:
         """Compare the outputs of the same name and type, before and after a pass."""
         ends = {
             (port.name, port.is_state, y.type): y
@@ -67,12 +82,12 @@ class Checker:
         }
         for port, new in zip(changed.network.results, changed.network.sinks, strict=True):
             if old := ends.get((port.name, port.is_state, new.type)):
-                change = _difference(new.type, self._array(old), changed._array(new))
+                change = _fault(new.type, self._array(old), changed._array(new), tolerance)
                 if change and len(self._guessed) == len(changed._guessed):
-                    with blaming(self._first_to_differ(changed) or port):
-                        raise CheckError(f"it changed an answer: in {port}, {change}")
+                    with blaming(self._first_to_differ(changed, tolerance) or port):
+                        raise CheckError(f"{_verdict(tolerance)}: in {port}, {change}")
 
-    def _first_to_differ(self, changed: "Checker") -> Op | None:
+    def _first_to_differ(self, changed: "Checker", tolerance: float | None) -> Op | None:
         """Layers are paired by their names and types."""
         originals = defaultdict(list)
         for x, array in self._arrays.items():
@@ -80,7 +95,7 @@ class Checker:
         for op in changed.network.ops:
             for y in filter(changed._arrays.__contains__, op.results if op.operands else ()):
                 known = originals[op.name, y.type]
-                if known and all(_difference(y.type, x, changed._arrays[y]) for x in known):
+                if known and all(_fault(y.type, x, changed._arrays[y], tolerance) for x in known):
                     return op
         return None
 
@@ -105,6 +120,10 @@ class Checker:
             if isinstance(op, DefineSize):
                 self._sizes[str(op.size)] = 1
             return [self._noise(y, seed) for seed, y in enumerate(op.results)]
+
+
+def _definitions(network: Network) -> list[Op]:
+    return [op for op in network.ops if isinstance(op, DefineSize)]
 
 
 def _fitting_sizes(network: Network) -> dict[str, int]:
@@ -132,10 +151,39 @@ def _noise(type: TensorType, seed: int) -> Array:
     return np.asarray(random.integers(low, high + 1, type.shape), type.dtype)
 
 
-def _difference(type: TensorType, before: Array, after: Array) -> str | None:
-    """How two results differ, if it is by more than rounding."""
+def _verdict(tolerance: float | None) -> str:
+    if tolerance is None:
+        return "it changed an answer"
+    return f"it changed an answer by more than its tolerance of {float(tolerance):g}"
+
+
+def _fault(type: TensorType, before: Array, after: Array, tolerance: float | None) -> str | None:
+    """How two results differ, if it is by more than rounding and more than any tolerance."""
     if before is SKIPPED or after is SKIPPED:
         return None
+    if before.shape != after.shape:
+        return f"the shape {before.shape} became {after.shape}"
+    if not (change := _difference(type, before, after)) or tolerance is None:
+        return change
+    if not type.is_float and not type.quantization:  # An index or a bool is right or wrong.
+        share = np.mean(before != after)
+        return f"{share:.3g} of the elements differ" if share > tolerance else None
+    old, new = (_real(type, each) for each in (before, after))
+    is_finite = np.isfinite(old) & np.isfinite(new)
+    if not np.array_equal(old[~is_finite], new[~is_finite], equal_nan=True):
+        return "the results differ in what is NaN or infinite"
+    old, new = old[is_finite], new[is_finite]
+    with np.errstate(divide="ignore"):
+        share = np.linalg.norm(new - old) / np.linalg.norm(old)
+    return f"the result is off by {share:.3g} of its norm" if share > tolerance else None
+
+
+def _real(type: TensorType, array: Array) -> Array:
+    return np.asarray((array.astype(np.float64) - type.zero_points) * type.scales)
+
+
+def _difference(type: TensorType, before: Array, after: Array) -> str | None:
+    """How two results differ, if it is by more than rounding."""
     wrong = np.asarray(before != after)
     with np.errstate(all="ignore"):
         old, new = before.astype(np.float64), after.astype(np.float64)

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple, overload
 
 from layerfold.dialect import Group, Network, Op, Rule, Value, apply_rules, require
-from layerfold.dialect.rewriting import Watcher
+from layerfold.dialect.rewriting import Watcher, check_tolerance
 from layerfold.errors import InputError, NetworkError, running, unknown
 from layerfold.passes.checking import Checker
 from layerfold.support.signature import Arrays
@@ -27,20 +27,33 @@ class Pass:
     function: PassFunction
     exact: bool = True
     nested: bool = True
+    tolerance: float | None = None
+
+    def __post_init__(self) -> None:
+        check_tolerance(self.tolerance, f"pass {self.name}")
+
+    @property
+    def is_checked(self) -> bool:
+        return self.exact or self.tolerance is not None
 
 
 @overload
 def graph_pass(function: PassFunction, /) -> Pass: ...
 @overload
-def graph_pass(*, exact: bool = True, nested: bool = True) -> Callable[[PassFunction], Pass]: ...
-def graph_pass(function: PassFunction | None = None, /, **options: bool) -> Any:
+def graph_pass(
+    *, exact: bool = True, nested: bool = True, tolerance: float | None = None
+) -> Callable[[PassFunction], Pass]: ...
+def graph_pass(function: PassFunction | None = None, /, **options: Any) -> Any:
     """Make a pass of a function that edits a Network in place.
 
-    Unless it is `exact`, it may change answers, and is not checked. If it is `nested`, it also runs
-    on each branch and loop body, as a network of its own.
+    With a `tolerance`, the checking mode lets each output be off by that share of its norm. With
+    none, a pass that is not `exact` is not checked. If it is `nested`, it also runs on each branch
+    and loop body, as a network of its own.
     """
     if function is None:
         return partial(graph_pass, **options)
+    if not callable(function):
+        raise InputError("a pass is a function; give options by name: @graph_pass(tolerance=0.01)")
     return Pass(function.__name__, function, **options)
 
 
@@ -176,18 +189,18 @@ def _apply(rules: RuleSet, network: Network, check: bool | Arrays, fired: Counte
     def watch(rule: Rule, op: Op, values: Sequence[Value]) -> None:
         fired[rule.name] += 1
         if checker:
-            checker.compare_rewrite(op, values)
+            checker.compare_rewrite(op, values, rule.tolerance)
 
     return rules.apply(network, watch) > 0
 
 
 def _call(step: Pass, network: Network, check: bool | Arrays) -> bool:
-    before = network.copy() if check is not False and step.exact else None
+    before = network.copy() if check is not False and step.is_checked else None
     revision = network.revision
     with running(f"pass {step.name}"):
         returned = step.function(network)
         in_place = returned is network or not isinstance(returned, Network)
         require(in_place, "it must change its network in place, and not return another")
         if before and network.revision != revision:
-            Checker(before, check).compare_network(Checker(network, check))
+            Checker(before, check).compare_network(Checker(network, check), step.tolerance)
     return network.revision != revision

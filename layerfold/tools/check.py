@@ -87,6 +87,9 @@ class _Trial:
         results = (lf.evaluate(network, each, state=state, seed=self.seed) for each in self.sets)
         return [dict(zip(network.outputs, each, strict=True)) for each in results]
 
+    def _optimized(self, network: "lf.Network", check: bool | list[Array] = False) -> "lf.Network":
+        return lf.optimize(network, self.how.pipeline, plugins=self.how.plugin or (), check=check)
+
     def _resumed(self) -> options.Compiling | None:
         """What compiles the model as it was, if that can be done here."""
         try:
@@ -120,15 +123,22 @@ class _Trial:
         return self.limits.faults(specs, self._run(session), theirs)
 
     def against_engine(self, session: lf.Session, engine: str) -> _Verdict:
+        """Approximations are held to their own tolerances, and then given to the reference too."""
+        approximates = engine == "reference" and _approximates(self.how)
+
         def faults(network: "lf.Network", ours: lf.Session) -> Faults:
             if engine == "reference":
-                theirs = self._evaluate(network)
+                theirs = self._evaluate(self._optimized(network) if approximates else network)
             else:
                 other = replace(self.how, target=[engine], float16=False, dump=None)
                 theirs = self._run(other.session(network, self.device, self.seed))
             return self.limits.faults(ours.outputs, self._run(ours), theirs)
 
         network = self.how.network(self.model)
+        if approximates:
+            for inputs in self.sets:
+                self._optimized(network, inputs)
+            note("the approximations keep their tolerances, so the reference makes them too")
         if not (found := faults(network, session)) or not (how := self._resumed()):
             return _Verdict(found)
 
@@ -140,7 +150,8 @@ class _Trial:
         ops = network.ops
         places = [index for index, op in enumerate(ops) if op.operands]
         first = bisect_left(places, True, key=differs)
-        step = self._first_pass(how, network, session.outputs) if engine == "reference" else None
+        may_be_a_pass = engine == "reference" and not approximates
+        step = self._first_pass(how, network, session.outputs) if may_be_a_pass else None
         # A pass that changes whatever it is given makes every part differ, however short.
         is_named = first < len(places) and not (step and first == 0 and _is_whole(how, step))
         return _Verdict(found, ops[places[first]].name if is_named else None, step)
@@ -158,6 +169,21 @@ class _Trial:
 
         lf.optimize(network, how.pipeline, plugins=how.plugin or (), after_pass=judge)
         return next(iter(culprits), None)
+
+
+def _approximates(how: options.Compiling) -> bool:
+    """Whether a step states a tolerance, and none may change answers without one."""
+    if not how.plugin:
+        return False
+    from layerfold.compiler.plugins import combined
+    from layerfold.passes.manager import Manager, Pass
+
+    plugin = combined(how.plugin)
+    steps = list(Manager(plugin.known).leaves(plugin.steps(how.pipeline)))
+    if any(isinstance(step, Pass) and not step.is_checked for step in steps):
+        return False
+    members = ([step] if isinstance(step, Pass) else step.rules for step in steps)
+    return any(each.tolerance is not None for listed in members for each in listed)
 
 
 def _is_whole(how: options.Compiling, step: str) -> bool:

@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,6 +23,14 @@ from layerfold.passes import graph_pass
 def double(network):
     for y in list(network.outputs.values()):
         network.insert_after(y, lambda y: y * 2)
+"""
+SCALING = """
+from layerfold.passes import graph_pass
+
+@graph_pass(tolerance={})
+def scale(network):
+    for y in list(network.outputs.values()):
+        network.insert_after(y, lambda y: y * 1.02)
 """
 
 pytestmark = pytest.mark.usefixtures("chain")
@@ -56,6 +65,18 @@ def test_a_pass_that_changes_any_network_is_named_instead_of_a_layer(layerfold):
     Path("doubling.py").write_text(DOUBLING)
     done = layerfold("check", "chain.mlir", "--plugin", "doubling.py", "--json", code=1)
     assert [json.loads(done.out)[key] for key in ("first_pass", "first_layer")] == ["double", None]
+
+
+def test_an_approximation_is_held_to_its_tolerance_and_hides_no_other_fault(layerfold):
+    for name, tolerance in ("loose.py", 0.03), ("tight.py", 0.01):
+        Path(name).write_text(SCALING.format(tolerance))
+    assert "agrees" in layerfold("check", "chain.mlir", "--plugin", "loose.py").out
+    for command in ["check"], ["opt", "--check"]:
+        done = layerfold(*command, "chain.mlir", "--plugin", "tight.py", code=1)
+        assert re.search("pass scale: .*tolerance of 0.01: .*off by 0.02 of its norm", done.err)
+    Path("faulty.py").write_text(FAULTY.replace("each + 1", "each * 1.005"))
+    done = layerfold("check", "chain.mlir", "--plugin", "loose.py", "--plugin", "faulty.py", code=1)
+    assert done.out.endswith('the first layer that differs is "third"\n')
 
 
 def test_the_tolerance_follows_how_a_saved_model_was_compiled(layerfold):
