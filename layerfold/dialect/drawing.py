@@ -1,5 +1,6 @@
 """A network as a Graphviz graph."""
 
+import subprocess
 from typing import cast
 
 import graphviz
@@ -12,6 +13,8 @@ from layerfold.dialect.ops.structural import Constant
 from layerfold.errors import printable
 
 _LONGEST_LINE = 60
+# Graphviz can take hours over a graph that is large, or small and tangled.
+_MOST_DRAWN, _MOST_SECONDS = 3000, 5
 
 
 def draw(graph: Graph) -> str:
@@ -37,6 +40,22 @@ def draw(graph: Graph) -> str:
         picture.node(f"out{index}", _label(str(port)), shape="ellipse")
         picture.edge(nodes[value], f"out{index}", _label(str(value.type)))
     return str(picture.source)
+
+
+def picture_of(graph: Graph) -> str | None:
+    """As SVG, if Graphviz is installed and can lay it out soon."""
+    if len(graph.body.operations) + len(graph.body.arguments) > _MOST_DRAWN:
+        return None
+    try:
+        return subprocess.check_output(
+            ["dot", "-Tsvg"],
+            input=draw(graph),
+            encoding="utf-8",
+            stderr=subprocess.DEVNULL,
+            timeout=_MOST_SECONDS,
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
 
 
 def _fields(op: Op) -> list[str]:

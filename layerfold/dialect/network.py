@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from layerfold.dialect import encoding, ports, storage, verifier
 from layerfold.dialect.builders import Builders
 from layerfold.dialect.building import Draft
-from layerfold.dialect.drawing import draw
+from layerfold.dialect.drawing import draw, picture_of
 from layerfold.dialect.editing import Editable
 from layerfold.dialect.lifetimes import Memory, plan_memory
 from layerfold.dialect.op import Declared, Op, Value
@@ -337,6 +337,10 @@ class Network(Editable, Builders):
     def save(self, path: PathLike) -> None:
         """Write a `.mlir` file of text, a `.mlirbc` file of bytecode, or an `.onnx` file."""
         storage.save(self, path)
+
+    def _repr_svg_(self) -> str | None:
+        """What a notebook shows. For None, it shows the `repr`."""
+        return picture_of(self)
 
     def __str__(self) -> str:
         return self.text()

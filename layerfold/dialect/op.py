@@ -3,7 +3,17 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from inspect import Parameter, Signature
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, get_origin, get_type_hints
+from types import EllipsisType
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    NamedTuple,
+    Self,
+    TypeAlias,
+    get_origin,
+    get_type_hints,
+)
 
 import numpy as np
 from iree.compiler import ir
@@ -32,6 +42,7 @@ OPS: dict[str, type["Op"]] = {}
 """Every op of the dialect, by its name after `nn.`."""
 
 
+_Subscript: TypeAlias = "Value | ArrayLike | slice | EllipsisType | None"
 _Operator = Callable[["Value", "Value | ArrayLike"], "Value"]
 
 
@@ -48,7 +59,8 @@ def _operator(operation: str) -> tuple[_Operator, _Operator]:
 class Value:
     """A tensor in a network: result `index` of `producer` or, with no producer, an input.
 
-    Unless it is quantized, `+`, `-`, `*` and `/` add an `elementwise_binary` to its network.
+    Indexing adds layers to its network, with numpy's meaning. So do `+`, `-`, `*`, `/` and `@`,
+    unless it is quantized.
     """
 
     network: "Network"
@@ -60,6 +72,26 @@ class Value:
     __mul__, __rmul__ = _operator("mul")
     __truediv__, __rtruediv__ = _operator("div")
     __array_ufunc__ = None  # So that numpy leaves `array * value` to us.
+    __iter__ = None  # Python would index 0, 1, 2 and so on, and add a layer for each.
+
+    def __neg__(self) -> "Value":
+        return self.network.elementwise_unary(self, "neg")
+
+    def __matmul__(self, other: "Value | ArrayLike") -> "Value":
+        from layerfold.dialect.operators import matrix_product  # It needs the ops.
+
+        with self.network.tentatively():
+            return matrix_product(self, self.like(other))
+
+    def __rmatmul__(self, other: ArrayLike) -> "Value":
+        with self.network.tentatively():
+            return self.like(other) @ self
+
+    def __getitem__(self, index: "_Subscript | tuple[_Subscript, ...]") -> "Value":
+        from layerfold.dialect.operators import subscripted
+
+        with self.network.tentatively():
+            return subscripted(self, index)
 
     def like(self, other: "Value | ArrayLike") -> "Value":
         """`other` itself, or its numbers as a constant of this value's dtype."""

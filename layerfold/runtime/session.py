@@ -121,6 +121,14 @@ class Session:
             self._runner.reset()
             self._key = self._first_key
 
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(f"{quoted(spec.name)}: {spec}" for spec in specs)
+            for specs in (self._inputs, self._outputs)
+        )
+        threads = f"{self.threads} thread{'s' * (self.threads != 1)}"
+        return f"<Session ({inputs}) -> ({outputs}) on {', '.join(self.targets)}, {threads}>"
+
 
 def _opened(
     plan: Plan, gpus: Sequence[vulkan.Device | None], threads: int, observe: Observer

@@ -35,6 +35,7 @@ assert_type(network.convolution2d(x, w, None, stride=[2, 2], layout=Layout.NHWC)
 assert_type(network.reshape(x, ("n", np.int64(16)), dtype="float32"), Value)
 assert_type(network.top_k(x, 2), tuple[Value, Value])
 assert_type(network.build(Scale, x).result, Value)
+assert_type(-x[0, None, ..., ::2, [1, 2]] @ np.ones(2), Value)
 network.convolutoin2d(x, w)  # attr-defined
 network.convolution2d(x, w, strides=(2, 2))  # call-arg
 network.convolution2d(x)  # call-arg

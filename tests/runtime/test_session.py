@@ -182,3 +182,11 @@ def test_closing_a_session_with_workers_right_after_a_call_never_hangs(tmp_path)
         run = partial(subprocess.run, capture_output=True, timeout=120)
         for done in pool.map(run, [[sys.executable, "-c", script, path]] * 3):
             assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_its_repr_says_what_it_takes_and_where_it_runs():
+    network = lf.Network()
+    network.output("y\n", -network.input("x", lf.TensorType(("n", 3))))
+    session = lf.Session(lf.compile(network), threads=2)
+    ports = r'("x": float32[n, 3]) -> ("y\n": float32[n, 3])'
+    assert repr(session) == f"<Session {ports} on {session.targets[0]}, 2 threads>"
