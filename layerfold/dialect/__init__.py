@@ -30,7 +30,12 @@ from layerfold.dialect.ops.convolution import (
     Filtering,
     TransposeConvolution2d,
 )
-from layerfold.dialect.ops.detection import DetectionPostProcess, NonMaxSuppression
+from layerfold.dialect.ops.detection import (
+    Decay,
+    DetectionPostProcess,
+    NonMaxSuppression,
+    SoftSuppression,
+)
 from layerfold.dialect.ops.elementwise import (
     Activation,
     ActivationFunction,
@@ -125,6 +130,7 @@ from layerfold.dialect.ops.recurrent import (
     UnidirectionalSequenceLstm,
 )
 from layerfold.dialect.ops.reduction import CumulativeSum, Mean, Reduce, ReduceOperation, Reduction
+from layerfold.dialect.ops.regions import Regional, RoiAlign, RoiFunction, RoiPool
 from layerfold.dialect.ops.resize import Resize, ResizeMethod
 from layerfold.dialect.ops.sizes import DefineSize, Iota, SameShape, Sizes, TruePlaces
 from layerfold.dialect.ops.slicing import Selection, Slice, Span, Splitter, StridedSlice
@@ -193,6 +199,7 @@ __all__ = [
     "Convolution3d",
     "CumulativeSum",
     "Debug",
+    "Decay",
     "DefineSize",
     "DepthToSpace",
     "DepthwiseConvolution2d",
@@ -274,12 +281,16 @@ __all__ = [
     "Reduce",
     "ReduceOperation",
     "Reduction",
+    "Regional",
     "Reshape",
     "Resize",
     "ResizeMethod",
     "ReverseV2",
     "Rfft2d",
     "RmsNormalization",
+    "RoiAlign",
+    "RoiFunction",
+    "RoiPool",
     "RotaryEmbedding",
     "Rule",
     "SameShape",
@@ -292,6 +303,7 @@ __all__ = [
     "Sizes",
     "Slice",
     "Slide",
+    "SoftSuppression",
     "Softmax",
     "SpaceToBatchNd",
     "SpaceToDepth",

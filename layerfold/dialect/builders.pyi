@@ -690,6 +690,27 @@ class Builders:
         **shared: Unpack[_Shared],
     ) -> Value:
         """`x / sqrt(mean(x^2) + epsilon)`, with the mean taken over `axes`."""
+    def roi_align(
+        self,
+        input: Value,
+        boxes: Value,
+        indices: Value,
+        size: Iterable[SupportsIndex],
+        samples: Iterable[SupportsIndex] = (0, 0),
+        function: Literal["average", "max"] | str = "average",
+        half_pixel: bool = False,
+        **shared: Unpack[_Shared],
+    ) -> Value:
+        """`[N, *size, C]`: the average of a grid of bilinear samples in each cell of each box."""
+    def roi_pool(
+        self,
+        input: Value,
+        boxes: Value,
+        indices: Value,
+        size: Iterable[SupportsIndex],
+        **shared: Unpack[_Shared],
+    ) -> Value:
+        """`[N, *size, C]`: the greatest pixel that each cell of each box touches, or else 0."""
     def rotary_embedding(
         self,
         input: Value,
@@ -737,6 +758,19 @@ class Builders:
         **shared: Unpack[_Shared],
     ) -> Value:
         """The box of `size` whose first corner is `begin`. With `stride`, it takes those steps."""
+    def soft_suppression(
+        self,
+        boxes: Value,
+        scores: Value,
+        images: Value,
+        decay: Literal["hard", "linear", "gaussian"] | str = "gaussian",
+        limit: SupportsIndex = -1,
+        iou_threshold: SupportsFloat = 0.5,
+        sigma: SupportsFloat = 0.5,
+        score_threshold: SupportsFloat = 0.001,
+        **shared: Unpack[_Shared],
+    ) -> tuple[Value, Value]:
+        """Soft-NMS of `boxes[N, C, 4]` and `scores[N, C]`: a box and a score for each row and class."""
     def softmax(
         self,
         input: Value,

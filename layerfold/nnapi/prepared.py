@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, Future
+from contextlib import nullcontext, suppress
 from numbers import Real
 from typing import Any
 
@@ -108,12 +109,12 @@ class PreparedModel:
         if regions is not None:
             check_outputs(regions, len(self._dtypes))
         with as_driver_errors():
-            for variant in self._variants(arrays):
+            for variant, is_last in self._variants(arrays):
                 begun = time.monotonic()
                 end = min(begun + loop_timeout, math.inf if deadline is None else deadline)
-                if (outputs := self._computed(variant, arrays, end)) is not None:
+                with nullcontext() if is_last else suppress(InputError):
+                    outputs = self._computed(variant, arrays, end)
                     break
-            assert outputs is not None
             ended = time.monotonic()
             meet(deadline, has_begun=True)
             outputs, shapes = deliver(outputs, regions or [None] * len(outputs))
@@ -134,8 +135,11 @@ class PreparedModel:
                 raise DriverError(f"input {name[5:]}: {error}", error.status) from None
         return arrays
 
-    def _variants(self, arrays: dict[str, Array]) -> Iterator[Variant]:
-        """Sizes may break the open one's constraints, as by broadcasting, and yet be right."""
+    def _variants(self, arrays: dict[str, Array]) -> Iterator[tuple[Variant, bool]]:
+        """Each, and whether it is the last to try.
+
+        Sizes may break the open one's constraints, as by broadcasting, and yet be right.
+        """
         is_plain = len(arrays) == len(self._inputs) and len(self._declared) < len(self._inputs)
         if self._open and is_plain:
             shapes = {
@@ -146,13 +150,10 @@ class PreparedModel:
                 for name, array in arrays.items()
             }
             if (variant := self._open.prepare(shapes)) and variant.is_open:
-                yield variant
-        yield self._specializer.variant(arrays)
+                yield variant, False
+        yield self._specializer.variant(arrays), True
 
-    def _computed(
-        self, variant: Variant, arrays: dict[str, Array], end: float
-    ) -> list[Array] | None:
-        """None, if the variant is open and refuses these sizes."""
+    def _computed(self, variant: Variant, arrays: dict[str, Array], end: float) -> list[Array]:
         given = [arrays[name] for name in variant.names]
         try:
             with looping_until(end):
@@ -162,8 +163,6 @@ class PreparedModel:
         except LayerfoldError as error:
             if time.monotonic() > end:
                 raise DriverError(str(error), Status.MISSED_DEADLINE_TRANSIENT) from None
-            if variant.is_open and isinstance(error, InputError):
-                return None
             raise
         return list(map(np.ndarray.view, results, self._dtypes))
 

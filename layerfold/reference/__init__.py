@@ -19,6 +19,7 @@ from layerfold.reference import (  # noqa: F401  Each family registers its ops.
     recurrence,
     recurrent,
     reduction,
+    regions,
     resize,
     sizes,
     slicing,

@@ -1,6 +1,8 @@
+from itertools import groupby
+
 import numpy as np
 
-from layerfold.dialect import DetectionPostProcess, NonMaxSuppression
+from layerfold.dialect import DetectionPostProcess, NonMaxSuppression, SoftSuppression
 from layerfold.numerics.quantization import to_real
 from layerfold.reference.interpreter import compute
 from layerfold.reference.ranking import falling
@@ -32,6 +34,29 @@ def _kept(
 def non_max_suppression(op: NonMaxSuppression, boxes: Array, scores: Array) -> Array:
     rows = (_kept(op, boxes, row, op.limit) for row in scores)
     return np.array([row + [len(boxes)] * (op.limit - len(row)) for row in rows])
+
+
+def _decay(op: SoftSuppression, overlaps: Array) -> Array:
+    if op.decay == "gaussian":
+        return np.asarray(np.exp(-overlaps * overlaps / op.sigma))
+    return np.where(overlaps < op.iou_threshold, 1, (1 - overlaps) * (op.decay == "linear"))
+
+
+@compute.register
+def soft_suppression(
+    op: SoftSuppression, boxes: Array, scores: Array, images: Array
+) -> tuple[Array, ...]:
+    listed: list[tuple[int, float]] = []
+    for _, group in groupby(range(len(images)), images.__getitem__):
+        rows, taken = list(group), list[tuple[int, int, float]]()
+        left = scores[rows].T.copy()  # NaN marks those that are out.
+        while len(taken) != op.limit and not np.isnan(left).all():
+            kind, row = np.argwhere(left == np.nanmax(left))[0]
+            taken.append((kind, rows[row] * len(left) + kind, left[kind, row]))
+            left[kind] *= _decay(op, _overlaps(boxes[rows[row], kind], boxes[rows, kind]))
+            left[kind, row] = left[kind, left[kind] < op.score_threshold] = np.nan
+        listed += (each[1:] for each in sorted(taken, key=lambda each: each[0]))
+    return tuple(np.transpose(listed + [(scores.size, 0)] * (scores.size - len(listed))))
 
 
 @compute.register

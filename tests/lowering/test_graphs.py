@@ -50,7 +50,16 @@ def grow(cases, x):
         flags = cases.feed(cases.data(cases.pick(x.shape, (channels,)), bool))
         return network.select(flags, x, network.reverse_v2(x, [cases.integer(1, 3)]))
 
+    def regions():
+        if cases.quantized:
+            return x
+        corners = np.sort(cases.random.uniform(0, (width, height), (2, 2, 2)), 1)
+        boxes, images = cases.feed(np.float32(corners).reshape(2, 4)), np.int32([x.shape[0] - 1, 0])
+        layer = cases.pick(network.roi_align, network.roi_pool)
+        return layer(x, boxes, network.constant(images), (min(height, 7), min(width, 5)))
+
     return cases.pick(
+        regions,
         spread,
         gather,
         select,

@@ -65,10 +65,10 @@ def check(case, driver):
 @pytest.mark.parametrize(
     ("backend", "count", "share"),
     [
-        ("reference", 250, 0.88),
-        ("host", 15, 0.7),
-        pytest.param("reference", 5086, 4650 / 5086, marks=SWEEP),
-        pytest.param("host", 500, 0.88, marks=SWEEP),
+        ("reference", 250, 0.98),
+        ("host", 15, 0.9),
+        pytest.param("reference", 5086, 5066 / 5086, marks=SWEEP),
+        pytest.param("host", 500, 0.98, marks=SWEEP),
         pytest.param("vulkan", 200, 0.6, marks=SWEEP),
     ],
 )

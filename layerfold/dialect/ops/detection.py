@@ -1,6 +1,7 @@
 """Layers that turn a detector's scores into a list of objects."""
 
 import math
+from enum import StrEnum, auto
 
 from layerfold.dialect.encoding import OpenSize
 from layerfold.dialect.op import Op, Operand
@@ -31,6 +32,50 @@ class NonMaxSuppression(Op, name="non_max_suppression"):
         require(boxes.is_float and scores.is_float, "the boxes and the scores must be floats")
         require(0 <= self.iou_threshold <= 1, "iou_threshold must be from 0 to 1")
         return TensorType((scores.shape[0], self.limit), INT32)
+
+
+class Decay(StrEnum):
+    HARD = auto()
+    LINEAR = auto()
+    GAUSSIAN = auto()
+
+
+class SoftSuppression(Op, name="soft_suppression"):
+    """Soft-NMS of `boxes[N, C, 4]` and `scores[N, C]`: a box and a score for each row and class.
+
+    Adjacent rows with equal int32 `images[N]` are one image's. In each image the best score is
+    taken, up to `limit` times unless that is negative: the first class's in a tie, then the first
+    row's, and never NaN. The other scores of its class are then multiplied by the `decay` of their
+    box's intersection over union `o` with it, and drop out if that leaves them below
+    `score_threshold`. A `gaussian` decay is `exp(-o * o / sigma)`. The others are 1 where `o` is
+    below `iou_threshold`, and elsewhere 0 if `hard`, or `1 - o` if `linear`.
+
+    Both results are `[N * C]`: the int32 places `row * C + class` that were taken, and the scores
+    that they had by then. They are listed by image, then by class, then as they were taken. Unused
+    places hold `N * C` and 0.
+    """
+
+    boxes: Operand
+    scores: Operand
+    images: Operand
+    decay: Decay = Decay.GAUSSIAN
+    limit: int = -1
+    iou_threshold: float = 0.5
+    sigma: float = 0.5
+    score_threshold: float = 0.001
+
+    def infer(self) -> tuple[TensorType, TensorType]:
+        boxes, scores, images = (operand.type for operand in self.operands)
+        message = (
+            "it needs boxes [N, C, 4], scores [N, C] and int32 images [N], "
+            f"not {boxes}, {scores} and {images}"
+        )
+        require(scores.rank == 2 and images.is_integer and images.dtype == INT32, message)
+        unified_shapes(boxes.shape, (*scores.shape, 4), message)
+        unified_shapes(images.shape, scores.shape[:1], message)
+        require(boxes.is_float and scores.is_float, "the boxes and the scores must be floats")
+        require(self.sigma > 0 or self.decay != "gaussian", "sigma must be positive")
+        return TensorType((scores.size,), INT32), TensorType((scores.size,), scores.dtype)
 
 
 class DetectionPostProcess(Op, name="detection_post_process"):

@@ -16,6 +16,7 @@ from layerfold.importers.nnapi import (  # noqa: F401  Each family registers its
     ranking,
     recurrent,
     reduction,
+    regions,
     resize,
     slicing,
 )

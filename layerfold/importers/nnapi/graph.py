@@ -70,9 +70,15 @@ class Scope:
             self.values |= {i: self._as_declared(i, y) for i, y in pairs}
 
     def _as_declared(self, index: int, y: Value) -> Value:
-        """Where numpy would give a scalar, NNAPI gives a tensor of one element."""
+        """Where numpy would give a scalar, NNAPI gives a tensor of one element.
+
+        Where an open size is declared as a number, each execution checks that it is.
+        """
         operand = self.model.operands[index]
         y = reshaped(y, (1,)) if not y.rank and operand.type.is_tensor else y
+        if len(operand.dimensions) == y.rank:
+            sizes = zip(operand.dimensions, y.shape, strict=True)
+            y = self.network.respelled(y, tuple(declared or own for declared, own in sizes))
         fits = operand.admits(y.shape) and y.type == tensor_type(operand, y.shape)
         declared = f" ({q})" if (q := tensor_type(operand, y.shape).quantization) else ""
         require(fits, f"it gives {y.type}, but operand {index} is {operand}{declared}")

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from layerfold.dialect import Network, Op, Quantization, TensorType, Value, require
+from layerfold.dialect.types import FLOAT32, INT32
 from layerfold.importers.evaluator import ConstantEvaluator
 from layerfold.importers.nnapi.signatures import Signature
 from layerfold.importers.nnapi.types import Operand, OperandType, Operation
 from layerfold.importers.refusals import supports
+from layerfold.importers.values import cast
 from layerfold.support.signature import Array, Shape
 
 if TYPE_CHECKING:
@@ -27,6 +29,7 @@ class Converter(NamedTuple):
 CONVERTERS: dict[str, Converter] = {}
 
 FUSED_BOUNDS = {1: (0, math.inf), 2: (-1, 1), 3: (0, 6)}
+_LAST_CODE = 0xFFFF
 
 
 def converts(
@@ -54,6 +57,14 @@ def tensor_type(operand: Operand, shape: Shape = ()) -> TensorType:
     elif "QUANT" in operand.type.name:
         quantization = Quantization(operand.scale, operand.zero_point)
     return TensorType(shape, operand.type.dtype, quantization)
+
+
+def _stored(y: Value, operand: Operand) -> Value:
+    network, type = y.network, tensor_type(operand, y.shape)
+    if operand.type == OperandType.TENSOR_QUANT16_ASYMM:
+        codes = network.floor(y / operand.scale + (operand.zero_point + 0.5))
+        y = cast(network.activation(codes, "clamp", 0, _LAST_CODE), INT32)
+    return network.quantize(y, result=type) if type.quantization else cast(y, type.dtype)
 
 
 @dataclass(frozen=True)
@@ -116,7 +127,10 @@ class Node:
     @property
     def element(self) -> TensorType:
         """That of its first output."""
-        return tensor_type(self.scope.model.operands[self.operation.outputs[0]])
+        return self.output_type(0)
+
+    def output_type(self, place: int, shape: Shape = ()) -> TensorType:
+        return tensor_type(self.scope.model.operands[self.operation.outputs[place]], shape)
 
     def compute(self, kind: type[Op], *fields: Any, **named: Any) -> Value:
         """Build a layer with the element type that the model gives this operation's output."""
@@ -130,16 +144,32 @@ class Node:
         wanted = self.element.with_shape(x.shape)
         return x if x.type == wanted else self.network.quantize(x, result=wanted)
 
+    def real(self, place: int) -> Value:
+        """The float32 numbers that an input stands for."""
+        x, operand = self.input(place), self.operand(place)
+        if operand.type != OperandType.TENSOR_QUANT16_ASYMM:
+            return self.network.dequantize(x) if x.type.quantization else cast(x, FLOAT32)
+        wide = cast(x, INT32)
+        codes = self.network.bitwise(wide, wide.like(_LAST_CODE), "and")
+        return (cast(codes, FLOAT32) - operand.zero_point) * operand.scale
+
+    def stored(self, *results: Value) -> list[Value]:
+        """`results` in the types of its outputs, where they are float32 numbers."""
+        outputs = (self.scope.model.operands[index] for index in self.operation.outputs)
+        return list(map(_stored, results, outputs))
+
     def activated(self, x: Value, place: int) -> Value:
         if not (code := self.scalar(place, "activation")):
             return x
         require(code in FUSED_BOUNDS, f"there is no fused activation {code}")
         return self.network.activation(x, "clamp", *FUSED_BOUNDS[code], result=x.type)
 
-    def in_nhwc(self, place: int, layer: Callable[[Value], Value]) -> Value:
-        """`layer` of input 0, between transposes if the flag at `place` says that it is NCHW."""
-        x = self.input(0)
+    def as_nhwc(self, place: int, x: Value) -> Value:
+        """`x`, transposed if the flag at `place` says that it is NCHW."""
         require(x.rank == 4, f"its input must have 4 axes, not {x.type}")
-        if not self.scalar(place, "layout", False):
-            return layer(x)
-        return self.network.transpose(layer(self.network.transpose(x, (0, 2, 3, 1))), (0, 3, 1, 2))
+        return self.network.transpose(x, (0, 2, 3, 1)) if self.scalar(place, "layout") else x
+
+    def in_nhwc(self, place: int, layer: Callable[[Value], Value], x: Value | None = None) -> Value:
+        """`layer` of `x` or of input 0, with both in the layout that the flag at `place` gives."""
+        y = layer(self.as_nhwc(place, x or self.input(0)))
+        return self.network.transpose(y, (0, 3, 1, 2)) if self.scalar(place, "layout") else y

@@ -23,6 +23,7 @@ _FIXED = {
     "H": {Type.TENSOR_QUANT16_SYMM},
     "I": {Type.TENSOR_INT32},
     "Q": _QUANTIZED,
+    "U": {Type.TENSOR_QUANT8_ASYMM},
     "X": set(Type) - {Type.SUBGRAPH},
     "b": {Type.BOOL},
     "g": {Type.SUBGRAPH},
@@ -34,6 +35,8 @@ _RELATIVE: dict[str, Callable[[Type], set[Type]]] = {
     "T": lambda own: {own},
     "W": lambda own: {own, *(_SYMMETRIC if own in _QUANTIZED else ())},  # Weights.
     "S": lambda own: {Type.TENSOR_INT32 if own in _QUANTIZED else own},  # A bias.
+    "R": lambda own: {Type.TENSOR_QUANT16_ASYMM if own in _QUANTIZED else own},  # Boxes.
+    "N": lambda own: {Type.TENSOR_QUANT16_SYMM if own in _QUANTIZED else own},  # Anchors.
     "f": lambda own: {_FLOATS.get(own, Type.FLOAT32)},
     "e": lambda own: {_FLOATS.get(own, Type.INT32)},  # An element.
 }

@@ -7,11 +7,10 @@ from functools import partial, reduce
 import numpy as np
 
 from layerfold.dialect import Value, require
-from layerfold.dialect.types import FLOAT32, INT32, INT64
+from layerfold.dialect.types import FLOAT32, INT32
 from layerfold.importers.onnx.elementwise import binary, unary
 from layerfold.importers.onnx.node import Node, converts
 from layerfold.importers.onnx.window import window_of
-from layerfold.importers.refusals import supports
 from layerfold.importers.values import by_channel, cast, counting, parts, reshaped
 from layerfold.support.dimensions import greatest
 
@@ -20,6 +19,7 @@ Padding = Callable[[Value, int], Value]
 
 # The pixels that are read along an axis, from the one before the place.
 _TAPS = {"nearest": (0,), "linear": (0, 1), "cubic": (-1, 0, 1, 2)}
+_POOLS = {"avg": "average", "max": "max"}
 _CUBIC = -0.75
 # Outside any image, and far from overflowing an int32.
 _FAR = 2**30
@@ -44,19 +44,17 @@ def _reflected(index: Value, size: int, repeats_edge: bool) -> Value:
     return binary(index, index.like(period - repeats_edge) - index, "minimum")
 
 
-def _sampled(
-    x: Value, places: Sequence[Value], modes: Sequence[str], padding: Padding | None = None
-) -> Value:
+def _sampled(x: Value, places: Sequence[Value], mode: str, padding: Padding | None = None) -> Value:
     """`[batch, points, channels]`, from `[batch, channels, ...]`. Without `padding` it is zeros.
 
-    `places` has the coordinates in pixels along each axis, as `[batch, points]`, and `modes` how to
-    interpolate along it.
+    `places` has the coordinates in pixels along each axis, as `[batch, points]`, and `mode` how to
+    interpolate.
     """
     network, (batch, channels, *sizes), (_, points) = x.network, x.shape, places[0].shape
     area = math.prod(sizes)
     offsets, weights, insides = [], [], []
     # Each axis has its taps along an axis of their own, so that all of them broadcast to a block.
-    for axis, (place, size, mode) in enumerate(zip(places, sizes, modes, strict=True)):
+    for axis, (place, size) in enumerate(zip(places, sizes, strict=True)):
         place = reshaped(place, (batch, *[1] * len(sizes), points))
         steps = np.reshape(_TAPS[mode], (-1, *[1] * (len(sizes) - axis)))
         before = unary(place, "round") if mode == "nearest" else network.floor(place)
@@ -69,7 +67,7 @@ def _sampled(
     if insides:
         is_inside = reduce(partial(network.logical_binary, operation="and"), insides)
         flat = network.select(is_inside, flat, flat.like(area))
-    block = batch, math.prod(len(_TAPS[mode]) for mode in modes), points
+    block = batch, len(_TAPS[mode]) ** len(sizes), points
     pixels = reshaped(network.transpose(x, (0, *range(2, x.rank), 1)), (batch, area, channels))
     found = network.gather(pixels, reshaped(flat, block), 1, 1, "lenient")
     if not weights:
@@ -92,8 +90,8 @@ def grid_sample(node: Node) -> Value:
         share = reshaped(column, (grids, math.prod(shape))) + 1
         places.append(share / 2 * (size - 1) if is_aligned else (share * size - 1) / 2)
     places = [node.network.respelled(each, (batch, each.shape[1])) for each in places]
-    modes = [node.attribute("mode", "linear").removeprefix("bi")] * count
-    y = _sampled(cast(x, FLOAT32), places, modes, paddings[node.attribute("padding_mode", "zeros")])
+    mode = node.attribute("mode", "linear").removeprefix("bi")
+    y = _sampled(cast(x, FLOAT32), places, mode, paddings[node.attribute("padding_mode", "zeros")])
     y = reshaped(y, (batch, *shape, channels))
     return cast(node.network.transpose(y, (0, count + 1, *range(1, count + 1))), x.type.dtype)
 
@@ -112,7 +110,7 @@ def deformable_convolution(node: Node) -> Value:
         place = offset + (by_channel(starts, len(shape), axis) + tap_places[axis] * slide.dilation)
         places.append(reshaped(place, (batch * shifts, taps * area)))
     x = reshaped(x, (batch * shifts, channels // shifts, *sizes))
-    found = _sampled(x, places, ["linear"] * len(sizes))
+    found = _sampled(x, places, "linear")
     if node.has(4):
         found *= reshaped(node.input(4), (batch * shifts, taps * area, 1))
     found = reshaped(found, (batch, shifts, taps, area, channels // shifts))
@@ -124,46 +122,15 @@ def deformable_convolution(node: Node) -> Value:
 
 @converts("RoiAlign")
 def roi_align(node: Node) -> Value:
-    """Each cell of each box is the mean of a grid of samples.
-
-    Without a `sampling_ratio`, each box has a grid of its own, and all are padded to the finest.
-    """
-    x, boxes, network = node.input(0), node.input(1), node.network
-    supports(node.attribute("mode") == "avg", "with the mode max")
-    (images, channels, *sizes), count = x.shape, boxes.shape[0]
-    is_shifted = node.attribute("coordinate_transformation_mode") == "half_pixel"
-    left, top, right, bottom = parts(boxes * node.attribute("spatial_scale") - is_shifted / 2, 4, 1)
-    cells = node.attribute("output_height"), node.attribute("output_width")
-    places, weights = [], []
-    for axis, (start, end) in enumerate([(top, bottom), (left, right)]):
-        extent = end - start if is_shifted else network.activation(end - start, "clamp", min=1)
-        cell = reshaped(extent / cells[axis], (count, 1, 1))
-        if (most := node.attribute("sampling_ratio")) > 0:
-            samples = cell.like(most)
-        else:
-            samples = unary(cell, "ceil")
-            listed = network.pad(reshaped(samples, (count,)), [(0, 1)], 1)
-            finest = cast(network.reduce(listed, [0], False, "max"), INT64)
-            most = node.evaluator.sizes.defined(finest, "samples")
-        steps, divisor = counting(network, most, FLOAT32), binary(samples, cell.like(1), "maximum")
-        shares = by_channel(counting(network, cells[axis], FLOAT32), 2, 0) + (steps + 0.5) / divisor
-        place = reshaped(start, (count, 1, 1)) + shares * cell
-        is_read = network.logical_binary(
-            network.comparison(network.activation(place, "clamp", min=-1), place, "equal"),
-            network.comparison(place, place.like(sizes[axis]), "less_equal"),
-            "and",
-        )
-        is_read = network.logical_binary(is_read, network.comparison(steps, samples, "less"), "and")
-        shape = (count, 1, 1, *place.shape[1:]) if axis else (*place.shape, 1, 1)
-        places.append(reshaped(_clamped(place, sizes[axis]), shape))
-        weights.append(reshaped(cast(is_read, FLOAT32) / divisor, shape))
-    # With the images stacked along a third axis, one batch of points reads them all.
-    weight = weights[0] * weights[1]
-    places.insert(0, by_channel(cast(node.input(2), FLOAT32), 5, 0))
-    points = [
-        reshaped(network.broadcast_to(x, weight.shape), (1, weight.type.size)) for x in places
-    ]
-    volume = reshaped(network.transpose(x, (1, 0, 2, 3)), (1, channels, images, *sizes))
-    found = _sampled(volume, points, ("nearest", "linear", "linear"), _clamped)
-    found = reshaped(found, (*weight.shape, channels)) * reshaped(weight, (*weight.shape, 1))
-    return network.transpose(network.reduce(found, [2, 4]), (0, 3, 1, 2))
+    network, mode = node.network, node.attribute("mode")
+    require(mode in _POOLS, f"its mode must be avg or max, not {mode}")
+    y = network.roi_align(
+        network.transpose(node.input(0), (0, 2, 3, 1)),
+        node.input(1) * node.attribute("spatial_scale"),
+        node.input(2),
+        size=(node.attribute("output_height"), node.attribute("output_width")),
+        samples=[node.attribute("sampling_ratio")] * 2,
+        function=_POOLS[mode],
+        half_pixel=node.attribute("coordinate_transformation_mode") == "half_pixel",
+    )
+    return network.transpose(y, (0, 3, 1, 2))

@@ -17,6 +17,7 @@ from layerfold.lowering.portable import (  # noqa: F401  Each family registers i
     recurrence,
     recurrent,
     reduction,
+    regions,
     resize,
     sizes,
     slicing,

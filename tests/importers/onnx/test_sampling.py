@@ -44,16 +44,28 @@ def test_deformable_convolution():
     g.check(y, compiled=True)
 
 
-@pytest.mark.parametrize(("ratio", "shift"), [(2, "half_pixel"), (0, "output_half_pixel")])
-def test_roi_align(ratio, shift):
-    g = Graph()
+@pytest.mark.parametrize(
+    ("opset", "fields"),
+    [
+        (16, {"sampling_ratio": 2}),
+        (10, {"mode": "max"}),
+        (10, {"sampling_ratio": 3}),
+        (19, {"mode": "max", "sampling_ratio": 2}),
+        (19, {"coordinate_transformation_mode": "half_pixel"}),
+        (16, {"coordinate_transformation_mode": "output_half_pixel"}),
+    ],
+)
+@pytest.mark.sampled(2)
+def test_roi_align(opset, fields):
+    g = Graph(opset)
 
     def boxes(count):
         corners = np.sort(g.random.uniform(-6, 24, (count, 2, 2)), 1).astype(np.float32)
+        corners[:1] = [[-150, -90], [170, 200]]
         return {"x1": corners.reshape(count, 4), "x2": g.random.integers(0, 2, count)}
 
-    operands = g.input(2, 3, 7, 9), *(g.input(data=each) for each in boxes(5).values())
-    fields = {"sampling_ratio": ratio, "coordinate_transformation_mode": shift}
+    operands = g.input(2, 3, 7, 9), *(g.input(data=each) for each in boxes(25).values())
     y = g.RoiAlign(*operands, output_height=2, output_width=3, spatial_scale=0.5, **fields)
     g.check(y)
-    g.check_open(y, {"x1": ["boxes", 4], "x2": ["boxes"]}, boxes(1), boxes(0))
+    shapes = {"x0": ["n", 3, "h", "w"], "x1": ["boxes", 4], "x2": ["boxes"]}
+    g.check_open(y, shapes, boxes(0), boxes(3) | {"x0": g.noise(3, 3, 1, 12)})
