@@ -6,7 +6,16 @@ import numpy as np
 import pytest
 
 import layerfold as lf
-from layerfold.dialect import Activation, Arithmetic, Comparison, MemCopy, constant_value, rule
+from layerfold.dialect import (
+    Activation,
+    Arithmetic,
+    Comparison,
+    DefineSize,
+    MemCopy,
+    Sizes,
+    constant_value,
+    rule,
+)
 from layerfold.passes import RuleSet, graph_pass
 
 
@@ -109,10 +118,15 @@ def test_the_exact_rules_after_an_approximation_do_not_take_its_blame():
     def layers(network, x):
         y = network.activation(marked(network, x), "relu")
         _, count = network.true_places(network.comparison(y, y.like(4), "greater"))
-        network.define_size(count, "count")  # So that the checker has evaluated it all before.
-        return network.activation((ones := network.fill(["count"], 1)) + y[: ones.shape[0]], "relu")
+        network.define_size(count, "count")  # The checker evaluates all this beforehand.
+        return network.activation(network.sizes(["count"], ()), "relu")
 
-    rules = RuleSet("all", [as_rule(lambda x: x * 1.2, 0.3), product_as_linear, relu_as_clamp])
+    @rule
+    def size_as_its_definition(op: Sizes):
+        return next(each.result for each in op.network if isinstance(each, DefineSize))
+
+    exact = product_as_linear, relu_as_clamp, size_as_its_definition
+    rules = RuleSet("all", [as_rule(lambda x: x * 1.2, 0.3), *exact])
     rewritten = lf.optimize(network_of(layers), [rules], check=True)
     functions = [op.function for op in rewritten if isinstance(op, Activation)]
     assert functions == ["linear", "clamp", "clamp"]
