@@ -48,7 +48,7 @@ def test_a_gpu_alone_declines_a_loop():
 def test_what_it_says_of_itself():
     driver = nnapi.Driver(float16=True)
     assert (driver.name, driver.device_type, driver.feature_level) == ("layerfold", "CPU", 8)
-    assert len(driver.capabilities.operations) == 104
+    assert len(driver.capabilities.operations) == 105
     assert driver.capabilities.relaxed_float16
     with pytest.raises(DriverError, match='did you mean "host"') as caught:
         nnapi.Driver(["hosts"])

@@ -67,7 +67,7 @@ def check(case, driver):
     [
         ("reference", 250, 0.98),
         ("host", 15, 0.9),
-        pytest.param("reference", 5086, 5066 / 5086, marks=SWEEP),
+        pytest.param("reference", 5086, 5068 / 5086, marks=SWEEP),
         pytest.param("host", 500, 0.98, marks=SWEEP),
         pytest.param("vulkan", 200, 0.6, marks=SWEEP),
     ],

@@ -13,6 +13,7 @@ from layerfold.importers.nnapi import (  # noqa: F401  Each family registers its
     normalization,
     pooling,
     quantization,
+    random,
     ranking,
     recurrent,
     reduction,

@@ -1,8 +1,8 @@
 from collections.abc import Sequence
 
 from layerfold.dialect import Value, require
+from layerfold.importers.random import drawn_classes
 from layerfold.importers.tflite.node import Node, converts
-from layerfold.importers.values import cast, reshaped
 
 _DISTRIBUTIONS = {"RANDOM_STANDARD_NORMAL": "normal", "RANDOM_UNIFORM": "uniform"}
 
@@ -21,11 +21,7 @@ def random(node: Node) -> Value:
 
 @converts("MULTINOMIAL")
 def multinomial(node: Node) -> Value:
-    """The class is the number of cumulative chances that a uniform number passes."""
-    network, x, samples = node.network, node.number(0), node.size(1, "count")
+    x, samples = node.number(0), node.size(1, "count")
     require(x.rank == 2, "its logits must be a matrix")
-    bounds = network.cumulative_sum(network.softmax(reshaped(x, (x.shape[0], 1, x.shape[1]))), 2)
-    total = network.reduce(bounds, [2], True, "max")
-    points = _drawn(node, (x.shape[0], samples, 1), "uniform") * total
-    passed = network.comparison(bounds, points, "less")
-    return network.reduce(cast(passed, node.result_type.dtype), [2])
+    uniform = _drawn(node, (x.shape[0], samples, 1), "uniform")
+    return drawn_classes(x, uniform, node.result_type.dtype)
