@@ -87,13 +87,16 @@ class _Samples:
 
     def __init__(self, op: RoiAlign, cell: _Cell, axis: int) -> None:
         start, end = (side - 0.5 * op.half_pixel for side in cell.sides[axis])
-        extent = (end - start if op.half_pixel else (end - start).maximum(1)) / op.size[axis]
+        length = end - start if op.half_pixel else (end - start).maximum(1)
+        extent = length / op.size[axis]
         self._size, self._extent = op.input.shape[1 + axis], extent
         self._start, self._first = start + _real(cell.place[axis]) * extent, extent.like(0)
         self.count, self.most = extent.like(op.samples[axis]), _most_samples(op, axis)
         self.turns: Index = self.most
         if not op.samples[axis]:
-            self.count = extent.apply("math.ceil")
+            # A GPU's quotient may lie just above the whole number that it should be.
+            count = extent.apply("math.ceil")
+            self.count = where((count - 1) * op.size[axis] >= length, count - 1, count)
             # From before the image on, so that a maximum meets a zero if any sample is one.
             before = (-self._start * self.count / extent).apply("math.floor") - 4
             self._first = before.minimum(self.count - 1).maximum(0)

@@ -24,6 +24,10 @@ def regions(seed):
         for samples in (0, 0), (cases.pick(0, 1, 2), 3):
             cases.output(network.roi_align(*operands(), samples, function, cases.pick(False, True)))
         cases.output(network.roi_pool(*operands()))
+    # Cells of a whole number of pixels have that many samples, however a target divides.
+    whole = np.float32([[0, 0, 7 * n, 3 * n] for n in range(1, 16)])
+    operands = cases.input((1, 45, 105, 1)), cases.feed(whole), cases.feed(np.zeros(15, "int32"))
+    cases.output(network.roi_align(*operands, (3, 7)))
     return cases
 
 
