@@ -20,7 +20,16 @@ def samples(name, language):
 
 @pytest.mark.parametrize(
     "name",
-    ["armnn.md", "editing.md", "nnapi.md", "onnx.md", "python.md", "shapes.md", "workbench.md"],
+    [
+        "armnn.md",
+        "editing.md",
+        "export.md",
+        "nnapi.md",
+        "onnx.md",
+        "python.md",
+        "shapes.md",
+        "workbench.md",
+    ],
 )
 def test_the_python_samples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

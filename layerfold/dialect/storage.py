@@ -13,6 +13,7 @@ import sys
 from binascii import unhexlify
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib import import_module
 from types import ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING
 
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
 VERSION = 2
 
 MAGIC = b"ML\xefR"
+# Each has a `save`. They build on the dialect, which knows them only by name, and loads one on use.
+_EXPORTERS = {".onnx": "layerfold.exporters.onnx"}
 _ELIDED_ABOVE = 16
 _UNNAMED = re.compile(r" loc\(unknown\)$", re.MULTILINE)
 _NAMED = re.compile(r' loc\("[^"\n]*"\)')
@@ -214,10 +217,13 @@ def bytecode(module: ir.Module) -> bytes:
 
 
 def save(network: "Network", path: PathLike) -> None:
-    if (suffix := as_path(path).suffix.lower()) not in (".mlir", ".mlirbc"):
-        raise FileError(f"{path}: a network is saved as .mlir or .mlirbc")
-    with replacing(path) as file:
-        file.write(network.text().encode() if suffix == ".mlir" else network.bytecode())
+    if (suffix := as_path(path).suffix.lower()) in _EXPORTERS:
+        import_module(_EXPORTERS[suffix]).save(network, path)
+    elif suffix in (".mlir", ".mlirbc"):
+        with replacing(path) as file:
+            file.write(network.text().encode() if suffix == ".mlir" else network.bytecode())
+    else:
+        raise FileError(f"{path}: a network is saved as .mlir, .mlirbc or {', '.join(_EXPORTERS)}")
 
 
 def digest(module: ir.Module) -> bytes:

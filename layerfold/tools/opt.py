@@ -28,7 +28,9 @@ def opt(
     ] = _STANDARD,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="A .mlir, .mlirbc or .dot file."),
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="A .mlir, .mlirbc, .onnx or .dot file."
+        ),
     ] = None,
     check: Annotated[bool, _flag("Name any rule that changes an answer.", "--check")] = False,
     print_after_all: Annotated[
@@ -46,7 +48,7 @@ def opt(
     irdl: Annotated[bool, _flag("Print the dialect's IRDL, for iree-opt.", "--irdl")] = False,
     json: options.Json = False,
 ) -> None:
-    """Optimize a model, and print it in the nn dialect.
+    """Optimize a model, and print it in the nn dialect or write it as ONNX.
 
     Example: layerfold opt model.mlir -p fold-transposes,cse --statistics
     """
@@ -99,7 +101,7 @@ def _write(
     networks: "list[lf.Network]", output: Path | None, facts: dict[str, object], json: bool
 ) -> None:
     suffix = output.suffix.lower() if output else ".mlir"
-    if output and suffix == ".mlirbc" and len(networks) == 1:
+    if output and suffix in (".mlirbc", ".onnx") and len(networks) == 1:
         networks[0].save(output)
         report(f"wrote {output}", facts | {"output": str(output)}, json)
     elif suffix == ".dot":
@@ -108,7 +110,7 @@ def _write(
         texts = (network.text(elides(output, json)) for network in networks)
         deliver(f"{_SEPARATOR}\n".join(texts), output, facts, json)
     else:
-        kinds = "name a .mlir or a .dot file or, for one network, a .mlirbc"
+        kinds = "name a .mlir or a .dot file or, for one network, a .mlirbc or an .onnx"
         raise typer.BadParameter(kinds, param_hint="--output")
 
 

@@ -81,3 +81,8 @@ def test_lowered_text_is_edited_and_run(layerfold):
     layerfold("run", "edited.mlir", "-i", "x.npy", "-o", "y.npz")
     assert np.load("y.npz")["y"].tolist() == [[6] * 3] * 2
     assert "already lowered" in layerfold("opt", "edited.mlir", code=1).err
+
+
+def test_it_writes_onnx(layerfold):
+    layerfold("opt", "net.mlir", "-o", "net.onnx")
+    assert [op.name for op in lf.load("net.onnx").ops] == ["xx"]

@@ -1,16 +1,19 @@
 """An ONNX model as a Network."""
 
 from collections.abc import Mapping, Sized
+from contextlib import suppress
 
 from onnx import TensorShapeProto
 
-from layerfold.dialect import Network, TensorType, Value, apply_rules
+from layerfold.dialect import Network, Quantization, TensorType, Value, apply_rules
 from layerfold.dialect.sizing import with_unified_names
-from layerfold.errors import InputError, blaming, quoted
+from layerfold.errors import InputError, NetworkError, blaming, quoted
 from layerfold.importers import blockwise
 from layerfold.importers.onnx import qdq
 from layerfold.importers.onnx.graph import Import, Scope
+from layerfold.importers.onnx.quantization import labelled
 from layerfold.importers.onnx.source import Source
+from layerfold.importers.onnx.tensors import array_of
 from layerfold.importers.options import ImportOptions
 from layerfold.importers.shapes import input_shapes
 from layerfold.importers.values import plain
@@ -28,7 +31,7 @@ def import_onnx(
     types = {}
     for name, shape in _shapes(source, options.shapes, options.keeps_batch).items():
         with blaming(f"input {quoted(name)}"):
-            types[name] = TensorType(shape, source.dtype(name))
+            types[name] = _annotated(source, name, TensorType(shape, source.dtype(name)))
         if name in constants:
             scope.values[name] = network.constant(constants[name], name=name)
             del types[name]
@@ -43,11 +46,26 @@ def import_onnx(
         while name in outputs:
             name += f"_{index}"
         with network.naming(value.producer.name if value.producer else name):
-            outputs[name] = plain(value)
+            type = _annotated(source, declared.name, TensorType(value.shape, value.type.dtype))
+            outputs[name] = (
+                labelled(value, type.quantization) if type.quantization else plain(value)
+            )
     network.add_outputs(outputs)
     network.erase_dead()
     apply_rules(network, (*qdq.RULES, *blockwise.RULES))
     return with_unified_names(network)
+
+
+def _annotated(source: Source, name: str, type: TensorType) -> TensorType:
+    """`type`, quantized if the graph gives that input or output one scale and one zero point."""
+    roles = source.annotations.get(name, {})
+    names = [roles.get(key) for key in ("SCALE_TENSOR", "ZERO_POINT_TENSOR")]
+    found = {x.name: x for x in source.graph.initializer if x.name in names} if roles else {}
+    if len(found) == 2:
+        with suppress(NetworkError):  # It is only a note, on which no answer depends.
+            scale, zero_point = (array_of(found[each], source.path) for each in names)
+            return TensorType(type.shape, type.dtype, Quantization(scale, zero_point))
+    return type
 
 
 def _shapes(source: Source, given: Shapes, keeps_batch: bool) -> dict[str, Shape]:

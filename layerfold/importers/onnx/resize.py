@@ -100,7 +100,8 @@ def _open_resize(node: Node, x: Value) -> Value:
             axes = _axes(node, old, [new[axis] for axis in _chosen(node)] if given else [])
             changing = {axis for axis, size in enumerate(shape) if size != x.shape[axis]}
             taps = _all_taps(node, axes) | {axis: _taps(node, axes[axis]) for axis in changing}
-            found = _layer_forms(node, x.type.with_shape(old), taps)
+            resized = (size if axis in taps else min(size, 2) for axis, size in enumerate(old))
+            found = _layer_forms(node, x.type.with_shape(resized), taps)
             forms = [each for each in found if forms is None or each in forms]
     if not forms:
         raise OpenSizeError("of open sizes in this form")

@@ -33,6 +33,8 @@ class Source:
     detached: dict[str, onnx.TensorProto]
     opset: int
     path: Path | None
+    annotations: dict[str, dict[str, str]]
+    """For a quantized tensor, the initializers that hold its scale and its zero point."""
 
     @classmethod
     def parse(cls, content: bytes, path: Path | None) -> "Source":
@@ -67,7 +69,11 @@ class Source:
             raise UnsupportedError(message, [f"opset {opset}"])
         imports = [helper.make_opsetid(*each) for each in (versions | {"": opset, OLD: 1}).items()]
         whole = helper.make_model(light, opset_imports=imports, functions=model.functions)
-        return cls(_current(whole, opset).graph, large, max(opset, OLDEST_OPSET), path)
+        annotations = {
+            each.tensor_name: {x.key: x.value for x in each.quant_parameter_tensor_names}
+            for each in graph.quantization_annotation
+        }
+        return cls(_current(whole, opset).graph, large, max(opset, OLDEST_OPSET), path, annotations)
 
     @cached_property
     def inputs(self) -> dict[str, onnx.TypeProto]:

@@ -1,0 +1,1 @@
+"""Writing a Network in the formats of other tools."""
