@@ -1,6 +1,7 @@
 """The seeded cases of each family of ops, which test the lowerings too, exported."""
 
 import inspect
+import re
 from importlib import import_module
 from itertools import product
 
@@ -24,7 +25,7 @@ def _calls():
             if not name.startswith("test_") or ".check(" not in (source := inspect.getsource(test)):
                 continue
             wanted = inspect.signature(test).parameters
-            if (path.stem, name) in LEFT_OUT or "compiled(" in source:
+            if (path.stem, name) in LEFT_OUT or re.search(r"compiled\(|Session", source):
                 continue
             axes = [[{key: x} for x in DTYPES[key]] for key in wanted if key in DTYPES]
             if "cases" in vars(module):  # The recurrent layers have fewer types.

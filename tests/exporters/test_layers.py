@@ -3,6 +3,7 @@
 from collections import Counter
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import layerfold as lf
@@ -14,6 +15,7 @@ from layerfold.dialect import (
     Recurrence,
     add_mul_add,
 )
+from tests.lowering.portable.test_detection import crowd
 from tests.lowering.test_control import COUNT, FLAG, VECTOR, X, function
 from tests.support import layers, open, recurrent, transformers
 from tests.support.export import check_export, exported, operators
@@ -183,10 +185,43 @@ def test_the_nearest_pixel_at_a_tie(flags):
 def test_pools_that_round_up_along_one_axis_only(dtype):
     cases = Cases(0, dtype)
     x, rescaled = cases.input((1, 5, 6, 2)), {"quantization": cases.quantization()}
-    for function, counts in ("max", False), ("average", False), ("average", True):
+    for kind, counts in ("max", False), ("average", False), ("average", True):
         fields = (2, 3), (2, 2), [(1, 1), (0, 0)], counts, True
-        cases.output(cases.network.pooling2d(x, function, *fields, **rescaled))
+        cases.output(cases.network.pooling2d(x, kind, *fields, **rescaled))
     check(cases, steps=1)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.sampled(1)
+def test_regions(seed):
+    cases = Cases(seed)
+    corners = np.sort(cases.random.uniform(-3, 14, (9, 2, 2)), 1).reshape(9, 4)
+    images = cases.feed(cases.random.integers(0, 2, 9, cases.pick("int32", "int64")))
+    operands = cases.input((2, 11, 9, 3)), cases.feed(np.float32(corners)), images, (7, 3)
+    for kind in "average", "max":
+        for samples in (0, 0), (2, 2), (2, 3):
+            cases.output(cases.network.roi_align(*operands, samples, kind, cases.pick(False, True)))
+    cases.output(cases.network.roi_pool(*operands))
+    check(cases)
+
+
+def test_soft_suppression_of_any_number_of_boxes():
+    cases, types = Cases(0), [(("n", 3, 4),), (("n", 3),), (("n",), "int32")]
+    operands = [cases.network.input(f"x{i}", lf.TensorType(*x)) for i, x in enumerate(types)]
+    cases.output(cases.network.soft_suppression(*operands, "linear", 5, 0.25))
+    check_export(cases.network, *(crowd(cases, rows, 3) for rows in (0, 1, 25)))
+
+
+def test_a_dequantized_output_survives_onnx_runtimes_optimizer():
+    cases = Cases(0, "int8")
+    x, weights, bias = cases.input((1, 2, 8)), cases.weights((4, 8), 0), np.int32([1, 2, 3, 4])
+    network, rescaled = cases.network, {"quantization": cases.quantization()}
+    for _ in range(2):
+        x = network.activation(x, "tanh", **rescaled)
+    y = network.fully_connected(x, weights, network.constant(bias), **rescaled)
+    cases.output(network.reshape(network.dequantize(y), [8]))
+    peer = onnxruntime.InferenceSession(exported(network).SerializeToString())
+    assert peer.run(None, {"x1": cases.inputs[0]})[0].shape == (8,)
 
 
 def test_branches_loops_and_groups():

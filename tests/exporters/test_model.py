@@ -109,5 +109,6 @@ def test_a_note_of_quantization_that_does_not_fit_is_ignored():
     assert imported(model).sources[0].type == cases.network.sources[0].type
     scale, zero_point = model.graph.quantization_annotation[0].quant_parameter_tensor_names
     scale.value, zero_point.value = zero_point.value, scale.value
-    assert not (again := imported(model)).sources[0].type.quantization
+    again = imported(model)
+    assert not again.sources[0].type.quantization
     assert_close(*(lf.evaluate(each, cases.inputs)[0] for each in (again, cases.network)))

@@ -15,6 +15,7 @@ from layerfold.exporters.onnx import (  # noqa: F401
     recurrence,
     recurrent,
     reduction,
+    regions,
     resize,
     structural,
 )

@@ -23,35 +23,46 @@ def conditional(op: Conditional, graph: Graph, predicate: Edge, *inputs: Edge) -
 @write.register
 def while_loop(op: WhileLoop, graph: Graph, *inputs: Edge) -> list[Edge]:
     """The body reads the values that never change from around it. The limit is left out."""
+    pairs = enumerate(zip((network := op.body).sources, network.sinks, strict=True))
+    carried = [index for index, (x, y) in pairs if x != y] or [0]
 
-    def holds(values: Sequence[Edge]) -> Edge:
-        return write_layers(op.condition, graph, values)[0].reshaped(())
+    def whole(values: Sequence[Edge]) -> list[Edge]:
+        return list((dict(enumerate(inputs)) | dict(zip(carried, values, strict=True))).values())
 
-    network, values, flag = op.body, list(inputs), TensorType((), BOOL)
-    pairs = enumerate(zip(network.sources, network.sinks, strict=True))
-    carried = {index: x.type for index, (x, y) in pairs if x != y} or {0: op.inputs[0].type}
-    with graph.subgraph() as body:
-        for type in TensorType((), INT64), flag:
-            graph.input(type)
-        for index, type in carried.items():
-            values[index] = graph.input(type)
-        values = write_layers(network, graph, values)
-        graph.output(holds(values), flag)
-        for index, type in carried.items():
-            graph.output(values[index], type)
-    first = [inputs[index] for index in carried]
-    last = graph.nodes("Loop", [None, holds(inputs), *first], [x.dtype for x in first], body=body)
-    return list((dict(enumerate(inputs)) | dict(zip(carried, last, strict=True))).values())
+    def holds(*values: Edge) -> Edge:
+        return write_layers(op.condition, graph, whole(values))[0]
+
+    def turn(*values: Edge) -> list[Edge]:
+        following = write_layers(network, graph, whole(values))
+        return [following[index] for index in carried]
+
+    return whole(looped(holds, turn, [(inputs[i], op.inputs[i].type) for i in carried]))
+
+
+def looped(
+    holds: Callable[..., Edge], turn: Callable[..., Sequence[Edge]], states: Sequence[Typed]
+) -> list[Edge]:
+    """While `holds(*states)`, they become `turn(*states)`."""
+    first, types = [x for x, _ in states], [TensorType((), BOOL), *(type for _, type in states)]
+    with (graph := first[0].graph).subgraph() as body:
+        values = turn(*list(map(graph.input, [TensorType((), INT64), *types]))[2:])
+        for y, type in zip([holds(*values).reshaped(()), *values], types, strict=True):
+            graph.output(y, type)
+    inputs = [None, holds(*first).reshaped(()), *first]
+    return graph.nodes("Loop", inputs, [x.dtype for x in first], body=body)
 
 
 def scanned(
-    step: Callable[..., Sequence[Edge]], states: Sequence[Typed], sequences: Sequence[Typed]
+    step: Callable[..., Sequence[Edge]],
+    states: Sequence[Typed],
+    sequences: Sequence[Typed],
+    output: TensorType,
 ) -> list[Edge]:
     """The last states, and then the outputs. Each of `sequences` has the type of one item.
 
-    `step(*states, *items)` gives the next states, and then an output like the first of them.
+    `step(*states, *items)` gives the next states, and then one `output`.
     """
-    graph, types = states[0][0].graph, [type for _, type in (*states, states[0])]
+    graph, types = sequences[0][0].graph, [*(type for _, type in states), output]
     with graph.subgraph() as body:
         made = step(*(graph.input(type) for _, type in (*states, *sequences)))
         for y, type in zip(made, types, strict=True):

@@ -14,7 +14,6 @@ from layerfold.numerics.codes import packed_codes
 from layerfold.support.files import PathLike, as_path, replacing
 from layerfold.support.integers import ceil_div
 
-OPSET, IR_VERSION = 21, 10
 MOST_INLINE_BYTES = 2**31 - 2**27
 """A protobuf holds under 2 GiB, of which the nodes need a part."""
 
@@ -30,9 +29,10 @@ def write_model(
 ) -> None:
     """`scales` has the scale and the zero point of each quantized input and output."""
     prune(main, {*given, *(x for pair in scales.values() for x in pair)})
-    names, opset = all_names(main, given), helper.make_opsetid("", OPSET)
+    names, opset = all_names(main, given), helper.make_opsetid("", _opset(main))
+    version = helper.find_min_ir_version_for([opset])
     model = helper.make_model(
-        GraphProto(), opset_imports=[opset], ir_version=IR_VERSION, producer_name="layerfold"
+        GraphProto(), opset_imports=[opset], ir_version=version, producer_name="layerfold"
     )
     initializers = _fill(model.graph, main, names, "main")
     for x, pair in scales.items():
@@ -50,6 +50,16 @@ def write_model(
                 tensor.raw_data = _bytes(x)
         file.write(model.SerializeToString())
         file.flush()  # If the disk is full, neither file is replaced.
+
+
+def _opset(main: Body) -> int:
+    """21 only where it is needed: there, ONNX Runtime's optimizer fails on some graphs of int8."""
+    nodes = (node for body in bodies(main) for node in body.nodes)
+    conversions = (x for x in nodes if x.operator in ("DequantizeLinear", "QuantizeLinear"))
+    return 20 + any(
+        "block_size" in node.attributes or any(x and x.dtype == np.int16 for x in node.inputs)
+        for node in conversions
+    )
 
 
 def _fill(proto: GraphProto, body: Body, names: Names, name: str) -> list[tuple[TensorProto, Edge]]:

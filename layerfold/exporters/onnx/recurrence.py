@@ -152,5 +152,6 @@ def _as_scan(op: Recurrence, graph: Graph, given: dict[str, Any]) -> list[Edge]:
 
     sequences = [(turned(given["input"]), op.input.type.with_shape((batch, columns)))]
     sequences += [(graph.counting(steps), TensorType((), INT64))] if lengths else []
-    *last, y = scanned(step, [(x, op.results[1].type) for x in given["states"]], sequences)
+    state = op.results[1].type
+    *last, y = scanned(step, [(x, state) for x in given["states"]], sequences, state)
     return [turned(y), *((limits > 0).where(x, 0) if limits else x for x in last)]

@@ -159,7 +159,12 @@ def sequence_lstm(
         step, item = _step(op, graph), op.input.type.permuted(order)
         states = [(h, op.output_state.type), (c, op.cell_state.type)]
         sequences = [(x.transposed(order), item.with_shape(item.shape[1:]))]
-        h, c, y = scanned(lambda *values: (made := step(*values)) + made[:1], states, sequences)
+        h, c, y = scanned(
+            lambda *values: (made := step(*values)) + made[:1],
+            states,
+            sequences,
+            op.output_state.type,
+        )
     return [h, c, y.transposed(order)]
 
 
