@@ -14,6 +14,7 @@ _FLAGS = (
     "--iree-hal-target-device=local",
     "--iree-hal-local-target-device-backends=llvm-cpu",
     "--iree-llvmcpu-target-cpu=host",
+    "--mlir-disable-threading",
     "--mlir-print-op-on-diagnostic=false",
 )
 
@@ -36,11 +37,15 @@ def operations(text):
 
 
 class Plain:
-    """Like a Session."""
+    """Like a Session, but the caller passes any state that has an open size."""
 
-    def __init__(self, network, *flags, **options):
-        self.network, self.text = network, lf.emit(network, "linalg", **options)
-        code = tool("iree-compile", self.text, *_FLAGS, *flags)
+    def __init__(self, network, **options):
+        self.text = lf.emit(network, "linalg", **options)
+        network = lf.Network.parse(lf.emit(network, "nn", **options)) if options else network
+        lent = [each for each in network.states.values() if each.value.type.is_open]
+        self.inputs = [*network.inputs.values(), *(each.value for each in lent)]
+        self.outputs = [*network.outputs.values(), *(each.following for each in lent)]
+        code = tool("iree-compile", self.text, *_FLAGS)
         self._module = rt.load_vm_module(
             rt.VmModule.copy_buffer((config := rt.Config("local-sync")).vm_instance, code), config
         )
@@ -50,7 +55,7 @@ class Plain:
 
     def run(self, inputs):
         """MLIR's integers have no sign, and a bool is a byte."""
-        pairs = zip(self.network.inputs.values(), inputs, strict=True)
+        pairs = zip(self.inputs, inputs, strict=True)
         given = [np.asarray(x, order="C") for value, x in pairs if _is_passed(value)]
         bits = [x if x.dtype.kind == "f" else x.view(f"i{x.itemsize}") for x in given]
         made = self._module["main"](*bits)
@@ -59,7 +64,7 @@ class Plain:
             _on_host(next(results), y.type.dtype)
             if _is_passed(y)
             else np.zeros(y.shape, y.type.dtype)
-            for y in self.network.outputs.values()
+            for y in self.outputs
         ]
 
 

@@ -4,4 +4,12 @@ Convolutions, matrix products and pools are `linalg`'s named operations. Sequent
 portable lowering works on memory, are loops over tensors. Every other layer is portable.
 """
 
-from layerfold.lowering.upstream import lstm, movement, pooling, products, recurrence, scans  # noqa: F401
+from layerfold.lowering.upstream import (  # noqa: F401  Each family registers its lowerings.
+    detection,
+    lstm,
+    movement,
+    pooling,
+    products,
+    recurrence,
+    scans,
+)

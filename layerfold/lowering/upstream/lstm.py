@@ -94,9 +94,9 @@ class _Cell:
         (batch, units), math = sums.shape, self.math
 
         def total(body: Function) -> Expr:
-            found = [constant(0, math.wide)]
+            item, found = position(0), [constant(0, math.wide)]
             with summing(0, units, found) as unit:
-                found[0] += body(element(sums, position(0), unit).to(math.wide))
+                found[0] += body(element(sums, item, unit).to(math.wide))
             return found[0]
 
         def statistic(index: int) -> Expr:

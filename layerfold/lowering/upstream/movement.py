@@ -1,10 +1,12 @@
 import math
+from collections.abc import Sequence
 
 from layerfold.dialect import Concat, Debug, Permutation, ScatterNd, Sizes
 from layerfold.dialect.types import INT64
 from layerfold.lowering.emit.builder import value
 from layerfold.lowering.emit.expressions import INDEX, Expr, as_index, constant, where
 from layerfold.lowering.emit.tensors import Tensor, tensor_type
+from layerfold.lowering.portable import lower_op
 from layerfold.lowering.portable.elementwise import BINARY
 from layerfold.lowering.portable.generic import element, elementwise
 from layerfold.lowering.portable.indexing import flat_places
@@ -18,7 +20,9 @@ def permutation(op: Permutation, x: Tensor) -> Tensor:
 
 
 @lower_upstream.register
-def concat(op: Concat, *inputs: Tensor) -> Tensor:
+def concat(op: Concat, *inputs: Tensor) -> Tensor | Sequence[Tensor]:
+    if op.origins:
+        return lower_op(op, *inputs)
     result, parts = op.result.type, [x for x in inputs if x.size]
     fields = {"dim": result.normalize(op.axis)}
     return Tensor.emit("tensor.concat", parts, result.shape, result.dtype, **fields)

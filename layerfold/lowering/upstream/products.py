@@ -38,9 +38,9 @@ def _factor(op: Product, place: int, x: Tensor, order: Sequence[int] = ()) -> _F
     type, known = op.operands[place].type, constant_value(op.operands[place])
     order, dtype = order or range(len(x.shape)), accumulator_dtype(op)
     zero, *others = np.unique(type.zero_points).tolist() if type.quantization else [0]
-    if others or (zero and dtype.kind == "f"):  # Only integers have a form with zero points.
+    if others or (zero and dtype != INT32):  # The forms with zero points are made for int32 sums.
         return _Factor(transposed(center(x, type), order), 0)
-    is_flipped = x.dtype == UINT8 and bool(type.quantization) and dtype.kind != "f"
+    is_flipped = x.dtype == UINT8 and bool(type.quantization) and dtype == INT32
     if known is None:
         if is_flipped:
             x = elementwise(lambda code: (code ^ 128).to(INT8), x, dtype=INT8)

@@ -13,14 +13,17 @@ from layerfold.lowering import abi
 from layerfold.lowering.custom import Lowering
 from layerfold.lowering.emit.builder import create, host_operations, inside, new_context
 from layerfold.lowering.emit.expressions import knowing_sizes
+from layerfold.lowering.emit.nests import Nests
 from layerfold.lowering.emit.sizes import SizeValues, host_names, host_sizes
-from layerfold.lowering.emit.tensors import Tensor, cast_to, emitting_upstream, literal, tensor_type
+from layerfold.lowering.emit.tensors import Tensor, emitting_upstream, literal, tensor_type
 from layerfold.lowering.layers import Layers, LoweringContext
 from layerfold.lowering.profiling import layers_at
 from layerfold.lowering.program import read_sizes
+from layerfold.lowering.upstream.nests import GenericNests
 from layerfold.lowering.upstream.registry import lower_upstream
 from layerfold.support.constraints import Constraint
 
+Ports = Sequence[tuple[str, Value]]
 _IREES = re.compile(r"(flow|hal|iree_\w+|stream|util|vm)\.")
 
 
@@ -29,6 +32,9 @@ class _Layers(Layers):
         """Each use computes its size anew, since the first may be inside a body."""
         with knowing_sizes(lambda size: SizeValues(host_names().__getitem__)(size)):
             return super().lower(constraints)
+
+    def nests(self) -> Nests:
+        return GenericNests()
 
     def portable(self, op: Op, *operands: Tensor) -> Tensor | Sequence[Tensor]:
         return lower_upstream(op, *operands)
@@ -39,49 +45,51 @@ def upstream_module(
 ) -> ir.Module:
     """Its `main` takes the inputs and returns the outputs, but for empty ones of a fixed shape.
 
-    If it has state, it has a function `reset` too.
+    State is kept in variables, and then it has a function `reset` too. Few tools take a variable
+    with an open size, so such a state is one more input, and its update one more output.
     """
     context = LoweringContext(
         threads=1, lowerings=lowerings, layers=_Layers, is_open=has_open_sizes(network)
     )
-    states = {name: x for name, x in network.states.items() if abi.present([x.value])}
+    kept = [each for each in network.states.values() if each.initial.size]
+    lent = [(name, each) for name, each in network.states.items() if each.value.type.is_open]
+    inputs = [*_present(network.inputs), *((name, each.value) for name, each in lent)]
+    outputs = [*_present(network.outputs), *((name, each.following) for name, each in lent)]
     with new_context(), ir.Location.unknown(), emitting_upstream():
         module = ir.Module.create()
         with ir.InsertionPoint(module.body):
-            variables = [_Variable(f"state{i}", x) for i, x in enumerate(states.values())]
-            main = _declare("main", network.inputs, network.outputs)
+            variables = [_Variable(f"state{i}", x) for i, x in enumerate(kept)]
+            main = _declare("main", inputs, outputs)
             if variables:
-                with inside(_declare("reset", {}, {})):
+                with inside(_declare("reset", [], [])):
                     for each in variables:
                         each.store(Tensor.constant(each.state.initial))
                     create("func.return")
-        with inside(main, *abi.types(network.inputs.values())) as arguments, host_sizes():
-            given = dict(zip(abi.present(network.inputs.values()), arguments, strict=True))
+        with inside(main, *abi.types(x for _, x in inputs)) as arguments, host_sizes():
+            given = {x: argument for (_, x), argument in zip(inputs, arguments, strict=True)}
+            read_sizes(network.inputs, given)
+            read_sizes({name: each.value for name, each in lent}, given)
             given |= {each.state.value: each.load().mlir for each in variables}
-            read_sizes({name: x.value for name, x in states.items()} | network.inputs, given)
             layers = _Layers(context, network)
             layers.tensors |= {x: Tensor(mlir, x.shape, x.type.dtype) for x, mlir in given.items()}
             found = dict(zip(abi.present(network.sinks), layers.lower(constraints), strict=True))
             for each in variables:
                 each.store(found[each.state.following])
-            create("func.return", [found[y].mlir for y in abi.present(network.outputs.values())])
+            create("func.return", [found[y].mlir for _, y in outputs])
         _refuse_irees(module)
         PassManager.parse("builtin.module(canonicalize,cse)").run(module.operation)
     return module
 
 
-def _declare(name: str, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> ir.Operation:
-    def names(values: Mapping[str, Value]) -> list[dict[str, str]]:
-        return [{"ml_program.identifier": key} for key, x in values.items() if abi.present([x])]
+def _present(values: Mapping[str, Value]) -> Ports:
+    return [(name, x) for name, x in values.items() if abi.present([x])]
 
-    return create(
-        "func.func",
-        regions=1,
-        sym_name=name,
-        function_type=ir.FunctionType.get(abi.types(inputs.values()), abi.types(outputs.values())),
-        arg_attrs=names(inputs),
-        res_attrs=names(outputs),
-    )
+
+def _declare(name: str, *sides: Ports) -> ir.Operation:
+    inputs, outputs = ([{"ml_program.identifier": key} for key, _ in side] for side in sides)
+    type = ir.FunctionType.get(*(abi.types(x for _, x in side) for side in sides))
+    fields = {"sym_name": name, "function_type": type, "arg_attrs": inputs, "res_attrs": outputs}
+    return create("func.func", (), (), 1, **fields)
 
 
 class _Variable:
@@ -103,7 +111,7 @@ class _Variable:
         return Tensor.emit("ml_program.global_load", [], *self._type, **self._reference)
 
     def store(self, x: Tensor) -> None:
-        create("ml_program.global_store", [cast_to(x.mlir, *self._type).mlir], **self._reference)
+        create("ml_program.global_store", [x.mlir], **self._reference)
 
 
 def _refuse_irees(module: ir.Module) -> None:

@@ -30,7 +30,7 @@ def _earlier(x: Tensor, distance: Index, reverse: bool) -> Expr:
     return where((there >= 0) & (there <= last), found, 0)
 
 
-def _running_sums(x: Tensor, reverse: bool = False) -> Tensor:
+def running_sums(x: Tensor, reverse: bool = False) -> Tensor:
     """Along the middle axis of three. Each pass doubles the number of terms in a sum."""
     sums = [x]
     with turns(_bits(x.shape[1]), sums) as turn:
@@ -46,7 +46,7 @@ def cumulative_sum(op: CumulativeSum, x: Tensor) -> Tensor:
     axis, wide = op.input.type.normalize(op.axis), FLOAT64 if x.dtype == FLOAT32 else x.dtype
     shape = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
     terms = elementwise(lambda term: term.to(wide), x.reshape(shape), dtype=wide)
-    sums = _running_sums(terms, op.reverse)
+    sums = running_sums(terms, op.reverse)
 
     def result() -> Expr:
         return _earlier(sums, int(op.exclusive), op.reverse).to(x.dtype)
@@ -60,7 +60,7 @@ def true_places(op: TruePlaces, x: Tensor) -> Sequence[Tensor]:
     if not (count := x.size):
         return Tensor.full((1,), INT64, 0), Tensor.full((), INT64, 0)
     flags = elementwise(lambda flag: (flag > 0).to(INT32), x.reshape((1, count, 1)), dtype=INT32)
-    counts, bits = _running_sums(flags), _bits(count)
+    counts, bits = running_sums(flags), _bits(count)
 
     def place() -> Expr:
         wanted, found = position(0).to(INT32), [as_index(0)]
@@ -77,7 +77,7 @@ def true_places(op: TruePlaces, x: Tensor) -> Sequence[Tensor]:
     return Loops((count,)).map(place, dtype=INT64).reshape(x.shape), total
 
 
-def _falling(x: Tensor) -> Tensor:
+def falling(x: Tensor) -> Tensor:
     """The indices that sort each row, by a bitonic network whose comparators all point one way.
 
     A comparator that reaches past the end then does nothing, so a row may have any length.
@@ -102,6 +102,6 @@ def _falling(x: Tensor) -> Tensor:
 @lower_upstream.register
 def top_k(op: TopK, x: Tensor) -> Sequence[Tensor]:
     rows = x.reshape((math.prod(x.shape[:-1]), x.shape[-1]))
-    indices = _falling(rows).slice((0, 0), (rows.shape[0], op.k), (1, 1))
+    indices = falling(rows).slice((0, 0), (rows.shape[0], op.k), (1, 1))
     values = elementwise(lambda index: element(rows, position(0), index), indices, dtype=x.dtype)
     return [each.reshape(op.results[0].shape) for each in (values, indices)]

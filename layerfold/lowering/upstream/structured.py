@@ -1,6 +1,6 @@
 """`linalg`'s named operations, and loops that carry tensors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -9,10 +9,10 @@ from iree.compiler._mlir_libs._mlirDialectsLinalg import fill_builtin_region
 
 from layerfold.dialect import Slide
 from layerfold.lowering.emit.builder import create, inside, segments
-from layerfold.lowering.emit.expressions import Expr, Index, as_index, element_type
+from layerfold.lowering.emit.expressions import INDEX, Expr, Index, as_index, element_type
 from layerfold.lowering.emit.loops import loop
 from layerfold.lowering.emit.tensors import Tensor
-from layerfold.support.dimensions import greatest
+from layerfold.support.dimensions import greatest, is_open
 
 
 def named(name: str, inputs: Sequence[Tensor | Expr], initial: Tensor, **fields: object) -> Tensor:
@@ -40,9 +40,10 @@ def transposed(x: Tensor, order: Sequence[int]) -> Tensor:
 
 
 def padded(x: Tensor, window: Sequence[Slide], fill: float) -> Tensor:
-    """Channels-last `x`, as far as the windows reach."""
+    """Channels-last `x`, exactly as far as the windows reach."""
     sides = [(axis.before, greatest(axis.reach - axis.before - axis.extent, 0)) for axis in window]
-    return x.pad([(0, 0), *sides, (0, 0)], fill)
+    shape = x.shape[0], *(axis.reach for axis in window), x.shape[-1]
+    return x.pad([(0, 0), *sides, (0, 0)], fill).slice([0] * len(shape), shape, (1,) * len(shape))
 
 
 def sliding(window: Sequence[Slide]) -> dict[str, ir.Attribute]:
@@ -55,6 +56,10 @@ def sliding(window: Sequence[Slide]) -> dict[str, ir.Attribute]:
 @contextmanager
 def turns(count: Index, tensors: list[Tensor]) -> Iterator[Expr]:
     """A `loop` whose variables are `tensors`."""
+    if is_open([x.shape for x in tensors]):  # IREE loses their sizes in an `scf.for`.
+        with turns_while(lambda turn, _: turn < as_index(count), tensors) as own:
+            yield own
+        return
     carried = [Expr(x.mlir, x.dtype) for x in tensors]
 
     def rebind() -> None:
@@ -66,6 +71,30 @@ def turns(count: Index, tensors: list[Tensor]) -> Iterator[Expr]:
         yield as_index(turn)
         carried[:] = [Expr(x.mlir, x.dtype) for x in tensors]
     rebind()
+
+
+@contextmanager
+def turns_while(
+    holds: Callable[[Expr, list[Tensor]], Expr], tensors: list[Tensor]
+) -> Iterator[Expr]:
+    """The same, for as long as that `holds` of the turn and the variables."""
+    initial = [as_index(0).mlir, *(x.mlir for x in tensors)]
+    types = [each.type for each in initial]
+
+    def rebind(values: Sequence[ir.Value]) -> Expr:
+        turn, *others = values
+        tensors[:] = [
+            Tensor(x, old.shape, old.dtype) for x, old in zip(others, tensors, strict=True)
+        ]
+        return Expr(turn, INDEX)
+
+    operation = create("scf.while", initial, types, regions=2)
+    with inside(operation, *types) as variables:
+        create("scf.condition", [holds(rebind(variables), tensors).mlir, *variables])
+    with inside(operation, *types, region=1) as variables:
+        yield (turn := rebind(variables))
+        create("scf.yield", [(turn + 1).mlir, *(x.mlir for x in tensors)])
+    rebind(operation.results)
 
 
 def taken(x: Tensor, axis: int, index: Index) -> Tensor:
