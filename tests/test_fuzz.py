@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import layerfold as lf
+from tests.support.armnn_layers import CASES, graph_of
 from tests.support.machine import ROOT, corpus
 from tests.support.nnapi import adder, counter
 from tests.support.onnx import Graph
@@ -34,6 +35,9 @@ def seeds(kind):
     if kind in ("tflite", "onnx"):
         found = [path.read_bytes() for path in sorted(corpus("reported").glob(f"*.{kind}"))]
         return found + [onnx_seed()] * 3 * (kind == "onnx")
+    if kind == "armnn":
+        by_layer = {(x.layers[x.sinks[0].layer][0], x.is_old): x for x in map(graph_of, CASES)}
+        return [graph.write() for graph in by_layer.values()]
     if kind == "json":
         return [json.dumps(model.to_dict()).encode() for model in (adder(), counter())]
     return [path.read_bytes() for path in sorted(FIXTURES.glob(f"*.{kind}"))]
@@ -99,7 +103,7 @@ def fuzz(kind, count, folder):
 
 
 @pytest.mark.parametrize("count", [80, pytest.param(6000, marks=pytest.mark.conformance)])
-@pytest.mark.parametrize("kind", ["tflite", "onnx", "mlir", "mlirbc", "json", "lfm"])
+@pytest.mark.parametrize("kind", ["tflite", "onnx", "armnn", "mlir", "mlirbc", "json", "lfm"])
 def test_mutations(kind, count, tmp_path):
     """If it fails, the file that did it is left in `tmp_path`."""
     assert seeds(kind)

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from layerfold.importers.armnn.header import find_graph
 from layerfold.importers.options import ImportOptions
 
 if TYPE_CHECKING:
@@ -45,6 +46,12 @@ def _onnx(content: bytes, path: Path | None) -> Conversion:
     return partial(import_onnx, Source.parse(content, path))
 
 
+def _armnn(content: bytes, path: Path | None) -> Conversion:
+    from layerfold.importers.armnn.model import import_armnn
+
+    return partial(import_armnn, content)
+
+
 def _nnapi(content: bytes, path: Path | None) -> Conversion:
     from layerfold.importers import nnapi
 
@@ -63,6 +70,7 @@ FORMATS = {
     ".onnx": Format(
         name="onnx", parse=_onnx, is_whole=lambda bytes: b"\n\x08location" not in bytes
     ),
+    ".armnn": Format(name="armnn", parse=_armnn),
     ".json": Format(name="nnapi", parse=_nnapi),
     ".mlir": MLIR,
     ".mlirbc": MLIR,
@@ -73,6 +81,8 @@ def format_of(content: bytes) -> Format:
     """For bytes that have no file's name. ONNX has no mark, but begins with no letter."""
     if content[4:8] == b"TFL3":
         return FORMATS[".tflite"]
+    if find_graph(content) is not None:
+        return FORMATS[".armnn"]
     start = content[:256].decode("utf-8-sig", errors="replace").lstrip()[:1]
     if start == "{":
         return FORMATS[".json"]

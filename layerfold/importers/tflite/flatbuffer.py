@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 import flatbuffers
 import numpy as np
 import tflite
-from flatbuffers.number_types import Int32Flags, Uint16Flags
+from flatbuffers.number_types import Int32Flags
 
 from layerfold.errors import FileError, UnsupportedError, quoted
+from layerfold.importers.flatbuffer import later_fields, reporting_damage
 from layerfold.importers.tflite.packing import Level, densified, nibbles
 from layerfold.support.limits import check_bytes, check_layers
 from layerfold.support.signature import Array, Shape
 
 _VERSION = 3
-_MOST_NAMED = 4
 # What the schema has gained since the `tflite` package was generated from it.
 _LATER_MEMBERS = {
     "BuiltinOperator": {209: "STABLEHLO_CASE"},
@@ -116,7 +116,7 @@ def custom(name: str) -> str:
 def read(content: bytes) -> Model:
     if content[4:8] != b"TFL3":
         raise FileError("not a TFLite model: it lacks the TFL3 identifier")
-    try:
+    with reporting_damage():
         model = tflite.Model.GetRootAs(content)
         if (version := model.Version()) > _VERSION:
             message = f"it has version {version} of TFLite's schema, and layerfold reads {_VERSION}"
@@ -133,8 +133,6 @@ def read(content: bytes) -> Model:
             _text(each.SignatureKey()): _entry(each, subgraphs, tensors)
             for each in _tables(model, "SignatureDefs")
         }
-    except (struct.error, LookupError, MemoryError, OverflowError, TypeError, ValueError):
-        raise FileError("the model is truncated or damaged") from None
     if not subgraphs:
         raise FileError("the model has no graph")
     return Model(subgraphs, signatures)
@@ -152,18 +150,12 @@ def _unread(table: Any) -> list[str]:
     """The fields that a table has beyond those of its reader. Any might change a result."""
     if table is None:
         return []
-    kind, content, start = type(table).__name__, table._tab.Bytes, table._tab.Pos
-    vtable = start - struct.unpack_from("<i", content, start)[0]
-    count = struct.unpack_from("<H", content, vtable)[0] // 2 - 2
-    if count <= (known := _field_count(kind)):
-        return []
-    offsets, found = np.frombuffer(content, "<u2", count, vtable + 4), []
-    for index in (known + np.flatnonzero(offsets[known:])[:_MOST_NAMED]).tolist():
+    kind, content, found = type(table).__name__, table._tab.Bytes, []
+    for index, place in later_fields(content, table._tab.Pos, _field_count(kind)).items():
         if (kind, index) not in _LATER_FIELDS:
             found.append(f"an unknown field {index} in its {kind}")
             continue
         name, is_vector = _LATER_FIELDS[kind, index]
-        place = start + int(offsets[index])
         # A writer may store the 0, or the empty vector, that means none.
         if struct.unpack_from("<I", content, table._tab.Indirect(place) if is_vector else place)[0]:
             found.append(name)
@@ -212,7 +204,6 @@ def _with_blocks(tensor: Tensor, quantization: Any, tensors: dict[int, Tensor]) 
     if not quantization or quantization.DetailsType() != _BLOCKWISE:
         return tensor
     table = quantization.Details()
-    count = table.Get(Uint16Flags, table.Pos - table.Get(Int32Flags, table.Pos)) // 2 - 2
     scales, points, size = (table.GetSlot(4 + 2 * field, 0, Int32Flags) for field in range(3))
     shape = table.GetVectorAsNumpy(Int32Flags, at).tolist() if (at := table.Offset(10)) else []
     known = tensors[scales].data, tensors[points].data if points >= 0 else None
@@ -221,7 +212,7 @@ def _with_blocks(tensor: Tensor, quantization: Any, tensors: dict[int, Tensor]) 
         or known[0] is None
         or (points >= 0 and known[1] is None),
         "along several axes": math.prod(shape[:-1]) != 1,
-        "with unknown fields": any(table.Offset(4 + 2 * field) for field in range(4, count)),
+        "with unknown fields": bool(later_fields(table.Bytes, table.Pos, 4)),
     }
     if found := [f"blockwise quantization {what}" for what, is_so in lacking.items() if is_so]:
         return replace(tensor, unsupported=[*tensor.unsupported, *found])
