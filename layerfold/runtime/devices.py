@@ -32,19 +32,21 @@ class OpenDevice:
     """`lent` has what holds Python's memory for IREE, which is freed only after the device.
 
     A worker that let go of it last would free a Python object without holding the GIL.
+    A module on it gets `pooled` threads for a pool of its own.
     """
 
-    def __init__(self, hal: rt.HalDevice) -> None:
-        self.hal, self.lent = hal, list[object]()
+    def __init__(self, hal: rt.HalDevice, pooled: int = 1) -> None:
+        self.hal, self.lent, self.pooled = hal, list[object](), pooled
 
     def __del__(self) -> None:
         del self.hal
 
 
-def cpu(threads: int) -> OpenDevice:
-    """One thread is the caller's own; more are a pool of workers, which takes longer to wake."""
-    if threads == 1:
-        return OpenDevice(rt.get_driver("local-sync").create_default_device(_ALLOCATORS))
+def cpu(threads: int, has_pool: bool = False) -> OpenDevice:
+    """For a module that has no pool of its own, threads are IREE's, which take longer to wake."""
+    if threads == 1 or has_pool:
+        hal = rt.get_driver("local-sync").create_default_device(_ALLOCATORS)
+        return OpenDevice(hal, min(threads, len(cores.allowed())))
     # The size of a pool can only be given as a flag of the process, which a new driver reads.
     with _FLAGS_LOCK:
         earlier = set(_tasks())

@@ -4,6 +4,7 @@ import os
 import threading
 import weakref
 from collections.abc import Generator, Sequence
+from functools import partial
 from typing import cast
 
 import iree.runtime as rt
@@ -11,10 +12,13 @@ import numpy as np
 
 from layerfold.errors import FileError, LayerfoldError, fault_in
 from layerfold.runtime import devices
+from layerfold.runtime.bindings import imported, viewed
 from layerfold.runtime.devices import OpenDevice
 from layerfold.runtime.plan import Part
+from layerfold.runtime.pool import Workers
 from layerfold.support.debugging import Observer, traced
-from layerfold.support.memory import WEIGHTS_SCOPE
+from layerfold.support.memory import WEIGHTS_SCOPE, aligned
+from layerfold.support.pool import ATTACH
 from layerfold.support.signature import Array
 from layerfold.support.timeouts import HOST_MODULE, IN_TIME, in_time
 
@@ -52,6 +56,16 @@ class LoadedModule:
         self._loaded["context"] = context
         self._returned, self._shown, self._observe = rt.VmVariantList(0), shown, observe
         weakref.finalize(self, _unload, self._loaded, freed, device, os.getpid())
+        if device.pooled > 1:
+            self._loaded[ATTACH] = loaded[-1].lookup_function(ATTACH)
+            self._loaded["workers"] = Workers(device.pooled, partial(self._attach, device.hal))
+
+    def _attach(self, device: rt.HalDevice, address: int) -> int:
+        (given := aligned((1,), np.dtype(np.int64)))[0], arguments = address, rt.VmVariantList(1)
+        arguments.push_ref(viewed(imported(device.allocator, given), given))
+        returned = self.results(arguments, 1, ATTACH)
+        view = returned.get_as_object(0, rt.HalBufferView)
+        return int(bytes_of(view).view(np.uint64)[0])
 
     def call(self, arguments: rt.VmVariantList, function: str = "main") -> None:
         try:
@@ -65,11 +79,13 @@ class LoadedModule:
             if self._shown:
                 self._show()
 
-    def results(self, arguments: rt.VmVariantList, count: int) -> rt.VmVariantList:
-        """What `main` returns. It is the caller's to free, so that the next call has its memory."""
+    def results(
+        self, arguments: rt.VmVariantList, count: int, function: str = "main"
+    ) -> rt.VmVariantList:
+        """What it returns. That is the caller's to free, so that the next call has its memory."""
         self._returned = returned = rt.VmVariantList(count)
         try:
-            self.call(arguments)
+            self.call(arguments, function)
         finally:
             self._returned = rt.VmVariantList(0)
         return returned
@@ -84,12 +100,23 @@ class LoadedModule:
             self.call(rt.VmVariantList(0), "reset")
 
 
+def cpu_for(part: Part, threads: int) -> OpenDevice:
+    """The modules that a part calls would not share its pool."""
+    if part.is_small or threads == 1:
+        return devices.cpu(1)
+    return devices.cpu(threads, has_pool=not part.imports and _exports(part, ATTACH))
+
+
 def has_state(part: Part) -> bool:
+    return _exports(part, "reset")
+
+
+def _exports(part: Part, function: str) -> bool:
     try:
         module = rt.VmModule.wrap_buffer(devices.instance(), part.module.data)
     except (IndexError, RuntimeError, ValueError) as error:
         raise FileError(f"IREE cannot load its module: {error}") from None
-    return module.lookup_function("reset") is not None
+    return module.lookup_function(function) is not None
 
 
 def bytes_of(view: rt.HalBufferView) -> Array:
@@ -139,6 +166,8 @@ def _unload(
     """
     if opener != os.getpid():
         return devices.abandon(loaded, device)
+    if isinstance(workers := loaded.get("workers"), Workers):
+        workers.stop()
     loaded.clear()
     for event in freed:
         event.wait(_UNLOAD_SECONDS)

@@ -9,6 +9,7 @@ from layerfold.runtime import devices
 from layerfold.runtime.cpu import CpuPart
 from layerfold.runtime.devices import OpenDevice
 from layerfold.runtime.gpu import GpuPart, Resident
+from layerfold.runtime.module import cpu_for
 from layerfold.runtime.plan import Plan
 from layerfold.support.debugging import Observer
 from layerfold.support.signature import Array
@@ -24,10 +25,10 @@ class PartSequence:
         self._plan, self._gpus, self._steps = plan, gpus, list[CpuPart | GpuPart]()
         self._residents: dict[tuple[Device, int], Resident] = {}
         self._makers: dict[int, Device] = {}
-        cpu, opened = cache(devices.cpu), cache(devices.gpu)
+        opened = cache(devices.gpu)
         for part, gpu in zip(plan.parts, gpus, strict=True):
             if gpu is None:
-                device = cpu(1 if part.is_small else threads)
+                device = cpu_for(part, threads)
                 self._steps.append(CpuPart(part, plan.tensors, device, observe))
                 continue
             device = opened(gpu.index)

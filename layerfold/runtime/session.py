@@ -22,7 +22,7 @@ from layerfold.errors import (
 from layerfold.runtime import devices
 from layerfold.runtime.cpu import CpuPart
 from layerfold.runtime.model import IREE_VERSION, Executable
-from layerfold.runtime.module import has_state
+from layerfold.runtime.module import cpu_for, has_state
 from layerfold.runtime.open_part import OpenPart
 from layerfold.runtime.plan import Plan
 from layerfold.runtime.resting import Resting, Runner
@@ -139,9 +139,7 @@ def _opened(
     )
     if not is_direct and not plan.is_open:
         return PartSequence(plan, gpus, threads, observe)
-    device = (
-        devices.gpu(gpus[0].index) if gpus[0] else devices.cpu(1 if first.is_small else threads)
-    )
+    device = devices.gpu(gpus[0].index) if gpus[0] else cpu_for(first, threads)
     if plan.is_open:
         return OpenPart(plan, device, observe)
     return CpuPart(first, plan.tensors, device, observe)

@@ -1,10 +1,10 @@
 """The backend for CPUs."""
 
-from collections.abc import Collection, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from iree.compiler import ir
 
@@ -12,6 +12,7 @@ from layerfold.dialect import Network, Op, Rule, walk
 from layerfold.dialect.types import INT8, UINT8
 from layerfold.lowering.backend import Backend, Compiled, phase_flags
 from layerfold.lowering.control import asks_the_time
+from layerfold.lowering.cpu import pool
 from layerfold.lowering.cpu.attention.family import FusedAttention
 from layerfold.lowering.cpu.attention.rotary import Rotary
 from layerfold.lowering.cpu.depth_first import AnyFamily
@@ -126,25 +127,33 @@ class CpuBackend(Backend[Target]):
     def compile(self, module: ir.Module, layers: Collection[str], iree: IreeCompiler) -> Compiled:
         if not iree.is_watched:
             iree = replace(iree, flags=[*iree.flags, *haste_flags(module)])
-        if not (self.options.profile and layers):
-            host, files, _ = self._linked(module, iree)
-            # A second run of IREE is worth it for threads, and for a stream of short calls.
-            pays = self.options.threads > 1 or "reset" in ir.SymbolTable(module.operation)
-            if not pays or iree.is_watched or not _is_straight(module):
-                return Compiled(code=iree.run(host, files=files), target=self.target)
-            code = iree.run(host, f"--compile-to={PHASE}", "--emit-mlir-bytecode", files=files)
-            submit_once(program := ir.Module.parse(code, new_context()))
-            return Compiled(code=iree.run(program, f"--compile-from={PHASE}"), target=self.target)
-        with probing(module, self.isa, arithmetics(module)):
-            host, files, _ = self._linked(module, iree)
-            # It stops where the dispatches are formed, to read them, and then goes on.
-            flow = iree.run(host, "--compile-to=flow", "--emit-mlir-bytecode")
+        is_plain, is_straight = not iree.is_watched, _is_straight(module)
+        is_profiled, is_shared = self.options.profile and layers, self.options.threads > 1
+        # Each is another run of IREE, which is worth it for threads and for streams of short calls.
+        edits: dict[str, Callable[[ir.Module], None]] = {}
+        with ExitStack() as additions:
+            if is_profiled:
+                additions.enter_context(probing(module, self.isa, arithmetics(module)))
+            if is_shared and is_plain:
+                additions.enter_context(pool.attachable(module))
+                edits[pool.PHASE] = partial(pool.add_pool, self.target.architecture)
+            program, files, _ = self._linked(module, iree)
+        if is_plain and is_straight and "reset" in ir.SymbolTable(module.operation):
+            edits[PHASE] = submit_once
+        rows, resumed = list[dict[str, Any]](), list[str]()
+        if is_profiled:  # It stops where the dispatches are formed, to read them.
+            program = iree.run(program, "--compile-to=flow", "--emit-mlir-bytecode")
+            rows, resumed = list(dispatches(program, set(layers))), ["--compile-from=flow"]
+        for phase, edit in edits.items():
+            flags = *resumed, f"--compile-to={phase}", "--emit-mlir-bytecode"
+            edit(program := ir.Module.parse(iree.run(program, *flags, files=files), new_context()))
+            resumed = [f"--compile-from={phase}"]
         plain = IreeCompiler(flags=self.flags, cache=iree.cache)
         return Compiled(
-            code=iree.run(flow, "--compile-from=flow", files=files),
+            code=iree.run(program, *resumed, files=files),
             target=self.target,
-            dispatches=list(dispatches(flow, set(layers))),
-            clock=plain.run(endless_clock()) if asks_the_time(module) else b"",
+            dispatches=rows,
+            clock=plain.run(endless_clock()) if is_profiled and asks_the_time(module) else b"",
         )
 
     def text(self, module: ir.Module, stage: str, elide: bool, iree: IreeCompiler) -> str:

@@ -8,7 +8,7 @@ from iree.compiler import ir
 
 from layerfold.dialect.types import INT32
 from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
-from layerfold.lowering.emit.builder import create, inside, new_context
+from layerfold.lowering.emit.builder import create, inside, new_context, temporarily
 from layerfold.lowering.emit.dispatch import Dispatch
 from layerfold.lowering.emit.expressions import constant, element_type
 from layerfold.lowering.emit.loops import loop
@@ -24,8 +24,7 @@ _SUMS = 12
 @contextmanager
 def probing(module: ir.Module, isa: InstructionSet, arithmetics: Collection[str]) -> Iterator[None]:
     """Meanwhile `module` has a function named for each arithmetic, which works in registers."""
-    known = len(module.body.operations)
-    with module.context, ir.Location.unknown(), ir.InsertionPoint(module.body):
+    with temporarily(module):
         for name in sorted(arithmetics):
             product = {"floats": isa.floats, "integers": isa.integers}[name]
             # Without an input, IREE would run it once, as the module is loaded.
@@ -33,11 +32,7 @@ def probing(module: ir.Module, isa: InstructionSet, arithmetics: Collection[str]
             sums = tensor_type([_SUMS * isa.lanes], product.accumulator)
             with inside(_function(name, sums, given), given) as (x,):
                 create("func.return", [_busy(isa, product, Tensor(x, (1,), INT32)).mlir])
-    try:
         yield
-    finally:
-        for each in list(module.body.operations)[known:]:
-            each.erase()
 
 
 def endless_clock() -> ir.Module:

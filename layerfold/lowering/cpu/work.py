@@ -6,8 +6,8 @@ from layerfold.support.dimensions import typical
 
 # Loading, finishing and storing an element; and how many products of bytes equal one of floats.
 _ELEMENT, _BYTES_TO_A_FLOAT = 12, 4
-# For each lane of a vector: about 0.3 ms. Waking workers and waiting for them takes half of that.
-_WORTH_THREADS = 2_500_000
+# For each lane of a vector: about 30 microseconds. A worker that sleeps takes longer to come.
+_WORTH_THREADS = 150_000
 
 
 def work_of(op: Op) -> int:

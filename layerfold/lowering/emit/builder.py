@@ -61,6 +61,18 @@ def inside(parent: ir.Operation, *arguments: ir.Type, region: int = 0) -> Iterat
         yield list(block.arguments)
 
 
+@contextmanager
+def temporarily(module: ir.Module) -> Iterator[None]:
+    """Append to `module` meanwhile. What was appended is erased afterwards."""
+    known = len(module.body.operations)
+    try:
+        with module.context, ir.Location.unknown(), ir.InsertionPoint(module.body):
+            yield
+    finally:
+        for each in list(module.body.operations)[known:]:
+            each.erase()
+
+
 def skip_op_classes() -> None:
     """Stop the bindings from importing the classes of each dialect that they meet.
 

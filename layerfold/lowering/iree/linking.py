@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from iree.compiler import ir
 
 from layerfold.dialect.types import INT32
+from layerfold.lowering.emit import native
 from layerfold.lowering.emit.builder import (
     attribute,
     create,
@@ -84,7 +85,7 @@ class Linker:
         return buffer.getvalue(), {x.source.file: objects[x.source.symbol] for x in distinct}
 
 
-def _inside(operation: ir.Operation) -> list[ir.Operation]:
+def children(operation: ir.Operation) -> list[ir.Operation]:
     return [each.operation for each in operation.regions[0].blocks[0].operations]
 
 
@@ -101,8 +102,8 @@ def _taken_out(
     executable: ir.Operation, dispatch: ir.Operation, target: Target, reserved: Sequence[str]
 ) -> _Found:
     """Its text has no layer's name in it, so equal code has an equal digest."""
-    _, module, _ = _inside(executable)
-    (function,) = _inside(module)
+    _, module, _ = children(executable)
+    (function,) = children(module)
     layout = _layout(*map(len, _arguments(function)))
     if target.extensions:
         names = {each.attributes["intrin"].value for each in _intrinsics(function)}
@@ -223,7 +224,7 @@ def _bind(function: ir.Operation, layout: ir.Attribute) -> None:
             )
         use.result.replace_all_uses_with(memory)
         use.erase()
-    for each in _inside(function):
+    for each in children(function):
         if each.name == "stream.dispatch.workgroup.id":
             with ir.InsertionPoint(each):
                 fields = {"dimension": each.attributes["dimension"]}
@@ -238,14 +239,13 @@ def _bind(function: ir.Operation, layout: ir.Attribute) -> None:
 
 def _stubs(kernels: Sequence[_Found]) -> None:
     """One executable, each of whose exports passes its call on to an object's function."""
-    pointers = [ir.Type.parse("!llvm.ptr")] * 3
-    type, status = ir.Type.parse("!llvm.func<i32 (ptr, ptr, ptr)>"), element_type(INT32)
+    type = ir.Type.parse("!llvm.func<i32 (ptr, ptr, ptr)>")
     stubs = create("hal.executable.source", regions=1, sym_name=_STUBS, sym_visibility="private")
     with inside(stubs):
         for ordinal, each in enumerate(kernels):
             fields = {"sym_name": _stub_name(each.source), "layout": each.layout}
             export = create("hal.executable.export", regions=2, ordinal=_index(ordinal), **fields)
-            *_, end = _inside(_inside(each.executable)[0])
+            *_, end = children(children(each.executable)[0])
             with inside(export, ir.Type.parse("!hal.device")):
                 create("hal.return", [x.owner.clone().result for x in end.operands])
         with inside(create("builtin.module", regions=1)):
@@ -258,14 +258,6 @@ def _stubs(kernels: Sequence[_Found]) -> None:
                 create(
                     "llvm.func", regions=1, sym_name=source.symbol, function_type=type, **imported
                 )
-                stub = create(
-                    "llvm.func", regions=1, sym_name=_stub_name(source), function_type=type
-                )
-                with inside(stub, *pointers) as arguments:
-                    fields = {
-                        "callee": ir.FlatSymbolRefAttr.get(source.symbol),
-                        "operandSegmentSizes": segments(3, 0),
-                        "op_bundle_sizes": segments(),
-                    }
-                    create("llvm.return", [value("llvm.call", arguments, status, **fields)])
+                with native.function(_stub_name(source), 3) as arguments:
+                    create("llvm.return", [native.call(source.symbol, arguments)])
         create("hal.executable.source_end")
