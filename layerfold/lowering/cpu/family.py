@@ -14,6 +14,8 @@ from layerfold.lowering.kernels.pixels import Pixels
 from layerfold.lowering.kernels.post_ops import PostOps
 
 Layer = TypeVar("Layer", bound=Op)
+STACK_BYTES = 32 << 10
+"""The most scratch memory that IREE lets a kernel have on the stack."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from iree.compiler import ir
 from layerfold.dialect import Gather, Network, Op, Recurrence, Svdf, Value, constant_value
 from layerfold.lowering.cpu import svdf
 from layerfold.lowering.cpu.depth_first import AnyFamily, FusedGroup, find_groups
-from layerfold.lowering.cpu.family import KernelPlan
+from layerfold.lowering.cpu.family import STACK_BYTES, KernelPlan
 from layerfold.lowering.cpu.gemm import embedding
 from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
 from layerfold.lowering.emit.dispatch import Dispatch
@@ -49,6 +49,9 @@ class CpuLayers(KernelLayers[FusedGroup]):
         threads = self.context.threads
         may_differ = self.isa.architecture == "aarch64" and threads > 2
         return kernel.pieces(threads) if may_differ and not isinstance(kernel, Copy) else threads
+
+    def new_dispatch(self, name: str, workgroups: int) -> Dispatch:
+        return Dispatch(name, workgroups, STACK_BYTES)
 
     def visit(self, op: Op) -> None:
         if isinstance(op, Gather) and op not in self.claimed and (twin := self._twin(op)):

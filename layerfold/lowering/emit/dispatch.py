@@ -10,7 +10,14 @@ import numpy as np
 from iree.compiler import ir
 
 from layerfold.dialect.types import INT8, INT32
-from layerfold.lowering.emit.builder import create, current_module, inside, segments, value
+from layerfold.lowering.emit.builder import (
+    attribute,
+    create,
+    current_module,
+    inside,
+    segments,
+    value,
+)
 from layerfold.lowering.emit.expressions import (
     INDEX,
     Expr,
@@ -29,6 +36,7 @@ from layerfold.lowering.emit.tensors import Tensor, open_extents, tensor_type
 from layerfold.lowering.emit.weights import Blob
 from layerfold.numerics.packing import Packing
 from layerfold.support.dimensions import is_open, parse, typical
+from layerfold.support.integers import round_up
 from layerfold.support.limits import MOST_ELEMENTS
 from layerfold.support.memory import ALIGNMENT
 from layerfold.support.signature import Array, DType, Shape
@@ -111,10 +119,13 @@ class Buffer:
 
 
 class Dispatch:
-    """An executable being written. Ask it for buffers inside `body`, then `call` it."""
+    """An executable being written. Ask it for buffers inside `body`, then `call` it.
 
-    def __init__(self, name: str, threads: int = 1) -> None:
-        module = current_module()
+    So many bytes of its scratch memory may be on the `stack`.
+    """
+
+    def __init__(self, name: str, threads: int = 1, stack: int = 0) -> None:
+        module, self._stack = current_module(), stack
         self._symbol, self._threads = f"{name}_{len(module.operations)}", threads
         self._groups, self._binding = 1, ir.Type.parse("!stream.binding")
         self._inputs: list[Tensor] = []
@@ -236,7 +247,22 @@ class Dispatch:
         self._ties.append(index)
 
     def scratch(self, size: int, dtype: DType) -> Buffer:
-        """Memory of this workgroup's own. As an unread result, IREE plans it with the tensors."""
+        """Memory of this workgroup's own. As an unread result, IREE plans it with the tensors.
+
+        On the stack, it stays in one core's cache from layer to layer.
+        """
+        if (
+            not is_open(size)
+            and (room := round_up(size * dtype.itemsize, ALIGNMENT)) <= self._stack
+        ):
+            self._stack -= room
+            # Windows grows a stack only by the page that is touched next.
+            probing = attribute([["probe-stack", "inline-asm"]])
+            self._entry.owner.attributes["llvm.passthrough"] = probing
+            with ir.InsertionPoint(self._start):
+                type = ir.MemRefType.get([size], element_type(dtype))
+                fields = {"alignment": ALIGNMENT, "operandSegmentSizes": segments(0, 0)}
+                return Buffer(value("memref.alloca", [], type, **fields), dtype)
         size += -size % ALIGNMENT if self._groups > 1 or not is_open(size) else 0
         return self.result((self._groups * size,), dtype) + self._group() * size
 
