@@ -22,9 +22,9 @@ from typing import Any
 import numpy as np
 
 import layerfold as lf
+from layerfold.support.noise import random_inputs
 from layerfold.support.signature import Array
 from layerfold.tools.bench import time_calls
-from layerfold.tools.inputs.arrays import random_inputs
 from layerfold.tools.options import Loading
 
 Engine = Callable[[list[Array]], list[Array]]

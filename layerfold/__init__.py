@@ -16,16 +16,30 @@ from layerfold.errors import (
     LayerfoldError,
     NetworkError,
     PluginError,
+    ScheduleError,
     TargetError,
     UnsupportedError,
 )
 
 if TYPE_CHECKING:
-    from layerfold.compiler.api import compile, emit, export, load, optimize, place, precompile
+    from layerfold.compiler.api import (
+        compile,
+        emit,
+        export,
+        load,
+        optimize,
+        place,
+        plans,
+        precompile,
+        profile,
+        time_layer,
+        tune,
+    )
     from layerfold.compiler.plugins import Plugin, load_plugin
     from layerfold.dialect import Network, Quantization, Tensor, TensorType
     from layerfold.reference import evaluate
     from layerfold.runtime import Model, Session
+    from layerfold.support.schedule import Schedule
     from layerfold.support.signature import TensorSpec
 
 __all__ = [
@@ -42,6 +56,8 @@ __all__ = [
     "Plugin",
     "PluginError",
     "Quantization",
+    "Schedule",
+    "ScheduleError",
     "Session",
     "TargetError",
     "Tensor",
@@ -56,13 +72,30 @@ __all__ = [
     "load_plugin",
     "optimize",
     "place",
+    "plans",
     "precompile",
+    "profile",
+    "time_layer",
+    "tune",
 ]
 
 _HOMES = {
     "dialect": ("Network", "Quantization", "Tensor", "TensorType"),
     "compiler.plugins": ("Plugin", "load_plugin"),
-    "compiler.api": ("compile", "emit", "export", "load", "optimize", "place", "precompile"),
+    "compiler.api": (
+        "compile",
+        "emit",
+        "export",
+        "load",
+        "optimize",
+        "place",
+        "plans",
+        "precompile",
+        "profile",
+        "time_layer",
+        "tune",
+    ),
+    "support.schedule": ("Schedule",),
     "reference": ("evaluate",),
     "runtime": ("Model", "Session"),
     "support.signature": ("TensorSpec",),

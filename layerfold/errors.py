@@ -18,6 +18,7 @@ __all__ = [
     "LayerfoldError",
     "NetworkError",
     "PluginError",
+    "ScheduleError",
     "TargetError",
     "UnsupportedError",
 ]
@@ -57,6 +58,10 @@ class InputError(LayerfoldError):
 
 class BoundsError(InputError):
     """A gather or a scatter was given an index that is out of range."""
+
+
+class ScheduleError(InputError):
+    """A schedule asks for what a layer cannot do, or was made for another layer."""
 
 
 class TargetError(LayerfoldError):

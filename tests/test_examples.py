@@ -26,7 +26,12 @@ def printed_by(name, *arguments):
 
 
 def test_each_has_a_test():
-    assert {path.name for path in EXAMPLES.glob("*.py")} == {*PRINTED, "rule.py", *WHOLE_JOBS}
+    assert {path.name for path in EXAMPLES.glob("*.py")} == {
+        *PRINTED,
+        "rule.py",
+        "kernel.py",
+        *WHOLE_JOBS,
+    }
 
 
 @pytest.mark.parametrize("name", PRINTED)

@@ -12,9 +12,11 @@ from layerfold.compiler.options import CompileOptions
 from layerfold.compiler.sources import ModelSource, Source, as_source, read_source
 from layerfold.errors import InputError, unknown
 from layerfold.importers.options import ImportOptions
+from layerfold.runtime import profiling
 from layerfold.runtime.model import IREE_VERSION, Executable, Model, Placed
 from layerfold.runtime.plan import PLAN, listed_files
 from layerfold.support.files import PathLike, as_path, replace_folder, replacing
+from layerfold.support.noise import given_or_noise
 from layerfold.support.signature import Arrays, Shapes
 from layerfold.targets import Targets, preferences
 
@@ -22,9 +24,24 @@ if TYPE_CHECKING:
     from layerfold.compiler.build import Build
     from layerfold.compiler.plugins import Plugins
     from layerfold.dialect import Network, Value
+    from layerfold.lowering.scheduling import LayerPlan
     from layerfold.passes.manager import PassRun, Step
+    from layerfold.support.schedule import Schedule
 
-__all__ = ["Stage", "compile", "emit", "export", "load", "optimize", "place", "precompile"]
+__all__ = [
+    "Stage",
+    "compile",
+    "emit",
+    "export",
+    "load",
+    "optimize",
+    "place",
+    "plans",
+    "precompile",
+    "profile",
+    "time_layer",
+    "tune",
+]
 
 Public = TypeVar("Public", bound=Callable[..., Any])
 
@@ -195,6 +212,67 @@ def place(
     """Where `compile` would put each layer, in the order that they run, and why not elsewhere."""
     chosen = CompileOptions(target, threads, **options)
     return _build(as_source(network, chosen.importing), chosen).placement()
+
+
+@_with_options
+def plans(
+    network: "Network | Source", target: Targets = "host", threads: int = 1, **options: Any
+) -> "dict[str, LayerPlan]":
+    """What `compile` would choose for each layer that has a kernel, and what else it could."""
+    chosen = CompileOptions(target, threads, **options)
+    return _build(as_source(network, chosen.importing), chosen).planned().plans
+
+
+@_with_options
+def profile(
+    network: "Network | Source",
+    target: Targets = "host",
+    threads: int = 1,
+    *,
+    inputs: Arrays | None = None,
+    **options: Any,
+) -> list[profiling.Step]:
+    """The time of each dispatch, on these `inputs` or on noise."""
+    model = compile(network, target, threads, **options | {"profile": True})
+    return profiling.profile(model, given_or_noise(model.inputs, inputs), threads)
+
+
+@_with_options
+def time_layer(
+    network: "Network | Source",
+    layer: str,
+    target: Targets = "host",
+    threads: int = 1,
+    **options: Any,
+) -> profiling.Step:
+    """Time one layer alone, with its weights, its post-ops and its kernel."""
+    from layerfold.compiler.timing import timed_alone
+
+    chosen = CompileOptions(target, threads, **options)
+    return timed_alone(_build(as_source(network, chosen.importing), chosen), layer)
+
+
+@_with_options
+def tune(
+    network: "Network | Source",
+    target: Targets = "host",
+    threads: int = 1,
+    *,
+    seconds: float = 60,
+    inputs: Arrays | None = None,
+    after_round: "Callable[[Schedule], object] | None" = None,
+    **options: Any,
+) -> "Schedule":
+    """A schedule under which the model is measurably faster on this machine, if it finds one.
+
+    It goes on from any `schedule`, and from where an earlier call left that. `after_round` is given
+    the result so far.
+    """
+    from layerfold.compiler.tuning import Tuner
+
+    chosen = replace(CompileOptions(target, threads, **options), profile=True)
+    build = _build(as_source(network, chosen.importing), chosen)
+    return Tuner(build, seconds, inputs).run(after_round or id)
 
 
 @_with_options

@@ -1,10 +1,8 @@
 """One build, from a source to a Model. Each of its steps is done once, when it is first needed."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 from layerfold.compiler.cache import StoredCode
 from layerfold.compiler.options import CompileOptions
@@ -14,6 +12,7 @@ from layerfold.compiler.parts import (
     LoweredModel,
     LoweredPart,
     Partitioner,
+    Planned,
     Refusals,
 )
 from layerfold.compiler.plugins import combined, declaring_files
@@ -44,10 +43,11 @@ from layerfold.passes.manager import Manager
 from layerfold.runtime.model import Dispatched, Model, Placed, module_bytes
 from layerfold.runtime.plan import Carried, Part, Plan
 from layerfold.support.constraints import Constraint
+from layerfold.support.schedule import Schedule
 from layerfold.support.signature import Array
 from layerfold.targets import AnyTarget, Gpu, Target, check_hint
 
-_BACKENDS: dict[type[AnyTarget], Callable[[Any, CompileOptions], AnyBackend]] = {
+_BACKENDS: dict[type[AnyTarget], Callable[..., AnyBackend]] = {
     Target: CpuBackend,
     Gpu: GpuBackend,
 }
@@ -71,7 +71,8 @@ class Build:
         self._cache: CodeCache = StoredCode() if options.cache else NoCache()
         self._weights = None if bare else WeightFile()
         self._partitioner = Partitioner(
-            backends=backends or [_BACKENDS[type(each)](each, options) for each in options.targets],
+            backends=backends
+            or [_BACKENDS[type(x)](x, options, self.plugin.kernels) for x in options.targets],
             options=options,
             plugin=self.plugin,
             dump=self._dump,
@@ -115,6 +116,16 @@ class Build:
     def assignment(self) -> Assignment:
         """By what each target declines beforehand."""
         return self._partitioner.placed(self.core, {})
+
+    def planned(self) -> Planned:
+        """Nothing is emitted for this."""
+        return self._partitioner.planned(self.core)
+
+    def rescheduled(self, schedule: Schedule) -> "Build":
+        """Another build, which starts from this one's optimized network."""
+        other = Build(self.source, replace(self.options, schedule=schedule))
+        other.network, other.optimized, other.core = self.network, self.optimized, self.core
+        return other
 
     @cached_property
     def lowered(self) -> LoweredModel:
@@ -183,8 +194,8 @@ class Build:
             if not is_gpu or key not in self._compiled:
                 try:
                     iree = self._iree(lowered, part, dump)
-                    with nullcontext() if self._weights else part.backend.guarding(part.module):
-                        self._compiled[key] = part.backend.compile(part.module, part.layers, iree)
+                    bare = not self._weights
+                    self._compiled[key] = part.backend.compile(part.module, part.layers, iree, bare)
                 except Failure as failure:
                     raise explained(failure, part.layers) from None
             code = (compiled := self._compiled[key]).code
@@ -233,12 +244,13 @@ class Build:
         cpus = [each for each in self._partitioner.backends if not each.target.is_gpu]
         if not cpus or not any(part.backend.target.is_gpu for part in lowered.parts):
             return None
-        alone = replace(self._partitioner, backends=cpus[:1], dump=dump)
+        options = replace(self.options, schedule=None)
+        alone = replace(self._partitioner, backends=cpus[:1], options=options, dump=dump)
         if self.source.lowered:
             return alone.read_back(self.source.lowered)
         return alone.lowered(alone.decomposed(self.optimized), {})
 
-    def model(self) -> Model:
+    def model(self, with_source: bool = True) -> Model:
         assert self._weights
         refuse_retargeting(self.options.iree_flags)
         lowered, aside = self.settled(), self._dump.within("fallback")
@@ -252,8 +264,8 @@ class Build:
             recipe=self.options.recipe(self.plugin.origins, [x.name for x in self.plugin.hooks]),
             metadata=self.source.metadata,
         )
-        if self.source.lowered:
-            return self._profiled(replace(model, source=self.source.lowered))
+        if self.source.lowered or not with_source:
+            return self._profiled(replace(model, source=self.source.lowered or b""))
         parts = [*lowered.parts, *(fallback.parts if fallback else ())]
         packed = [each.packed for part in parts for each in part.parameters]
         model = stored_source(model, self.network, packed)

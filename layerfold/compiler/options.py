@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from layerfold.errors import FileError, InputError, NetworkError, quoted
 from layerfold.importers.options import ImportOptions
 from layerfold.support.files import PathLike
+from layerfold.support.schedule import Schedule, Schedules
 from layerfold.support.signature import Shapes
 from layerfold.targets import AnyTarget, Targets, check_threads, preferences
 
@@ -35,7 +36,8 @@ class CompileOptions:
     `plugins` and `passes` as for `optimize`. `hooks` edit the lowered module: each is an MLIR pass
     pipeline, a transform script or a function. `iree_flags` go to `iree-compile`, and the folder
     `dump` gets every stage's MLIR. Each output in `feedback` becomes that input's next value.
-    With `profile`, the same code comes with what a profile needs.
+    With `profile`, the same code comes with what a profile needs. A `schedule` overrides the
+    choices of layers' kernels: it is a JSON file, or a dict of choices for each layer.
     """
 
     target: Targets = "host"
@@ -54,6 +56,7 @@ class CompileOptions:
     float16: bool = _switch(False, "Compute in float16, on targets that have it.")
     winograd: bool = _switch(True, "Speed float 3x3 convolutions up, at some cost in rounding.")
     profile: bool = False
+    schedule: Schedules = None
     fast_math: bool = _switch(
         False,
         "Allow faster algorithms, in which one input can disturb outputs that do not read it.",
@@ -63,6 +66,7 @@ class CompileOptions:
         vars(self)["threads"] = check_threads(self.threads)
         for each in (each for each in SWITCHES if each.type is bool):
             vars(self)[each.name] = bool(getattr(self, each.name))
+        vars(self)["schedule"] = Schedule.of(self.schedule)
         if not isinstance(self.feedback, Mapping | bool):
             raise InputError("give feedback as True, or as a dict of an input for each output")
         if not isinstance(self.iree_flags, list | tuple):
@@ -74,6 +78,10 @@ class CompileOptions:
     @cached_property
     def targets(self) -> tuple[AnyTarget, ...]:
         return preferences(self.target)
+
+    @property
+    def scheduled(self) -> Schedule:
+        return Schedule.of(self.schedule)
 
     @property
     def importing(self) -> ImportOptions:
@@ -101,6 +109,7 @@ class CompileOptions:
             "passes": list(steps) if all(isinstance(each, str) for each in steps) else [],
             "plugins": list(plugins),
             "hooks": list(hooks),
+            "schedule": self.scheduled.layers,
         }
 
 
@@ -110,7 +119,9 @@ SWITCHES = tuple(each for each in fields(CompileOptions) if each.metadata)
 def checked_recipe(stored: Mapping[str, Any]) -> dict[str, Any]:
     """A `.lfm`'s recipe, with the default for each option that is newer than it."""
     lists: dict[str, Any] = {"targets": [], "passes": [], "plugins": [], "hooks": []}
-    defaults = lists | {each.name: each.default for each in SWITCHES}
+    defaults: dict[str, Any] = (
+        lists | {"schedule": {}} | {each.name: each.default for each in SWITCHES}
+    )
     recipe: dict[str, Any] = defaults | dict(stored)
     is_typed = all(type(x) is type(defaults.get(key)) for key, x in recipe.items())
     if not is_typed or not all(isinstance(name, str) for key in lists for name in recipe[key]):

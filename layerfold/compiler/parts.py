@@ -11,7 +11,7 @@ from layerfold.compiler.options import CompileOptions
 from layerfold.compiler.plugins import Plugin
 from layerfold.dialect import Network, Op, PreCompiled, Value, rule, walk
 from layerfold.dialect.sizing import constraints_of, has_open_sizes
-from layerfold.errors import InputError, quoted
+from layerfold.errors import InputError, ScheduleError, quoted
 from layerfold.lowering import abi
 from layerfold.lowering.backend import Backend
 from layerfold.lowering.custom import claimant
@@ -20,9 +20,10 @@ from layerfold.lowering.emit.weights import Parameter, WeightFile, collecting
 from layerfold.lowering.halves import has_halves, stays_in_halves
 from layerfold.lowering.hooks import run_hooks
 from layerfold.lowering.iree.compiler import Dump
-from layerfold.lowering.layers import LoweringContext
+from layerfold.lowering.layers import LoweringContext, Variants
 from layerfold.lowering.names import layers_in
 from layerfold.lowering.program import lower
+from layerfold.lowering.scheduling import LayerPlan, Scheduling
 from layerfold.lowering.state import growth
 from layerfold.lowering.upstream.program import upstream_module
 from layerfold.passes import pipelines
@@ -49,6 +50,15 @@ class Assignment:
     backends: list[AnyBackend]
     layers: list[list[Op]]
     placement: tuple[Placed, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Planned:
+    """`backends` has that of each part, by its network, as its kernels see that."""
+
+    plans: dict[str, LayerPlan]
+    scheduling: Scheduling
+    backends: dict[Network, AnyBackend]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -165,17 +175,32 @@ class Partitioner:
         if is_open:
             constraints = distinct([*constraints, *constraints_of(core.ops)])
             cut = self._with_open_states(cut)
+        scheduling = Scheduling(self.options.scheduled)
+        pieces = zip(cut.pieces, assignment.backends, strict=True)
+        parts = [self._lower(*each, constraints, scheduling) for each in pieces]
+        scheduling.finished()
         return LoweredModel(
             inputs=_specs(core.inputs),
             outputs=_specs(core.outputs),
             split=cut,
-            parts=[
-                self._lower(*each, constraints)
-                for each in zip(cut.pieces, assignment.backends, strict=True)
-            ],
+            parts=parts,
             placement=assignment.placement,
             is_open=is_open,
             constraints=constraints,
+        )
+
+    def planned(self, core: Network) -> Planned:
+        assignment, scheduling = self.placed(core, {}), Scheduling(self.options.scheduled)
+        pieces = split(assignment.network, assignment.layers).pieces
+        for piece, backend in zip(pieces, assignment.backends, strict=True):
+            context = self._prepared(piece.network, backend, scheduling)
+            _refuse_variants(backend, context.variants)
+            context.plan(piece.network)
+        networks = [piece.network for piece in pieces]
+        return Planned(
+            plans=scheduling.finished(),
+            scheduling=scheduling,
+            backends=dict(zip(networks, assignment.backends, strict=True)),
         )
 
     def _with_open_states(self, cut: Split) -> Split:
@@ -206,21 +231,33 @@ class Partitioner:
         run_hooks(self.plugin.hooks, module)
         return module
 
-    def _lower(
-        self, piece: Piece, backend: AnyBackend, constraints: Sequence[Constraint]
-    ) -> LoweredPart:
-        network, layers = piece.network, list(dict.fromkeys(op.name for op in piece.network.ops))
+    def _prepared(
+        self, network: Network, backend: AnyBackend, scheduling: Scheduling
+    ) -> LoweringContext:
+        """It brings `network` into the forms that the backend's kernels take."""
         self._reduce_precision(network, backend)
         if rules := [sparing(each, self._is_claimed) for each in backend.rules]:
             Manager(self.plugin.known).run(RuleSet("for-kernels", rules), network)
-        is_small = backend.is_small(network)
-        context = LoweringContext(
-            threads=1 if is_small else self.options.threads,
+        return LoweringContext(
+            threads=1 if backend.is_small(network) else self.options.threads,
             lowerings=self.plugin.lowerings,
             layers=backend.layers,
             variants=backend.variants(network),
+            scheduling=scheduling,
             is_open=has_open_sizes(network),
         )
+
+    def _lower(
+        self,
+        piece: Piece,
+        backend: AnyBackend,
+        constraints: Sequence[Constraint],
+        scheduling: Scheduling,
+    ) -> LoweredPart:
+        network, layers = piece.network, list(dict.fromkeys(op.name for op in piece.network.ops))
+        context = self._prepared(network, backend, scheduling)
+        if scheduling.schedule.layers:
+            _refuse_variants(backend, context.variants)
         with collecting(self.weights) as parameters:
             module = lower(network, context, not self.weights, constraints)
         fills: Indices = ()
@@ -246,7 +283,7 @@ class Partitioner:
             layers=layers,
             imports=list({op.function: op.module.tobytes() for op in called}.values()),
             parameters=list(parameters),
-            is_small=is_small,
+            is_small=backend.is_small(network),
             fills=fills,
         )
 
@@ -255,6 +292,8 @@ class Partitioner:
         options, backend = self.options, self.backends[0]
         if options.passes is not None or options.float16 or options.signature is not None:
             raise InputError("it is already lowered, so no pass or signature applies")
+        if options.scheduled.layers:
+            raise InputError("it is already lowered, so no schedule applies")
         module, found = read_lowered(text, backend.target, bare=not self.weights)
         check_shapes(found.inputs, options.shapes or {})
         run_hooks(self.plugin.hooks, module)
@@ -270,6 +309,14 @@ class Partitioner:
             split=Split(tensors=tensors, sources=inputs, sinks=outputs, pieces=[], carried=[]),
             parts=[part],
             is_open=found.is_open,
+        )
+
+
+def _refuse_variants(backend: AnyBackend, variants: Variants) -> None:
+    if variants:
+        name = backend.target.name
+        raise ScheduleError(
+            f"{name} has kernels for several cores, and a schedule is for one; name it"
         )
 
 

@@ -1,4 +1,4 @@
-"""Users' rules, passes, ops, lowerings and hooks, from a Python file or given one by one."""
+"""Users' rules, passes, ops, lowerings, kernels and hooks, from a Python file or one by one."""
 
 import hashlib
 import os
@@ -8,13 +8,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeGuard
 
 from layerfold.dialect import OPS, Network, Rule, walk
 from layerfold.dialect.op import is_built_in
 from layerfold.errors import InputError, running
 from layerfold.lowering import Lowering
 from layerfold.lowering.hooks import Hook, Hooks, as_hooks
+from layerfold.lowering.kernels.planner import Planner
 from layerfold.passes import Pass, RuleSet, pipelines
 from layerfold.passes.manager import Step
 from layerfold.support.files import PathLike, reading
@@ -33,11 +34,12 @@ class Plugin:
     pipeline: Step | None = None
     source: bytes = field(default=b"", repr=False)
     origins: tuple[str, ...] = ()
+    kernels: tuple[type[Planner], ...] = ()
 
     @property
     def names(self) -> set[str]:
         """All that it goes by."""
-        return {*self.origins, *(each.name for each in self.members)}
+        return {*self.origins, *(x.name for x in self.members), *(x.name for x in self.kernels)}
 
     @property
     def lowerings(self) -> list[Lowering]:
@@ -69,7 +71,7 @@ class Plugin:
         return pipelines.default_with(rules, passes)
 
 
-Extension = PathLike | Plugin | ModuleType | Member
+Extension = PathLike | Plugin | ModuleType | Member | type[Planner]
 Plugins = Extension | Sequence[Extension]
 
 
@@ -95,7 +97,9 @@ def load_plugin(path: PathLike) -> Plugin:
     vars(module)["__source__"] = source
     plugin = _gathered(module, source)
     if not plugin.origins and all(kind.__module__ != name for kind in OPS.values()):
-        warnings.warn(f"{path} defines no rule, pass, op, lowering, hook or PIPELINE", stacklevel=2)
+        warnings.warn(
+            f"{path} defines no rule, pass, op, lowering, kernel, hook or PIPELINE", stacklevel=2
+        )
     return plugin
 
 
@@ -118,7 +122,13 @@ def _gathered(module: ModuleType, source: bytes = b"") -> Plugin:
     members = tuple(each for name, each in vars(module).items() if is_member(name, each))
     pipeline, file = vars(module).get("PIPELINE"), vars(module).get("__file__")
     origin = Path(file).name if file else module.__name__
-    return Plugin(members, pipeline, source, (origin,) if members or pipeline is not None else ())
+    kernels = tuple(x for name, x in vars(module).items() if name[0] != "_" and _is_kernel(x))
+    is_idle = not members and not kernels and pipeline is None
+    return Plugin(members, pipeline, source, () if is_idle else (origin,), kernels)
+
+
+def _is_kernel(given: object) -> TypeGuard[type[Planner]]:
+    return isinstance(given, type) and issubclass(given, Planner) and not is_built_in(given)
 
 
 def combined(plugins: Plugins, hooks: Hooks = ()) -> Plugin:
@@ -135,7 +145,8 @@ def combined(plugins: Plugins, hooks: Hooks = ()) -> Plugin:
         raise InputError("several plugins define a PIPELINE; only one can")
     source = b"\0".join(part.source for part in parts)
     origins = (name for part in parts for name in part.origins or sorted(part.names))
-    return Plugin(members, next(iter(own), None), source, tuple(dict.fromkeys(origins)))
+    kernels = tuple(dict.fromkeys(each for part in parts for each in part.kernels))
+    return Plugin(members, next(iter(own), None), source, tuple(dict.fromkeys(origins)), kernels)
 
 
 def _distinct(members: Iterable[Member]) -> tuple[Member, ...]:
@@ -156,7 +167,9 @@ def _as_plugin(given: object) -> Plugin:
         return _gathered(given)
     if isinstance(given, Member):
         return Plugin((given,))
+    if _is_kernel(given):
+        return Plugin(kernels=(given,))
     if not isinstance(given, Plugin):
-        kinds = "a Python file, a module, a rule, a pass, a lowering or a hook"
+        kinds = "a Python file, a module, a rule, a pass, a lowering, a kernel or a hook"
         raise InputError(f"a plugin is {kinds}, not {type(given).__name__}")
     return given

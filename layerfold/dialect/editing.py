@@ -117,12 +117,19 @@ class Editable(Graph):
         outputs = [y for y in made if y.is_output or any(u not in members for u in y.users)]
         return Section(ordered, inputs, outputs)
 
-    def extract(self, ops: Iterable[Op]) -> "Network":
-        """A new Network of these layers, with the inputs and outputs of their `part`."""
-        part, network = self.part(ops), self.blank()
+    def extract(self, ops: Iterable[Op], with_constants: bool = False) -> "Network":
+        """A new Network of these layers, with the inputs and outputs of their `part`.
+
+        Weights are among those inputs, which no kernel can pack, unless it is `with_constants`.
+        """
+        ops = list(ops)
+        makers = (x.producer for op in ops for x in op.operands if with_constants)
+        constants = {each for each in makers if each and each.mnemonic == "constant"}
+        part, network = self.part([*ops, *constants]), self.blank()
         copies = {x: network.input(f"x{i}", x.type) for i, x in enumerate(part.inputs)}
         network.copy_layers(part.ops, copies)
-        for index, value in enumerate(part.outputs):
+        made = (y for y in part.outputs if y.producer not in constants)
+        for index, value in enumerate(made):
             network.output(f"y{index}", copies[value])
         return network
 

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -11,6 +10,7 @@ from iree.compiler import ir
 from layerfold.dialect import Network, Op, Rule
 from layerfold.errors import CompileError
 from layerfold.lowering.iree.compiler import IreeCompiler
+from layerfold.lowering.kernels.planner import Planner
 from layerfold.lowering.layers import Layers, LoweringContext, Variants
 from layerfold.targets import AnyTarget
 
@@ -31,10 +31,15 @@ class Compiled:
 
 
 class Backend(ABC, Generic[Kind]):
-    """One target, under one set of options. By default, every layer takes the portable lowering."""
+    """One target, under one set of options. By default, every layer takes the portable lowering.
 
-    def __init__(self, target: Kind, options: "CompileOptions") -> None:
-        self.target, self.options = target, options
+    Of the `kernels` of plugins, those for its kind of target come before its own.
+    """
+
+    def __init__(
+        self, target: Kind, options: "CompileOptions", kernels: Sequence[type[Planner]] = ()
+    ) -> None:
+        self.target, self.options, self.kernels = target, options, kernels
 
     @property
     @abstractmethod
@@ -69,13 +74,14 @@ class Backend(ABC, Generic[Kind]):
     def variants(self, network: Network) -> Variants:
         return ()
 
-    def guarding(self, module: ir.Module) -> AbstractContextManager[None]:
-        """Meanwhile, a bare module checks the hardware itself, if it can."""
-        return nullcontext()
-
     @abstractmethod
-    def compile(self, module: ir.Module, layers: Collection[str], iree: IreeCompiler) -> Compiled:
-        """It leaves `module` as it is. It raises `Declined` for layers that must go elsewhere."""
+    def compile(
+        self, module: ir.Module, layers: Collection[str], iree: IreeCompiler, bare: bool
+    ) -> Compiled:
+        """It leaves `module` as it is. It raises `Declined` for layers that must go elsewhere.
+
+        A `bare` module runs with no Session around it.
+        """
 
     @abstractmethod
     def text(self, module: ir.Module, stage: str, elide: bool, iree: IreeCompiler) -> str:

@@ -1,7 +1,7 @@
 """Lowering the layers of a network, in order: portably, by users' lowerings, or to control flow."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from iree.compiler import ir
 
@@ -16,6 +16,7 @@ from layerfold.dialect import (
     PreCompiled,
     Value,
     WhileLoop,
+    walk,
 )
 from layerfold.dialect.sizing import constraints_of
 from layerfold.lowering import abi, control
@@ -26,6 +27,7 @@ from layerfold.lowering.emit.sizes import host_sizes
 from layerfold.lowering.emit.tensors import Tensor
 from layerfold.lowering.portable import lower_op
 from layerfold.lowering.portable.movement import extended
+from layerfold.lowering.scheduling import Scheduling
 from layerfold.support.constraints import Constraint, distinct
 
 MakeLayers = Callable[["LoweringContext", Network], "Layers"]
@@ -41,8 +43,14 @@ class LoweringContext:
     lowerings: Sequence[Lowering]
     layers: MakeLayers
     variants: Variants = ()
+    scheduling: Scheduling = field(default_factory=Scheduling)
     is_open: bool = False
     """Whether the outermost network has open sizes."""
+
+    def plan(self, network: Network) -> None:
+        """Make the choices for `network` and its subgraphs."""
+        for each in dict.fromkeys(op.network for op in walk(network, groups=False)):
+            self.layers(self, each).plan_all()
 
     def lower(self, network: Network, sources: Sequence[Tensor]) -> list[Tensor]:
         """The tensor of each result of `network`, given each argument's. Empty ones have none."""
@@ -66,6 +74,9 @@ class Layers:
         """As the context's. It checks these `constraints` besides those of the layers."""
         with emitting_nests(self.nests()):
             return self._lower(constraints)
+
+    def plan_all(self) -> None:
+        """Make the choices of its kernels, and emit nothing."""
 
     def nests(self) -> Nests:
         return Nests(self.context.threads)

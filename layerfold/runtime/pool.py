@@ -38,13 +38,13 @@ class Workers:
             cores.fastest(threads),
         )
         self._threads = [
-            threading.Thread(
-                target=_work, args=(serve, chosen), name="layerfold-worker", daemon=True
-            )
+            threading.Thread(target=serve, name="layerfold-worker", daemon=True)
             for _ in self._members
         ]
         for thread in self._threads:
             thread.start()
+            if thread.native_id and chosen != cores.allowed():
+                os.sched_setaffinity(thread.native_id, chosen)
 
     def stop(self) -> None:
         """They have left the module's code when this returns. A call under way goes on alone."""
@@ -61,9 +61,3 @@ class Workers:
 
 def _address(function: Callable[..., object]) -> int:
     return ctypes.c_size_t.from_buffer(function).value  # type: ignore[arg-type]
-
-
-def _work(serve: Callable[[], int], chosen: list[int]) -> None:
-    if chosen != cores.allowed():
-        os.sched_setaffinity(0, chosen)
-    serve()

@@ -38,7 +38,13 @@ class Step:
 
 
 def profile(
-    model: Model, inputs: Sequence[Array], threads: int = 1, device: int | str | None = None
+    model: Model,
+    inputs: Sequence[Array],
+    threads: int = 1,
+    device: int | str | None = None,
+    *,
+    calls: int = _CALLS,
+    with_peaks: bool = True,
 ) -> list[Step]:
     """In the order that they run. One in a loop appears once, with the time of all its turns."""
     part, *others = (plan := model.plan).parts
@@ -75,19 +81,21 @@ def profile(
         for y in map(sinks.__getitem__, part.fills):
             flags.append(f"--input=&{_spelled(y.sized(substituted(y.sizes, sizes)))}")
         cpu = "local-sync" if threads == 1 else "local-task"
-        events = _events(folder, f"vulkan://{gpu.path}" if gpu else cpu, "main", flags)
+        events = _events(folder, f"vulkan://{gpu.path}" if gpu else cpu, "main", flags, calls)
         peaks = {
             kind: _peak(folder, kind, loads[:1] if model.probe else loads) * threads
             for kind in {
-                each.arithmetic for each in model.dispatches if each.multiply_adds and not gpu
+                each.arithmetic
+                for each in model.dispatches
+                if each.multiply_adds and with_peaks and not gpu
             }
         }
-    return _steps(events, dispatches, peaks)
+    return _steps(events, dispatches, peaks, calls)
 
 
 def _peak(folder: Path, arithmetic: str, loads: list[str]) -> float:
     """One core's multiply-adds in a microsecond."""
-    events = _events(folder, "local-sync", arithmetic, [*loads, "--input=1xi32"])
+    events = _events(folder, "local-sync", arithmetic, [*loads, "--input=1xi32"], _CALLS)
     least: float = min(each["duration_ns"] for each in events if each["key"].startswith(PROBE))
     return PROBE_PRODUCTS / least * 1e3
 
@@ -105,7 +113,9 @@ def _tool(folder: Path, name: str, *arguments: str) -> str:
     return done.stdout
 
 
-def _events(folder: Path, device: str, function: str, flags: list[str]) -> list[dict[str, Any]]:
+def _events(
+    folder: Path, device: str, function: str, flags: list[str], calls: int
+) -> list[dict[str, Any]]:
     is_gpu = device.startswith("vulkan")
     mode, start = (
         ("dispatch-events", "start_tick") if is_gpu else ("host-execution", "start_host_time_ns")
@@ -116,7 +126,7 @@ def _events(folder: Path, device: str, function: str, flags: list[str]) -> list[
         f"--device={device}",
         *["--device_allocator=caching"] * (not is_gpu),
         f"--function={function}",
-        f"--benchmark_min_time={_CALLS}x",
+        f"--benchmark_min_time={calls}x",
         f"--device_profiling_mode={mode},executable-metadata",
         "--device_profiling_output=profile",
         *flags,
@@ -131,7 +141,10 @@ def _events(folder: Path, device: str, function: str, flags: list[str]) -> list[
 
 
 def _steps(
-    events: list[dict[str, Any]], dispatches: Sequence[Dispatched], peaks: dict[str, float]
+    events: list[dict[str, Any]],
+    dispatches: Sequence[Dispatched],
+    peaks: dict[str, float],
+    calls: int,
 ) -> list[Step]:
     """Layers that are alike share their code, and so its name. They take turns with it."""
     known, durations = defaultdict(list), defaultdict(list)
@@ -140,13 +153,13 @@ def _steps(
     for event in events:
         durations[event["key"]].append(event["duration_ns"] / 1e3)
     turns, steps, clock = dict.fromkeys(durations, 0), list[Step](), 0.0
-    for name in (event["key"] for event in events[: len(events) // _CALLS]):
+    for name in (event["key"] for event in events[: len(events) // calls]):
         sharing = known[name] or [Dispatched(name=name, layers=(name,), kernel="unknown")]
         if turns[name] < len(sharing):
             each, own = sharing[turns[name]], durations[name][turns[name] :: len(sharing)]
             turns[name] += 1
-            time = statistics.median(own) * len(own) / _CALLS
-            rate = int(each.multiply_adds) * len(own) / _CALLS / max(time, 1e-3)
+            time = statistics.median(own) * len(own) / calls
+            rate = int(each.multiply_adds) * len(own) / calls / max(time, 1e-3)
             of_peak = rate / peaks[each.arithmetic] if each.multiply_adds and peaks else None
             steps.append(
                 Step(

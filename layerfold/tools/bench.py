@@ -7,13 +7,14 @@ from typing import Annotated
 
 import typer
 
+import layerfold as lf
 from layerfold.errors import InputError
 from layerfold.runtime import profiling
+from layerfold.support.noise import random_inputs
 from layerfold.tools import options
-from layerfold.tools.inputs.arrays import random_inputs
 from layerfold.tools.inputs.feeding import Feeding
 from layerfold.tools.profiles import described, write_trace
-from layerfold.tools.terminal import report
+from layerfold.tools.terminal import report, working
 
 _WARM_UP, _FEWEST_CALLS = 3, 5
 
@@ -52,6 +53,10 @@ def bench(
     trace: Annotated[
         Path | None, typer.Option(metavar="OUT.json", help="Save the profile as a Chrome trace.")
     ] = None,
+    layer: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Time only this layer, by itself; repeatable."),
+    ] = None,
     device: options.Device = None,
     json: options.Json = False,
 ) -> None:
@@ -59,6 +64,13 @@ def bench(
 
     Example: layerfold bench mobilenet.tflite --threads 2 --profile
     """
+    if layer:
+        if feed.inputs or trace:
+            raise typer.BadParameter("it is timed on noise, with no trace", param_hint="--layer")
+        source, keywords = how.resumed(model).source(model, device)
+        with working("compiling"):
+            listing, rows = described([lf.time_layer(source, name, **keywords) for name in layer])
+        return report(listing, {"profile": rows}, json)
     compiled = how.model(model, device, profile=profile or bool(trace))
     session = how.opened(compiled, model, device)
     arrays, *_ = feed.sets(compiled) or [random_inputs(session.inputs)]
@@ -74,4 +86,4 @@ def bench(
         text = f"{listing}\n\n{text}"
         if trace:
             write_trace(trace, steps)
-    report(text, facts, json)
+    return report(text, facts, json)

@@ -2,17 +2,19 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, cast
 
 import typer
 
 import layerfold as lf
 from layerfold.errors import InputError, NetworkError, printable, quoted
 from layerfold.support.files import reading
+from layerfold.support.noise import random_inputs
+from layerfold.support.schedule import Schedule
 from layerfold.support.signature import Array, TensorSpec
 from layerfold.tools import options
 from layerfold.tools.differences import Faults, Limits, Results
-from layerfold.tools.inputs.arrays import are_unnamed, random_inputs, read_numpy
+from layerfold.tools.inputs.arrays import are_unnamed, read_numpy
 from layerfold.tools.inputs.feeding import Feeding
 from layerfold.tools.layers import expose, prefix
 from layerfold.tools.terminal import note, report
@@ -111,7 +113,7 @@ class _Trial:
         network = how.network(self.model)
         names = [op.name for op in network.ops]
         expose(network, sorted(inner))
-        inside = self._saved_faults(how.session(network, self.device, self.seed), saved)
+        inside = self._saved_faults(_leniently(how).session(network, self.device, self.seed), saved)
         return _Verdict(inside | faults, next((name for name in names if name in inside), None))
 
     def _saved_faults(self, session: lf.Session, saved: dict[str, Sequence[Array]]) -> Faults:
@@ -130,7 +132,7 @@ class _Trial:
             if engine == "reference":
                 theirs = self._evaluate(self._optimized(network) if approximates else network)
             else:
-                other = replace(self.how, target=[engine], float16=False, dump=None)
+                other = replace(self.how, target=[engine], float16=False, dump=None, schedule=None)
                 theirs = self._run(other.session(network, self.device, self.seed))
             return self.limits.faults(ours.outputs, self._run(ours), theirs)
 
@@ -144,7 +146,7 @@ class _Trial:
 
         def differs(index: int) -> bool:
             part = prefix(network, index + 1)
-            return bool(faults(part, how.session(part, self.device, self.seed)))
+            return bool(faults(part, _leniently(how).session(part, self.device, self.seed)))
 
         # By halving, so that layers are fused as in the whole, but for those at the cut.
         ops = network.ops
@@ -169,6 +171,11 @@ class _Trial:
 
         lf.optimize(network, how.pipeline, plugins=how.plugin or (), after_pass=judge)
         return next(iter(culprits), None)
+
+
+def _leniently(how: options.Compiling) -> options.Compiling:
+    """For a network that is cut or has more outputs, and so fits only some of the schedule."""
+    return replace(how, schedule=cast(Any, Schedule.of(how.schedule).lenient()))
 
 
 def _approximates(how: options.Compiling) -> bool:

@@ -4,9 +4,9 @@ import numpy as np
 import typer
 
 import layerfold as lf
+from layerfold.support.noise import random_inputs
 from layerfold.tools import options
 from layerfold.tools.bench import time_calls
-from layerfold.tools.inputs.arrays import random_inputs
 from layerfold.tools.terminal import report
 
 

@@ -12,7 +12,20 @@ import typer
 import layerfold as lf
 from layerfold.errors import FallbackWarning, LayerfoldError
 from layerfold.runtime.model import IREE_VERSION
-from layerfold.tools import bench, cache, check, compile, demo, inspect, opt, options, run, targets
+from layerfold.tools import (
+    bench,
+    cache,
+    check,
+    compile,
+    demo,
+    inspect,
+    opt,
+    options,
+    run,
+    schedule,
+    targets,
+    tune,
+)
 from layerfold.tools.terminal import note
 
 app = typer.Typer(
@@ -30,6 +43,8 @@ for command in (
     inspect.inspect,
     check.check,
     bench.bench,
+    schedule.schedule,
+    tune.tune,
     targets.targets,
     cache.cache,
     demo.demo,

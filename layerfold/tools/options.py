@@ -55,7 +55,8 @@ class Loading:
     plugin: Annotated[
         list[Path] | None,
         typer.Option(
-            metavar="FILE.py", help="Your rules, passes, ops, lowerings or hooks; repeatable."
+            metavar="FILE.py",
+            help="Your rules, passes, ops, lowerings, kernels or hooks; repeatable.",
         ),
     ] = None
     passes: Annotated[
@@ -139,6 +140,10 @@ class Compiling(_Switches):
             help="MLIR passes or a transform script, for the lowered module; repeatable.",
         ),
     ] = None
+    schedule: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.json", help="Choices for layers' kernels, as from `tune`."),
+    ] = None
     iree_flag: Annotated[
         list[str] | None,
         typer.Option(metavar="--FLAG=VALUE", help="A flag for iree-compile; repeatable."),
@@ -186,18 +191,25 @@ class Compiling(_Switches):
             "plugins": self.plugin or (),
             "passes": self.pipeline,
             "hooks": self.hook or (),
+            "schedule": self.schedule,
             "iree_flags": self.iree_flag or (),
             "dump": self.dump,
             "feedback": self.pairs,
             **self.switches,
         }
 
-    def source(self, model: "Path | lf.Network") -> "tuple[Path | lf.Network, dict[str, Any]]":
+    def source(
+        self, model: "Path | lf.Network", device: str | None = None
+    ) -> "tuple[Path | lf.Network, dict[str, Any]]":
         """What to compile, and with which keywords."""
+        keywords = self.keywords
+        if device is not None:
+            names = keywords["target"]
+            keywords["target"] = [f"vulkan:{device}" if x == "vulkan" else x for x in names]
         if isinstance(model, Path) and not self.hint:
-            return model, self.keywords
+            return model, keywords
         network = self.network(model) if isinstance(model, Path) else model
-        return network, self.keywords | {"signature": None, "shapes": None, "feedback": False}
+        return network, keywords | {"signature": None, "shapes": None, "feedback": False}
 
     def is_as_compiled(self, model: Path) -> bool:
         """A `.lfm` is used as it is, unless the options ask for other code."""
@@ -220,6 +232,7 @@ class Compiling(_Switches):
             self,
             target=recipe["targets"] or saved.plan.targets,
             passes=self.passes or recipe["passes"],
+            schedule=self.schedule or recipe["schedule"],
             **{each.name: recipe[each.name] for each in SWITCHES} | self.switches,
         )
 
@@ -252,12 +265,7 @@ class Compiling(_Switches):
             how = replace(self.resumed(model), target=None)
         else:
             how = self.resumed(model) if isinstance(model, Path) else self
-        source, keywords = how.source(model)
-        if device is not None:
-            names = keywords["target"]
-            keywords["target"] = [
-                f"vulkan:{device}" if name == "vulkan" else name for name in names
-            ]
+        source, keywords = how.source(model, device)
         with working("compiling"):
             return how.described(lf.compile(source, profile=profile, **keywords), source, model)
 

@@ -9,9 +9,10 @@ import layerfold as lf
 from layerfold.errors import InputError, printable, quoted
 from layerfold.support.debugging import storable
 from layerfold.support.files import make_folder
+from layerfold.support.noise import require_sizes
 from layerfold.support.signature import Array, TensorSpec
 from layerfold.tools import options
-from layerfold.tools.inputs.arrays import require_sizes, write_outputs
+from layerfold.tools.inputs.arrays import write_outputs
 from layerfold.tools.inputs.feeding import Feeding
 from layerfold.tools.inputs.labels import Prediction, best, is_map, packed_labels, read_labels
 from layerfold.tools.layers import expose

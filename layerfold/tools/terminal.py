@@ -2,14 +2,15 @@
 
 import json
 import sys
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from contextvars import ContextVar
 from pathlib import Path
 from typing import TextIO
 
 from rich.console import Console
-from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
+from rich.progress import BarColumn, Progress, SpinnerColumn, TimeElapsedColumn
 
 from layerfold.errors import printable
 from layerfold.support.files import replacing
@@ -46,6 +47,28 @@ def working(task: str) -> Iterator[None]:
     ) as progress:
         progress.add_task(task)
         yield
+
+
+@contextmanager
+def counting_down(seconds: float, began: float) -> Iterator[Callable[[str], None]]:
+    """Gives a function that shows the progress: on a terminal beside a bar, and else as lines."""
+    columns = SpinnerColumn(), BarColumn(), TimeElapsedColumn(), "{task.description}"
+    is_live = sys.stderr.isatty()
+    with Progress(
+        *columns,
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        disable=not is_live,
+    ) as progress:
+        task = progress.add_task("compiling", total=seconds)
+
+        def show(text: str) -> None:
+            progress.update(task, completed=(spent := time.monotonic() - began), description=text)
+            if not is_live:
+                note(f"{spent:.0f} of {seconds:.0f} s: {text}")
+
+        yield show
 
 
 def report(text: str, facts: object, as_json: bool) -> None:

@@ -1,7 +1,7 @@
 """The backend for CPUs."""
 
 from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,7 @@ from layerfold.lowering.cpu.attention.rotary import Rotary
 from layerfold.lowering.cpu.depth_first import AnyFamily
 from layerfold.lowering.cpu.depthwise import Depthwise
 from layerfold.lowering.cpu.elementwise import Elementwise
+from layerfold.lowering.cpu.family import Family
 from layerfold.lowering.cpu.gemm.batched import BatchedGemm
 from layerfold.lowering.cpu.gemm.blockwise import BlockwiseFloats
 from layerfold.lowering.cpu.gemm.blockwise_integers import BlockwiseIntegers
@@ -46,6 +47,7 @@ from layerfold.lowering.iree.flags import cpu_flags, haste_flags
 from layerfold.lowering.iree.linking import Linker, holding
 from layerfold.lowering.iree.submissions import PHASE, submit_once
 from layerfold.lowering.iree.tools import scratch_folder
+from layerfold.lowering.kernels.planner import Planner, is_taken
 from layerfold.lowering.layers import Layers, LoweringContext, Variants
 from layerfold.lowering.processor import guarding
 from layerfold.lowering.profiling import arithmetics, dispatches
@@ -67,9 +69,15 @@ class CpuBackend(Backend[Target]):
     """Its kernels are for `isa`, which by default is the best that the target has."""
 
     def __init__(
-        self, target: Target, options: "CompileOptions", isa: InstructionSet | None = None
+        self,
+        target: Target,
+        options: "CompileOptions",
+        kernels: Sequence[type[Planner]] = (),
+        *,
+        isa: InstructionSet | None = None,
     ) -> None:
-        super().__init__(target, options)
+        super().__init__(target, options, kernels)
+        self._theirs: list[AnyFamily] = [each for each in kernels if issubclass(each, Family)]
         self.isa = isa or best_instruction_set(target)
 
     @property
@@ -88,7 +96,7 @@ class CpuBackend(Backend[Target]):
             BatchedGemm,
         ]
         others: list[AnyFamily] = [Pool, Resample, Reduce, Exponentials, Elementwise]
-        return winograd * self.options.winograd + products + _COMPOSITES + others
+        return self._theirs + winograd * self.options.winograd + products + _COMPOSITES + others
 
     @property
     def flags(self) -> list[str]:
@@ -103,7 +111,7 @@ class CpuBackend(Backend[Target]):
         return RULES if self.options.kernels else ()
 
     def has_kernel_for(self, composite: Op) -> bool:
-        return self.options.kernels and any(x.takes(composite, self.isa) for x in _COMPOSITES)
+        return self.options.kernels and is_taken(composite, self.isa, self._theirs + _COMPOSITES)
 
     def is_small(self, network: Network) -> bool:
         return self.options.kernels and is_too_small_to_share(network, self.isa.lanes)
@@ -119,12 +127,11 @@ class CpuBackend(Backend[Target]):
         if not self.options.kernels or not any(x.type.dtype in (INT8, UINT8) for x in operands):
             return ()
         targets = (replace(self.target, features=each) for each in self.target.extensions)
-        return [(x.features, CpuBackend(x, self.options).layers) for x in targets]
+        return [(x.features, CpuBackend(x, self.options, self.kernels).layers) for x in targets]
 
-    def guarding(self, module: ir.Module) -> AbstractContextManager[None]:
-        return guarding(module, self.target) if self.target.features else nullcontext()
-
-    def compile(self, module: ir.Module, layers: Collection[str], iree: IreeCompiler) -> Compiled:
+    def compile(
+        self, module: ir.Module, layers: Collection[str], iree: IreeCompiler, bare: bool
+    ) -> Compiled:
         if not iree.is_watched:
             iree = replace(iree, flags=[*iree.flags, *haste_flags(module)])
         is_plain, is_straight = not iree.is_watched, _is_straight(module)
@@ -134,11 +141,17 @@ class CpuBackend(Backend[Target]):
         with ExitStack() as additions:
             if is_profiled:
                 additions.enter_context(probing(module, self.isa, arithmetics(module)))
-            if is_shared and is_plain:
+            if bare and self.target.features:
+                additions.enter_context(guarding(module, self.target))
+            if is_shared and is_plain and not bare:
                 additions.enter_context(pool.attachable(module))
                 edits[pool.PHASE] = partial(pool.add_pool, self.target.architecture)
             program, files, _ = self._linked(module, iree)
-        if is_plain and is_straight and "reset" in ir.SymbolTable(module.operation):
+        if (
+            is_plain
+            and is_straight
+            and ((is_shared and bare) or "reset" in ir.SymbolTable(module.operation))
+        ):
             edits[PHASE] = submit_once
         rows, resumed = list[dict[str, Any]](), list[str]()
         if is_profiled:  # It stops where the dispatches are formed, to read them.

@@ -19,7 +19,9 @@ from layerfold.lowering.emit.expressions import Expr, as_index, where
 from layerfold.lowering.emit.loops import loop
 from layerfold.lowering.kernels.followers import Fusion, fusions
 from layerfold.lowering.kernels.pixels import Pixels, is_broadcast
+from layerfold.lowering.kernels.planner import blaming_users
 from layerfold.lowering.kernels.post_ops import PostOps
+from layerfold.lowering.scheduling import Choices, Scheduling
 from layerfold.support.dimensions import typical
 
 AnyFamily = type[Family[Any, Any]]
@@ -41,6 +43,7 @@ class FusedLayer:
 
     family: AnyFamily
     fusion: Fusion
+    choices: Choices
 
     @property
     def op(self) -> Op:
@@ -54,7 +57,8 @@ class FusedLayer:
     def has_rows(self) -> bool:
         shape = self.op.result.shape
         is_image = len(shape) == 4 and shape[0] == 1 and typical(shape[2]) >= _LEAST_WIDTH
-        return self.family.has_rows and is_image and not isinstance(self.op, FullyConnected)
+        is_able = self.family.has_rows and self.family.row is not Family.row
+        return is_able and is_image and not isinstance(self.op, FullyConnected)
 
 
 @dataclass(frozen=True)
@@ -109,7 +113,9 @@ class FusedGroup:
         able = (n for n in range(threads, most + 1, threads) if self.can_split(n))
         return max(able, default=threads)
 
-    def planned(self, isa: InstructionSet, steps: Mapping[Value, int]) -> list[KernelPlan]:
+    def planned(
+        self, isa: InstructionSet, threads: int, steps: Mapping[Value, int]
+    ) -> list[KernelPlan]:
         """A plan for each member. `steps` has the pixel step of each tensor that it reads."""
         plans = []
         for member in self.members:
@@ -117,11 +123,14 @@ class FusedGroup:
             site = Site(
                 isa=isa.suited_to(op) if isinstance(op, MultiplyAccumulate) else isa,
                 fusion=member.fusion,
+                threads=threads,
                 by_rows=len(self.members) > 1,
                 input_step=steps.get(x, (1, *x.shape)[-1]),
                 reads_line_buffer=x not in steps,
+                choices=member.choices,
             )
-            plans.append(member.family.planned(op, site))
+            with blaming_users(member.family, op):
+                plans.append(member.family.planned(op, site))
         return plans
 
     def emit(
@@ -140,9 +149,11 @@ class FusedGroup:
             self.members, plans, [*buffers.values(), target], strict=True
         ):
             post_ops = PostOps(member.fusion, dispatch, plan.isa, {**tensors, **buffers}, memory)
-            emitters.append(member.family(member.op, plan, dispatch, post_ops))
+            with blaming_users(member.family, member.op):
+                emitters.append(member.family(member.op, plan, dispatch, post_ops))
         if not buffers:
-            return emitters[0].whole()
+            with blaming_users(type(emitters[0]), emitters[0].op):
+                return emitters[0].whole()
         start, stop = dispatch.share(self.result.shape[1])
         with loop(start, stop) as y:
             return _row(emitters, as_index(y), as_index(start))
@@ -172,7 +183,8 @@ def _row(emitters: Sequence[Family[Any, Any]], y: Expr, first: Expr) -> None:
     post_ops.target = post_ops.target.around(y)
     if isinstance(emitter, Elementwise):
         post_ops.tensors = {x: memory.around(y) for x, memory in post_ops.tensors.items()}
-    emitter.row(y)
+    with blaming_users(type(emitter), emitter.op):
+        emitter.row(y)
 
 
 def find_groups(
@@ -180,24 +192,29 @@ def find_groups(
     isa: InstructionSet,
     families: Sequence[AnyFamily],
     threads: int,
+    scheduling: Scheduling,
     spared: Container[Op],
 ) -> list[FusedGroup]:
     """Every layer that has a kernel is in one of them, but for those that are `spared`."""
     # An elementwise layer gets a kernel of its own only if it can follow no other.
     rounds: list[list[AnyFamily]] = [[f for f in families if f is not Elementwise], [Elementwise]]
-    found = fusions(network, isa, rounds, lambda family, op: family.takes(op, isa), spared)
-    members = [FusedLayer(family=family, fusion=fusion) for family, fusion in found]
+    found = fusions(network, isa, rounds, scheduling, spared)
+    members = [FusedLayer(family=f, fusion=x, choices=scheduling[x.ops[0]]) for f, x in found]
     groups: dict[Value, FusedGroup] = {}
     for member in sorted(members, key=lambda each: network.position(each.fusion.ops[-1])):
         before = (groups[x] for x in member.fusion.reads if x in groups)
-        group = next((each for each in before if _joins(each, member, threads, isa.core.l2)), None)
+        able = [each for each in before if _can_join(each, member)]
+        group = next((each for each in able if _pays(each, member, threads, isa.core.l2)), None)
+        if able:
+            is_fused = member.choices.pick("fuse", [bool(group), not group])
+            group = (group or able[0]) if is_fused else None
         groups[member.fusion.result] = FusedGroup(
             [*(groups.pop(group.result).members if group else ()), member]
         )
     return list(groups.values())
 
 
-def _joins(group: FusedGroup, member: FusedLayer, threads: int, l2: int) -> bool:
+def _can_join(group: FusedGroup, member: FusedLayer) -> bool:
     x, readers = group.result, member.fusion.ops if member.family is Elementwise else [member.op]
     is_private = not x.is_output and all(user in readers for user in x.users)
     if not is_private or not group.members[-1].has_rows or not member.window:
@@ -205,8 +222,11 @@ def _joins(group: FusedGroup, member: FusedLayer, threads: int, l2: int) -> bool
     if member.family is Elementwise and is_broadcast(x.shape, member.op.result.shape):
         return False
     longer = FusedGroup([*group.members, member])
-    if len(longer.members) > _MOST_MEMBERS or len(longer.reads) > _MOST_TENSORS:
-        return False
+    return len(longer.members) <= _MOST_MEMBERS and len(longer.reads) <= _MOST_TENSORS
+
+
+def _pays(group: FusedGroup, member: FusedLayer, threads: int, l2: int) -> bool:
+    x, longer = group.result, FusedGroup([*group.members, member])
     held = sum(op.weights.type.bytes for op in longer.ops if isinstance(op, MultiplyAccumulate))
     for maker, reader in pairwise(longer.members):
         made, window = maker.fusion.result.type, reader.window

@@ -53,6 +53,8 @@ _MOST_SWEPT, _SPARE = 25, 10
 # to a few seconds of compiling.
 _MOST_TAPS, _MOST_EDGE_TAPS = 128, 1500
 
+Loop = Literal["unrolled", "columns", "rows", "swept"]
+
 
 def has_wide_edges(op: DepthwiseConvolution2d) -> bool:
     """Whether only its padding at the sides keeps it from the kernel."""
@@ -73,7 +75,7 @@ class DepthwisePlan(KernelPlan):
 
     pixels: int
     together: int
-    loop: Literal["unrolled", "columns", "rows", "swept"]
+    loop: Loop
 
 
 class Depthwise(Family[DepthwiseConvolution2d, DepthwisePlan]):
@@ -95,37 +97,51 @@ class Depthwise(Family[DepthwiseConvolution2d, DepthwisePlan]):
     @classmethod
     def planned(cls, op: DepthwiseConvolution2d, site: Site) -> DepthwisePlan:
         isa, (down, across), is_float = site.isa, op.window, not op.input.type.quantization
-        product = isa.product_for(op)
+        product, pick, taps = isa.product_for(op), site.choices.pick, math.prod(op.taps)
         groups, needed = ceil_div(down.size, product.depth), ceil_div(op.result.shape[3], isa.lanes)
+        parts = len(in_parts(centered_weights(op), product.weight))
 
         def fits(vectors: int, pixels: int = 1) -> bool:
             """Whether the columns that so many pixels read can stay in registers."""
             columns = (pixels - 1) * across.stride + across.span
             return isa.reads_memory or columns * groups * vectors <= isa.registers // 2
 
+        def swept(vectors: int) -> int:
+            return min((isa.registers - _SPARE) // vectors - across.size * parts, _MOST_PIXELS)
+
         most = 1 if is_float else isa.vectors_per_load
         while most > 2 and not fits(most):
             most //= 2
-        choices = (n for n in (4, 2, 1) if n <= min(most, needed))
-        vectors = min(choices, key=lambda n: round_up(needed, n))
-        plan = partial(DepthwisePlan, isa=isa, lanes=vectors * isa.lanes)
+        widths = [n for n in (4, 2, 1) if n <= min(1 if is_float else 4, needed)]
+        vectors = min((n for n in widths if n <= most), key=lambda n: round_up(needed, n))
+        few, can_sweep = 1 if is_float else min(2, needed), not cls.is_open and taps <= _MOST_SWEPT
         # A whole window's weights would leave no registers for a tile of accumulators.
-        is_tall = down.size > 1 and math.prod(op.taps) > _MOST_KEPT
-        if is_float and is_tall and across.size + _MOST_PIXELS < isa.registers:
-            return plan(pixels=_MOST_PIXELS, together=_MOST_PIXELS, loop="rows")
-        parts = len(in_parts(centered_weights(op), product.weight))
-        if not (isa.reads_memory or cls.is_open) and math.prod(op.taps) <= _MOST_SWEPT:
-            few = 1 if is_float else min(2, needed)
-            pixels = min((isa.registers - _SPARE) // few - across.size * parts, _MOST_PIXELS)
-            if pixels >= 4:
-                return plan(lanes=few * isa.lanes, pixels=pixels, together=pixels, loop="swept")
+        is_tall = down.size > 1 and taps > _MOST_KEPT and across.size + _MOST_PIXELS < isa.registers
+        loops: list[Loop] = ["rows"] if is_float and is_tall else []
+        loops += ["swept"] if can_sweep and not isa.reads_memory and swept(few) >= 4 else []
+        loops += ["unrolled", "columns"] if fits(vectors) else ["columns", "unrolled"]
+        loops += ["rows"] if is_float else []
+        loop = pick("loop", [*loops, "swept"] if can_sweep else loops)
+        vectors = (
+            pick("lanes", [n * isa.lanes for n in (few if loop == "swept" else vectors, *widths)])
+            // isa.lanes
+        )
         together = 4 // vectors
-        if not fits(vectors):
-            return plan(pixels=together, together=together, loop="columns")
-        while together > 1 and not fits(vectors, together):
+        while loop == "unrolled" and together > 1 and not fits(vectors, together):
             together //= 2
-        pixels = _TILE_BUDGET // (across.size * parts * groups * vectors)
-        return plan(pixels=min(max(pixels, 1), _MOST_PIXELS), together=together, loop="unrolled")
+        best = {
+            "rows": _MOST_PIXELS,
+            "swept": swept(vectors),
+            "columns": together,
+            "unrolled": _TILE_BUDGET // (across.size * parts * groups * vectors),
+        }
+        sizes = min(max(best[loop], 1), _MOST_PIXELS), 4, 8, 6, 12, 2, 16, 1
+        pixels = pick("pixels", sizes, range(1, 17))
+        if loop in ("rows", "swept"):
+            together = pixels
+        return DepthwisePlan(
+            isa=isa, lanes=vectors * isa.lanes, pixels=pixels, together=together, loop=loop
+        )
 
     def allocate(self) -> None:
         op, self.width = self.op, self.plan.lanes

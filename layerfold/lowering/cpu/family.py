@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, Generic, TypeVar
+from typing import ClassVar, Generic, TypeVar, cast
 
 from layerfold.dialect import Op, Slide
 from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
@@ -11,7 +11,9 @@ from layerfold.lowering.emit.expressions import Index
 from layerfold.lowering.emit.loops import loop
 from layerfold.lowering.kernels.followers import Fusion
 from layerfold.lowering.kernels.pixels import Pixels
+from layerfold.lowering.kernels.planner import Planner
 from layerfold.lowering.kernels.post_ops import PostOps
+from layerfold.lowering.scheduling import Choices
 
 Layer = TypeVar("Layer", bound=Op)
 STACK_BYTES = 32 << 10
@@ -24,10 +26,12 @@ class Site:
 
     isa: InstructionSet
     fusion: Fusion
+    threads: int
     by_rows: bool
     input_step: int
     """The elements from one pixel of its input to the next."""
     reads_line_buffer: bool
+    choices: Choices
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,20 +45,13 @@ class KernelPlan:
 Planned = TypeVar("Planned", bound=KernelPlan)
 
 
-class Family(Generic[Layer, Planned]):
+class Family(Planner, Generic[Layer, Planned]):
     """The class methods are the planner. An instance emits one layer, into `post_ops`.
 
     Alone, it emits the `whole` result. Fused depth first, it emits a `row` at a time.
     """
 
-    name: ClassVar[str]
     has_rows: ClassVar[bool] = True
-    reads_slices: ClassVar[bool] = True
-    """Whether its operands may be some of the channels of a wider tensor."""
-
-    @classmethod
-    def takes(cls, op: Op, isa: InstructionSet) -> bool:
-        raise NotImplementedError
 
     @classmethod
     def window(cls, op: Layer) -> Slide | None:
@@ -63,7 +60,7 @@ class Family(Generic[Layer, Planned]):
 
     @classmethod
     def planned(cls, op: Layer, site: Site) -> Planned:
-        raise NotImplementedError
+        return cast(Planned, KernelPlan(isa=site.isa, lanes=site.isa.lanes))
 
     def __init__(self, op: Layer, plan: Planned, dispatch: Dispatch, post_ops: PostOps) -> None:
         self.op, self.plan, self.dispatch, self.post_ops = op, plan, dispatch, post_ops

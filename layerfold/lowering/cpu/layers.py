@@ -33,8 +33,16 @@ class CpuLayers(KernelLayers[FusedGroup]):
         super().__init__(context, network)
 
     def kernels(self) -> list[FusedGroup]:
-        threads = self.context.threads
-        return find_groups(self.network, self.isa, self._families, threads, self.claimed)
+        threads, scheduling = self.context.threads, self.context.scheduling
+        return find_groups(
+            self.network, self.isa, self._families, threads, scheduling, self.claimed
+        )
+
+    def plan(self, kernel: FusedGroup) -> None:
+        self._plans(kernel)
+        self.workgroups(kernel)
+        for member in kernel.members:
+            member.choices.plan.fused = tuple(dict.fromkeys(op.name for op in kernel.ops))
 
     def emitter(self, kernel: FusedGroup | Copy) -> KernelBody:
         if isinstance(kernel, Copy):
@@ -47,8 +55,12 @@ class CpuLayers(KernelLayers[FusedGroup]):
         An Arm chip has at least two cores of its fastest kinds, on which two workers stay.
         """
         threads = self.context.threads
+        if isinstance(kernel, Copy) or threads == 1:
+            return threads
         may_differ = self.isa.architecture == "aarch64" and threads > 2
-        return kernel.pieces(threads) if may_differ and not isinstance(kernel, Copy) else threads
+        best = kernel.pieces(threads) if may_differ else threads
+        options = best, 1, threads, 2 * threads, 4 * threads
+        return kernel.members[0].choices.pick("workgroups", options, range(1, 4 * threads))
 
     def new_dispatch(self, name: str, workgroups: int) -> Dispatch:
         return Dispatch(name, workgroups, STACK_BYTES)
@@ -73,7 +85,8 @@ class CpuLayers(KernelLayers[FusedGroup]):
         return next((group for x, group in self.owners.items() if embedding.shares(op, x)), None)
 
     def _plans(self, group: FusedGroup) -> list[KernelPlan]:
-        return group.planned(self.isa, {x: each.step for x, each in self.reads(group).items()})
+        steps = {x: each.step for x, each in self.reads(group).items()}
+        return group.planned(self.isa, self.context.threads, steps)
 
     def _recur(self, op: Recurrence) -> None:
         isa, weights = self.isa, constant_value(op.weights)

@@ -14,7 +14,7 @@ from layerfold.dialect.types import FLOAT32
 from layerfold.lowering.emit.expressions import Expr, Index, as_index, constant, vector_of, where
 from layerfold.lowering.emit.loops import block_start, chunks, loop, when
 from layerfold.lowering.emit.tensors import Tensor
-from layerfold.lowering.gpu.family import Family, Unplanned, team_for
+from layerfold.lowering.gpu.family import Family, team_for
 from layerfold.lowering.gpu.isa import ShaderIsa, fma
 from layerfold.lowering.gpu.nests import unravelled
 from layerfold.lowering.gpu.shader import MOST_TURNS, only_first, require_at_most
@@ -28,6 +28,7 @@ from layerfold.lowering.kernels.attention import (
     power,
     rotate,
 )
+from layerfold.lowering.scheduling import Choices
 from layerfold.support.dimensions import is_open, typical
 from layerfold.support.integers import ceil_div
 
@@ -58,7 +59,7 @@ class FusedAttention(Family[Attention, AttentionPlan]):
         return fits and len(op.operands) <= isa.most_tensors
 
     @classmethod
-    def planned(cls, op: Attention, isa: ShaderIsa) -> AttentionPlan:
+    def planned(cls, op: Attention, isa: ShaderIsa, choices: Choices) -> AttentionPlan:
         """An open number of queries may well be 1."""
         query, (_, _, keys, _), (_, _, _, channels) = op.shapes
         slices = ceil_div(channels, _WIDEST)
@@ -118,7 +119,7 @@ class FusedAttention(Family[Attention, AttentionPlan]):
         return x.finished(scores * self.op.gain, mask)
 
 
-class Rotary(Unplanned[RotaryEmbedding]):
+class Rotary(Family[RotaryEmbedding, None]):
     name = "rotary embedding"
 
     @classmethod

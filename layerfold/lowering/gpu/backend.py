@@ -12,7 +12,7 @@ from layerfold.lowering.gpu.batched import BatchedGemm
 from layerfold.lowering.gpu.blockwise import BlockwiseGemm
 from layerfold.lowering.gpu.depthwise import Depthwise
 from layerfold.lowering.gpu.elementwise import Elementwise
-from layerfold.lowering.gpu.family import AnyFamily
+from layerfold.lowering.gpu.family import AnyFamily, Family
 from layerfold.lowering.gpu.gemm import Gemm
 from layerfold.lowering.gpu.generic import as_shaders
 from layerfold.lowering.gpu.isa import ShaderIsa
@@ -32,6 +32,7 @@ from layerfold.lowering.iree.failures import blamed
 from layerfold.lowering.iree.flags import gpu_flags
 from layerfold.lowering.iree.submissions import PHASE, submit_once
 from layerfold.lowering.iree.tools import Failure
+from layerfold.lowering.kernels.planner import is_taken
 from layerfold.lowering.layers import Layers, LoweringContext
 from layerfold.lowering.profiling import dispatches
 from layerfold.targets import Gpu
@@ -51,14 +52,21 @@ class GpuBackend(Backend[Gpu]):
     def families(self) -> list[list[AnyFamily]]:
         """An elementwise layer gets a kernel of its own only if it can follow no other."""
         products: list[AnyFamily] = [Gemm, Depthwise, BatchedGemm]
-        return [[*products, Pool, Resample, Reduce, Exponentials, *_COMPOSITES], [Elementwise]]
+        return [
+            [*self._theirs, *products, Pool, Resample, Reduce, Exponentials, *_COMPOSITES],
+            [Elementwise],
+        ]
+
+    @property
+    def _theirs(self) -> list[AnyFamily]:
+        return [each for each in self.kernels if issubclass(each, Family)]
 
     @property
     def rules(self) -> Sequence[Rule]:
         return RULES if self.options.kernels else ()
 
     def has_kernel_for(self, composite: Op) -> bool:
-        return self.options.kernels and any(x.takes(composite, self.isa) for x in _COMPOSITES)
+        return self.options.kernels and is_taken(composite, self.isa, self._theirs + _COMPOSITES)
 
     def layers(self, context: LoweringContext, network: Network) -> Layers:
         return GpuLayers(self.isa, self.families * self.options.kernels, context, network)
@@ -70,7 +78,9 @@ class GpuBackend(Backend[Gpu]):
     def declines(self, op: Op) -> str | None:
         return refusal(self.target, op)
 
-    def compile(self, module: ir.Module, layers: Collection[str], iree: IreeCompiler) -> Compiled:
+    def compile(
+        self, module: ir.Module, layers: Collection[str], iree: IreeCompiler, bare: bool
+    ) -> Compiled:
         checked, needed = self._checked(shaders := _with_shaders(module, self.isa), layers, iree)
         rows = []
         if self.options.profile and layers:

@@ -24,6 +24,7 @@ from layerfold.lowering.kernels.matrices import (
     operand_strides,
     result_strides,
 )
+from layerfold.lowering.scheduling import Choices
 from layerfold.support.dimensions import is_at_least, is_open, typical
 from layerfold.support.integers import ceil_div
 
@@ -49,14 +50,14 @@ class BatchedGemm(Family[BatchMatMul, BatchedPlan]):
         return typical(op.depth) <= MOST_TURNS * _UNIT and constant_value(op.left) is None
 
     @classmethod
-    def planned(cls, op: BatchMatMul, isa: ShaderIsa) -> BatchedPlan:
+    def planned(cls, op: BatchMatMul, isa: ShaderIsa, choices: Choices) -> BatchedPlan:
         *batch, rows, columns = map(typical, composed(op.result.shape, inverse(op.perms[2])))
         strips = math.prod(batch) * ceil_div(columns, _NR)
         most = _MR if is_at_least(SHORT_SUM * FAN_IN, op.depth) else _MR // 2
         sizes = (
             n for n in (most, 2) if n <= rows and strips * ceil_div(rows, n) >= ENOUGH_INVOCATIONS
         )
-        mr = next(sizes, 1)
+        mr = choices.pick("rows", [next(sizes, 1), *(n for n in (most, 2, 1) if n <= rows)])
         is_full = strips * ceil_div(rows, mr) >= ENOUGH_INVOCATIONS
         return BatchedPlan(mr=mr, team=1 if is_full else team_for(strips * rows, op.depth, 32))
 

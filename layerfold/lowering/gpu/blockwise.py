@@ -19,6 +19,7 @@ from layerfold.lowering.gpu.shader import MOST_TURNS, only_first, striding
 from layerfold.lowering.gpu.words import WORD
 from layerfold.lowering.kernels.factors import padded, with_cuts
 from layerfold.lowering.kernels.panels import Panels, has_known_blocks
+from layerfold.lowering.scheduling import Choices
 from layerfold.support.dimensions import is_open
 from layerfold.support.integers import ceil_div
 
@@ -49,9 +50,12 @@ class BlockwiseGemm(Family[BlockwiseFullyConnected, BlockwisePlan]):
         )
 
     @classmethod
-    def planned(cls, op: BlockwiseFullyConnected, isa: ShaderIsa) -> BlockwisePlan:
+    def planned(
+        cls, op: BlockwiseFullyConnected, isa: ShaderIsa, choices: Choices
+    ) -> BlockwisePlan:
         """An open number of rows may well be 1."""
         mr = _MOST_ROWS if is_open(op.places) else min(op.places, _MOST_ROWS)
+        mr = choices.pick("rows", range(mr, 0, -1))
         tiles = 1 if is_open(op.places) else ceil_div(op.places, mr)
         tasks = tiles * ceil_div(op.result.shape[-1], _NR)
         return BlockwisePlan(mr=mr, team=team_for(tasks, _steps(op), _LEAST_STEPS))

@@ -32,6 +32,7 @@ from layerfold.lowering.kernels.factors import (
     in_blocks,
     padded,
 )
+from layerfold.lowering.scheduling import Choices
 from layerfold.numerics.packing import Packing
 from layerfold.support.dimensions import is_open, typical
 from layerfold.support.integers import ceil_div, round_up
@@ -70,7 +71,7 @@ class Depthwise(Family[DepthwiseConvolution2d, DepthwisePlan]):
         return op.multiplier == 1 and math.prod(op.taps) <= MOST_TURNS
 
     @classmethod
-    def planned(cls, op: DepthwiseConvolution2d, isa: ShaderIsa) -> DepthwisePlan:
+    def planned(cls, op: DepthwiseConvolution2d, isa: ShaderIsa, choices: Choices) -> DepthwisePlan:
         (rows, columns), (batch, height, width, channels) = op.taps, map(typical, op.result.shape)
         is_wide = columns > _MOST_COLUMNS
         unrolled = (
@@ -86,7 +87,8 @@ class Depthwise(Family[DepthwiseConvolution2d, DepthwisePlan]):
 
         # A row of weights stays in registers beside the sums, and with more pixels a Mali spills.
         most = 2 if rows * columns > _MOST_UNROLLED or columns > 5 else 3 if columns > 3 else 4
-        pixels = min(range(1, min(most, width) + 1), key=cost, default=1)
+        sizes = range(1, max(min(2 * most, width), 1) + 1)
+        pixels = choices.pick("pixels", sorted(sizes, key=lambda n: (n > most, cost(n))))
         return DepthwisePlan(pixels=pixels, unrolled=unrolled)
 
     def emit(self) -> None:

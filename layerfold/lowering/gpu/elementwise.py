@@ -5,13 +5,13 @@ from functools import partial
 from layerfold.dialect import Cast, Op
 from layerfold.lowering.emit.expressions import Index
 from layerfold.lowering.emit.loops import branch
-from layerfold.lowering.gpu.family import Unplanned, each_vector
+from layerfold.lowering.gpu.family import Family, each_vector
 from layerfold.lowering.gpu.isa import ShaderIsa
 from layerfold.lowering.halves import widens_halves
 from layerfold.support.dimensions import typical
 
 
-class Elementwise(Unplanned[Op]):
+class Elementwise(Family[Op, None]):
     name = "elementwise"
 
     @classmethod

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from layerfold.dialect import Op, Slide, Value
 from layerfold.lowering.emit.dispatch import Buffer
@@ -14,7 +14,9 @@ from layerfold.lowering.gpu.isa import ShaderIsa
 from layerfold.lowering.gpu.shader import INVOCATIONS, Shader
 from layerfold.lowering.gpu.words import UINT32, Words
 from layerfold.lowering.kernels.pixels import Pixels
+from layerfold.lowering.kernels.planner import Planner
 from layerfold.lowering.kernels.post_ops import PostOps
+from layerfold.lowering.scheduling import Choices
 from layerfold.support.dimensions import is_open, typical
 from layerfold.support.integers import ceil_div
 from layerfold.support.signature import Shape
@@ -26,23 +28,16 @@ ENOUGH_INVOCATIONS = 512
 """With fewer, the cores of a small Mali idle. Tiles shrink, and teams grow, to keep so many."""
 
 
-class Family(Generic[Layer, Planned]):
+class Family(Planner, Generic[Layer, Planned]):
     """The class methods are the planner. An instance emits one layer."""
-
-    name: ClassVar[str]
-    reads_slices: ClassVar[bool] = True
-    """Whether its operands may be some of the channels of a wider tensor."""
 
     shader: Shader
     post_ops: PostOps
 
     @classmethod
-    def takes(cls, op: Op, isa: ShaderIsa) -> bool:
-        raise NotImplementedError
-
-    @classmethod
-    def planned(cls, op: Layer, isa: ShaderIsa) -> Planned:
-        raise NotImplementedError
+    def planned(cls, op: Layer, isa: ShaderIsa, choices: Choices) -> Planned:
+        """None, for a family that has no choices to make."""
+        return cast(Planned, None)
 
     def __init__(self, op: Layer, plan: Planned, isa: ShaderIsa) -> None:
         self.op, self.plan, self.isa = op, plan, isa
@@ -56,14 +51,6 @@ class Family(Generic[Layer, Planned]):
     @property
     def x(self) -> Pixels:
         return self.post_ops.tensors[self.op.operands[0]]
-
-
-class Unplanned(Family[Layer, None]):
-    """It has no choices to make."""
-
-    @classmethod
-    def planned(cls, op: Layer, isa: ShaderIsa) -> None:
-        return None
 
 
 AnyFamily = type[Family[Any, Any]]

@@ -21,14 +21,7 @@ from layerfold.lowering.emit.loops import block_start, summing
 from layerfold.lowering.gpu.family import Family, is_within, or_else, tile_indices, words
 from layerfold.lowering.gpu.isa import ShaderIsa, fma
 from layerfold.lowering.gpu.nests import unravelled
-from layerfold.lowering.gpu.shader import (
-    FAN_IN,
-    INVOCATIONS,
-    MOST_TURNS,
-    below,
-    only_first,
-    striding,
-)
+from layerfold.lowering.gpu.shader import FAN_IN, MOST_TURNS, below, only_first, striding
 from layerfold.lowering.gpu.tiling import Problem, Tile, choose_tile
 from layerfold.lowering.gpu.words import UINT32, Words
 from layerfold.lowering.kernels.epilogue import Accumulators, Epilogue
@@ -44,6 +37,7 @@ from layerfold.lowering.kernels.factors import (
     with_cuts,
 )
 from layerfold.lowering.kernels.isa import Product
+from layerfold.lowering.scheduling import Choices
 from layerfold.numerics.packing import Packing
 from layerfold.support.dimensions import is_open, typical
 from layerfold.support.integers import ceil_div, round_up
@@ -64,6 +58,10 @@ class GemmPlan:
     weight_dtype: DType
     has_offsets: bool
     """Whether weights of 9 bits give up an offset for each channel."""
+
+    @property
+    def team(self) -> int:
+        return self.tile.team
 
 
 def _groups(op: Weighted) -> int:
@@ -103,15 +101,17 @@ class Gemm(Family[Weighted, GemmPlan]):
         return problem.taps * problem.steps <= MOST_TURNS
 
     @classmethod
-    def planned(cls, op: Weighted, isa: ShaderIsa) -> GemmPlan:
+    def planned(cls, op: Weighted, isa: ShaderIsa, choices: Choices) -> GemmPlan:
         problem, is_narrow = _problem(op, isa), fits(centered_weights(op), INT8)
         # Layers that share weights all take the NR of the busiest, so that they pack them alike.
         users = (x for x in op.weights.users if isinstance(x, type(op)) and x.weights == op.weights)
         busiest = max((x for x in users if can_pack(x)), key=lambda user: typical(user.places))
         dtype = problem.product.weight
         problem = replace(problem, has_offsets=dtype == INT8 and not is_narrow)
-        nr = choose_tile(replace(problem, pixels=typical(busiest.places))).nr
-        tile = choose_tile(replace(problem, fixed_nr=nr))
+        if busiest is not op:
+            nr = choose_tile(replace(problem, pixels=typical(busiest.places)), Choices()).nr
+            problem = replace(problem, fixed_nr=nr)
+        tile = choose_tile(problem, choices)
         return GemmPlan(
             product=problem.product,
             tile=tile,
@@ -177,7 +177,7 @@ class Gemm(Family[Weighted, GemmPlan]):
                 index, block = unravelled(task, (tiles, blocks))
                 yield tile_indices(index, count, tile.mr), block, member
             return
-        size = INVOCATIONS if is_open(tiles) else min(round_up(tiles, 32), INVOCATIONS)
+        size = self.shader.size if is_open(tiles) else min(round_up(tiles, 32), self.shader.size)
         with self.shader.workgroups(ceil_div(tiles, size) * blocks, size) as (group, local):
             run, block = unravelled(group, (0, blocks))
             with below(index := local + run * size, tiles, size):

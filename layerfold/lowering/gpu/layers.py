@@ -13,12 +13,13 @@ from layerfold.lowering.emit.nests import Nests
 from layerfold.lowering.gpu.family import AnyFamily, each_vector
 from layerfold.lowering.gpu.isa import ShaderIsa
 from layerfold.lowering.gpu.nests import ShaderNests
-from layerfold.lowering.gpu.shader import Shader
+from layerfold.lowering.gpu.shader import INVOCATIONS, Shader
 from layerfold.lowering.halves import widens_halves
 from layerfold.lowering.kernels.copying import Copy
 from layerfold.lowering.kernels.followers import Fusion, fusions
 from layerfold.lowering.kernels.layers import ChannelSlice, Kernel, KernelBody, KernelLayers
 from layerfold.lowering.kernels.pixels import Pixels
+from layerfold.lowering.kernels.planner import blaming_users
 from layerfold.lowering.kernels.post_ops import PostOps
 from layerfold.lowering.layers import LoweringContext
 
@@ -67,10 +68,18 @@ class GpuLayers(KernelLayers[FusedShader]):
         super().__init__(context, network)
 
     def kernels(self) -> list[FusedShader]:
-        found = fusions(
-            self.network, self.isa, self._rounds, lambda f, op: f.takes(op, self.isa), self.claimed
-        )
+        found = fusions(self.network, self.isa, self._rounds, self.context.scheduling, self.claimed)
         return [FusedShader(family, fusion) for family, fusion in found]
+
+    def plan(self, kernel: FusedShader) -> tuple[object, int]:
+        """With the size of its workgroups. Those of teams share memory, which is scarce."""
+        choices = self.context.scheduling[op := kernel.ops[0]]
+        with blaming_users(kernel.family, op):
+            plan = kernel.family.planned(op, self.isa, choices)
+        team: int = getattr(plan, "team", 1)
+        most = self.isa.gpu.limits.invocations if team == 1 else INVOCATIONS
+        sizes = (n for n in (128, 32, 256) if team <= n <= most)
+        return plan, choices.pick("workgroup", [INVOCATIONS, *sizes])
 
     def nests(self) -> Nests:
         return ShaderNests(buffer_bytes=self.isa.gpu.limits.buffer_bytes)
@@ -104,15 +113,17 @@ class GpuLayers(KernelLayers[FusedShader]):
     def emitter(self, kernel: FusedShader | Copy) -> KernelBody:
         if isinstance(kernel, Copy):
             return partial(_copy, kernel)
-        op, isa = kernel.ops[0], self.isa
-        family = kernel.family(op, kernel.family.planned(op, isa), isa)
-        with ir.Location.name(op.name):
+        op, isa, (plan, size) = kernel.ops[0], self.isa, self.plan(kernel)
+        with ir.Location.name(op.name), blaming_users(kernel.family, op):
+            family = kernel.family(op, plan, isa)
             family.prepare(self.tensor)
 
         def emit(dispatch: Dispatch, tensors: Mapping[Value, Pixels], target: Pixels) -> None:
             family.shader = cast(Shader, dispatch)
+            family.shader.size = size
             family.post_ops = PostOps(kernel.fusion, dispatch, isa, tensors, target)
-            family.emit()
+            with blaming_users(kernel.family, op):
+                family.emit()
 
         return emit
 

@@ -24,6 +24,7 @@ from layerfold.lowering.kernels.normalization import (
     softmax_powers,
     standardized,
 )
+from layerfold.lowering.scheduling import Choices
 from layerfold.support.dimensions import is_open, typical
 
 # Each of up to four passes over a pixel has at most so many.
@@ -45,7 +46,7 @@ def _fits(op: Op) -> bool:
 
 class _ByPixel(Family[Layer, RowPlan]):
     @classmethod
-    def planned(cls, op: Layer, isa: ShaderIsa) -> RowPlan:
+    def planned(cls, op: Layer, isa: ShaderIsa, choices: Choices) -> RowPlan:
         *pixels, channels = op.result.shape
         lanes = 4 if channels % 4 == 0 else 1
         if is_open(channels) and not is_open(pixels):

@@ -3,13 +3,13 @@
 import math
 
 from layerfold.dialect import Op, Pooling2d
-from layerfold.lowering.gpu.family import Unplanned, each_vector
+from layerfold.lowering.gpu.family import Family, each_vector
 from layerfold.lowering.gpu.isa import ShaderIsa
 from layerfold.lowering.gpu.shader import MOST_TURNS
 from layerfold.lowering.kernels.pooling import PoolWindows, is_pooled
 
 
-class Pool(Unplanned[Pooling2d]):
+class Pool(Family[Pooling2d, None]):
     name = "pooling"
 
     @classmethod

@@ -20,6 +20,7 @@ from layerfold.lowering.gpu.shader import INVOCATIONS, MOST_TURNS, Shader, only_
 from layerfold.lowering.kernels.formulas import BYTES
 from layerfold.lowering.portable.reduction import folding
 from layerfold.lowering.portable.registry import Formula
+from layerfold.lowering.scheduling import Choices
 from layerfold.support.dimensions import is_at_least, is_open
 from layerfold.support.integers import ceil_div
 
@@ -59,7 +60,7 @@ class Reduce(Family[Reduction, ReductionPlan]):
         return is_plain and axes[-1] - axes[0] < len(axes) and folding(op).dtype != INT64
 
     @classmethod
-    def planned(cls, op: Reduction, isa: ShaderIsa) -> ReductionPlan:
+    def planned(cls, op: Reduction, isa: ShaderIsa, choices: Choices) -> ReductionPlan:
         before, after = op.input.shape[: op.reduced[0]], op.input.shape[op.reduced[-1] + 1 :]
         width = 4 if not after and op.count % 4 == 0 else 1
         plan = ReductionPlan(
@@ -99,7 +100,7 @@ class Reduce(Family[Reduction, ReductionPlan]):
         source, count, team, term = self.x.buffer, plan.count, plan.team, self.folding.term
         if self.totals:
             source, count, term = shader.read(self.totals), self.parts, lambda same: same
-            team = INVOCATIONS if is_open(count) else team_for(1, count, 8)
+            team = min(INVOCATIONS if is_open(count) else team_for(1, count, 8), shader.size)
         with shader.teams(plan.vectors, team, not plan.is_row) as (task, member):
             outer, _, place = self._place(task, 1)
             start = source + outer * (count * self._stride) + place

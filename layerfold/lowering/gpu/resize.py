@@ -6,7 +6,7 @@ from layerfold.dialect import Op, Resize
 from layerfold.dialect.types import FLOAT32, INT32
 from layerfold.lowering.emit.expressions import INDEX, Expr, Index, as_index
 from layerfold.lowering.emit.quantization import centered, saturate
-from layerfold.lowering.gpu.family import Unplanned, each_vector
+from layerfold.lowering.gpu.family import Family, each_vector
 from layerfold.lowering.gpu.isa import ShaderIsa
 from layerfold.lowering.gpu.nests import unravelled
 from layerfold.lowering.kernels.formulas import BYTES
@@ -15,7 +15,7 @@ from layerfold.numerics.resize import samples
 from layerfold.support.dimensions import is_open
 
 
-class Resample(Unplanned[Resize]):
+class Resample(Family[Resize, None]):
     name = "resize"
 
     @classmethod

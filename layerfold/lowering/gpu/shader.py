@@ -62,13 +62,16 @@ _RADIX = 8
 
 
 class Shader(Dispatch):
-    """In its `body`, exactly one of `workgroups`, `each`, `teams` and `tabulate` is used."""
+    """In its `body`, exactly one of `workgroups`, `each`, `teams` and `tabulate` is used.
+
+    A workgroup of the last three has `size` invocations.
+    """
 
     def __init__(self, name: str, buffer_bytes: int) -> None:
         super().__init__(name)
         self._most_bytes, self._addresses = buffer_bytes, Addresses()
         self._viewer, self._count, self._invocations = cache(self._memref), 1, INVOCATIONS
-        self._team, self._shared_bytes = range(1), 0
+        self._team, self._shared_bytes, self.size = range(1), 0, INVOCATIONS
 
     @contextmanager
     def body(self, inputs: Sequence[Tensor], work: int = 0) -> Iterator[list[Buffer]]:
@@ -102,9 +105,9 @@ class Shader(Dispatch):
     @contextmanager
     def each(self, count: int) -> Iterator[Expr]:
         """An invocation for each index below `count`."""
-        with self.workgroups(ceil_div(count, INVOCATIONS), INVOCATIONS) as (group, local):
-            index = group * INVOCATIONS + local
-            with below(index, count, INVOCATIONS):
+        with self.workgroups(ceil_div(count, self.size), self.size) as (group, local):
+            index = group * self.size + local
+            with below(index, count, self.size):
                 yield index
 
     @contextmanager
@@ -118,9 +121,9 @@ class Shader(Dispatch):
             with self.each(count) as task:
                 yield task, 0
             return
-        tasks = INVOCATIONS // size
-        self._team = range(0, INVOCATIONS, tasks) if are_apart else range(size)
-        with self.workgroups(ceil_div(count, tasks), INVOCATIONS) as (group, local):
+        tasks = self.size // size
+        self._team = range(0, self.size, tasks) if are_apart else range(size)
+        with self.workgroups(ceil_div(count, tasks), self.size) as (group, local):
             task = group * tasks + (local % tasks if are_apart else local // size)
             yield task.minimum(count - 1), local // self._team.step % size
 

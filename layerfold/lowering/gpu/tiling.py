@@ -4,13 +4,14 @@ It counts the instructions of one invocation. A load costs more if each invocati
 its own, and a GPU that is not full is no faster for having fewer invocations.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 from layerfold.lowering.emit.loops import SHORT_SUM
 from layerfold.lowering.gpu.family import ENOUGH_INVOCATIONS
 from layerfold.lowering.gpu.shader import FAN_IN
 from layerfold.lowering.kernels.isa import Product
+from layerfold.lowering.scheduling import Choices
 from layerfold.support.integers import ceil_div, round_up
 
 # Of a Mali's 64, less those for addresses and for the weights on their way, and a few to spare.
@@ -51,7 +52,7 @@ class Problem:
     fixed_nr: int | None = None
 
 
-def choose_tile(problem: Problem) -> Tile:
+def choose_tile(problem: Problem, choices: Choices) -> Tile:
     widths = [problem.fixed_nr] if problem.fixed_nr else range(4, min(problem.channels, 32) + 4, 4)
     teams = [
         n for n in (1, 2, 4, 8, 16, 32, 64) if n == 1 or (problem.can_split and n <= problem.steps)
@@ -61,7 +62,15 @@ def choose_tile(problem: Problem) -> Tile:
         for mr, nr, team, shares in product((1, 2, 4), widths, teams, (True, False))
         if mr <= problem.pixels and (team == 1 or (not shares and mr * nr <= 16))
     )
-    return min(tiles, key=lambda t: (max(_registers(problem, t), _REGISTERS), _cost(problem, t)))
+    ranked = sorted(
+        tiles, key=lambda t: (max(_registers(problem, t), _REGISTERS), _cost(problem, t))
+    )
+    size = choices.pick("tile", (f"{each.mr}x{each.nr}" for each in ranked))
+    ranked = [each for each in ranked if f"{each.mr}x{each.nr}" == size]
+    team = choices.pick("team", (each.team for each in ranked))
+    ranked = [each for each in ranked if each.team == team]
+    shares = choices.pick("shares_weights", (each.shares_weights for each in ranked))
+    return replace(ranked[0], shares_weights=shares)
 
 
 def _registers(problem: Problem, tile: Tile) -> float:

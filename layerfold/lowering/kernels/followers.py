@@ -1,9 +1,9 @@
 """Finding the elementwise layers that a kernel applies to its values before it stores them."""
 
 import math
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from layerfold.dialect import (
     Activation,
@@ -23,10 +23,14 @@ from layerfold.lowering.halves import widens_halves
 from layerfold.lowering.kernels.formulas import needs_table
 from layerfold.lowering.kernels.isa import VectorIsa
 from layerfold.lowering.kernels.pixels import is_broadcast
+from layerfold.lowering.kernels.planner import Planner, blaming_users
+from layerfold.lowering.portable.registry import has_portable_lowering
+from layerfold.lowering.scheduling import Scheduling
 from layerfold.numerics.elementwise import code_bounds, sum_multipliers
 
 Bounds = tuple[float, float]
-Choice = TypeVar("Choice")
+Kind = TypeVar("Kind", bound=type[Planner])
+PORTABLE = "portable"
 _UNBOUNDED = (-math.inf, math.inf)
 # More would save little.
 _MOST_LAYERS = 12
@@ -64,24 +68,40 @@ class Fusion:
 def fusions(
     network: Network,
     isa: VectorIsa,
-    rounds: Iterable[Sequence[Choice]],
-    takes: Callable[[Choice, Op], bool],
+    rounds: Sequence[Sequence[Kind]],
+    scheduling: Scheduling,
     spared: Container[Op],
-) -> Iterator[tuple[Choice, Fusion]]:
-    """In each round, a free layer heads a kernel of the first family that takes it."""
+) -> Iterator[tuple[Kind, Fusion]]:
+    """In each round, a free layer heads a kernel of the first family that suits it."""
 
-    def is_taken_by(family: Choice, op: Op) -> bool:
+    def holds(family: Kind, test: Callable[[Op, Any], bool], op: Op) -> bool:
         try:
-            return takes(family, op)
+            with blaming_users(family, op):
+                return bool(test(op, isa))
         except OpenSizeError:  # Its choice depends on a size that it needs to be fixed.
             return False
 
     taken = {op for op in network.ops if op in spared or not any(y.type.size for y in op.results)}
-    for families in rounds:
-        for op in (each for each in network.ops if each not in taken):
-            if family := next((each for each in families if is_taken_by(each, op)), None):
-                taken.update((fusion := fuse(op, taken, isa)).ops)
+    able = {
+        op: families
+        for op in network.ops
+        if op not in taken and (families := [f for x in rounds for f in x if holds(f, f.takes, op)])
+    }
+    scheduling.enrol(able)
+    for round in rounds:
+        for op in (x for x in able if x not in taken and any(f in round for f in able[x])):
+            suited = [each for each in able[op] if holds(each, each.suits, op)]
+            portable = [PORTABLE] if has_portable_lowering(op) else []
+            options: list[Any] = [*suited, *portable * (not suited), *able[op], *portable]
+            family, fusion = (choices := scheduling[op]).pick("kernel", options), None
+            if family != PORTABLE:
+                fusion = fuse(op, taken, isa)
+                if fusion.ops[1:] and not choices.pick("post_ops", [True, False]):
+                    fusion = fuse(op, taken.union(fusion.ops), isa)
                 yield family, fusion
+            taken.update(ops := fusion.ops if fusion else [op])
+            choices.ops = ops
+            choices.plan.layers = choices.plan.fused = tuple(dict.fromkeys(x.name for x in ops))
 
 
 def fuse(op: Op, taken: Container[Op], isa: VectorIsa) -> Fusion:

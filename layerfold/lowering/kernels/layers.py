@@ -92,6 +92,14 @@ class KernelLayers(Layers, Generic[Own]):
     def kernels(self) -> Iterable[Own]:
         raise NotImplementedError
 
+    def plan(self, kernel: Own) -> object:
+        """Make all its choices, and emit nothing."""
+        raise NotImplementedError
+
+    def plan_all(self) -> None:
+        for kernel in {id(each): each for each in self.owners.values()}.values():
+            self.plan(kernel)
+
     def emitter(self, kernel: Own | Copy) -> KernelBody:
         raise NotImplementedError
 

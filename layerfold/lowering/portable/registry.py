@@ -19,3 +19,7 @@ def lower_op(op: Op, *operands: Tensor) -> Tensor | Sequence[Tensor]:
 def formula(op: Op) -> Formula | None:
     """An element of its result from one of each operand; or a vector of them, as kernels need."""
     return None
+
+
+def has_portable_lowering(op: Op) -> bool:
+    return lower_op.dispatch(type(op)) is not lower_op.dispatch(object)

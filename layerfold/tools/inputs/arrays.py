@@ -13,7 +13,6 @@ import numpy as np
 from layerfold.errors import FileError, InputError, printable, quoted, unknown
 from layerfold.runtime.metadata import InputMetadata
 from layerfold.support.debugging import storable
-from layerfold.support.dimensions import names_in
 from layerfold.support.files import reading, replacing
 from layerfold.support.signature import Array, TensorSpec, is_float, match
 from layerfold.tools.inputs.images import Colour, Normalization, read_image
@@ -143,29 +142,6 @@ def _as_stored(spec: TensorSpec, array: Array, quantize: bool) -> Array:
     if lost.any():
         raise InputError(f"input {quoted(spec.name)} is {spec}, which cannot hold {array[lost][0]}")
     return stored
-
-
-def require_sizes(specs: Sequence[TensorSpec]) -> None:
-    """Inputs can be made up only if their sizes are known."""
-    if names := sorted(names_in([spec.sizes for spec in specs])):
-        flags = " ".join(f"--shape {name}=N" for name in names)
-        raise InputError(
-            f"the model has open sizes: give inputs with -i, or compile its source with {flags}"
-        )
-
-
-def random_inputs(specs: Sequence[TensorSpec]) -> list[Array]:
-    """The same on every call: floats from 0 to 1, integers from 0 to 127, or bools."""
-    random = np.random.default_rng(0)
-    require_sizes(specs)
-
-    def noise(spec: TensorSpec) -> Array:
-        real = random.random(spec.shape)
-        if spec.dtype == bool:
-            return np.asarray(real < 0.5)
-        return np.asarray(real if is_float(spec.dtype) else real * 128, spec.dtype)
-
-    return list(map(noise, specs))
 
 
 def write_outputs(path: Path, specs: Sequence[TensorSpec], arrays: Sequence[Array]) -> None:

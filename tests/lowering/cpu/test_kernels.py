@@ -35,7 +35,10 @@ def random_layers(seed, dtype, salt, count=4):
 
 def results_with(isa, cases):
     options = CompileOptions(cache=False)
-    source, backend = as_source(cases.network, options.importing), CpuBackend(host(), options, isa)
+    source, backend = (
+        as_source(cases.network, options.importing),
+        CpuBackend(host(), options, isa=isa),
+    )
     return lf.Session(Build(source, options, backends=[backend]).model()).run(cases.inputs)
 
 

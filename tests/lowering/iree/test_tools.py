@@ -59,6 +59,6 @@ def test_a_kernel_that_fails_names_only_its_own_layer():
     network, rescaled = cases.network, {"quantization": cases.quantization()}
     x = network.softmax(cases.input((2, 16)), name="fine", **rescaled)
     cases.output(network.fully_connected(x, cases.weights((8, 16), 0), name="odd", **rescaled))
-    backend = CpuBackend(lf.targets.host(), options, Broken())
+    backend = CpuBackend(lf.targets.host(), options, isa=Broken())
     with pytest.raises(lf.CompileError, match=r'no\.such\.thing.*\(layers "odd"\)'):
         Build(as_source(network, options.importing), options, backends=[backend]).model()

@@ -40,7 +40,9 @@ class FusedAttention(Family[Attention, AttentionPlan]):
     @classmethod
     def planned(cls, op: Attention, site: Site) -> AttentionPlan:
         isa, nr = site.isa, 2 * site.isa.lanes
-        tile = choose_tile(isa, isa.floats, _KEYS_IN_A_BLOCK, nr, allows=lambda t: t.nr == nr)
+        tile = choose_tile(
+            isa, isa.floats, _KEYS_IN_A_BLOCK, nr, allows=lambda t: t.nr == nr, choices=site.choices
+        )
         return AttentionPlan(
             isa=isa, lanes=isa.lanes, tile=tile, cache_block=_KEYS_IN_A_BLOCK, most_rows=nr * 3 // 8
         )

@@ -1,7 +1,7 @@
 """The kernel for rotary embeddings."""
 
 from layerfold.dialect import Op, RotaryEmbedding
-from layerfold.lowering.cpu.family import Family, KernelPlan, Site
+from layerfold.lowering.cpu.family import Family, KernelPlan
 from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
 from layerfold.lowering.emit.loops import chunks, loop
 from layerfold.lowering.kernels.attention import is_plain_rotation, pass_on, rotate
@@ -13,10 +13,6 @@ class Rotary(Family[RotaryEmbedding, KernelPlan]):
     @classmethod
     def takes(cls, op: Op, isa: InstructionSet) -> bool:
         return is_plain_rotation(op)
-
-    @classmethod
-    def planned(cls, op: RotaryEmbedding, site: Site) -> KernelPlan:
-        return KernelPlan(isa=site.isa, lanes=site.isa.lanes)
 
     def whole(self) -> None:
         op, channels = self.op, self.op.result.shape[-1]

@@ -58,7 +58,9 @@ class BatchedGemm(Family[BatchMatMul, BatchedPlan]):
         return BatchedPlan(
             isa=isa,
             lanes=isa.lanes,
-            tile=choose_tile(isa, isa.floats, typical(rows), typical(columns)),
+            tile=choose_tile(
+                isa, isa.floats, typical(rows), typical(columns), choices=site.choices
+            ),
             packs_left=left[-1] not in (0, 1) or bool(op.left.type.quantization),
             most_unpacked_rows=_FEW_ROWS * (is_few and is_in_order and op.left.type.is_float),
         )

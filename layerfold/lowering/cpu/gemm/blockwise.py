@@ -59,6 +59,7 @@ def plan_for(
         max(site.isa.core.l2_block // (op.depth * product.activation.itemsize * tile.mr), 1)
         * tile.mr
     )
+    rows = site.choices.number("cache_block", rows, 8 * rows, tile.mr)
     return BlockwisePlan(
         isa=site.isa,
         lanes=site.isa.lanes,
@@ -82,7 +83,9 @@ class BlockwiseFloats(Family[BlockwiseFullyConnected, BlockwisePlan]):
     @classmethod
     def planned(cls, op: BlockwiseFullyConnected, site: Site) -> BlockwisePlan:
         isa, nr = site.isa, 2 * site.isa.lanes
-        tile = choose_tile(isa, isa.floats, 48, nr, allows=lambda each: each.nr == nr)
+        tile = choose_tile(
+            isa, isa.floats, 48, nr, allows=lambda each: each.nr == nr, choices=site.choices
+        )
         return plan_for(op, site, Product(FLOAT32, INT32, FLOAT32), tile)
 
     def allocate(self) -> None:

@@ -35,9 +35,8 @@ class BlockwiseIntegers(BlockwiseFloats):
     def planned(cls, op: BlockwiseFullyConnected, site: Site) -> BlockwisePlan:
         """A tile has integers and floats in registers, unless a spill costs little."""
         isa = site.isa
-        tile = RegisterTile(
-            mr=6 if isa.reads_memory and isa.registers > 16 else 4, nr=2 * isa.lanes
-        )
+        heights = 6 if isa.reads_memory and isa.registers > 16 else 4, 4, 6, 5, 3, 8, 2
+        tile = site.choices.pick("tile", [RegisterTile(mr=mr, nr=2 * isa.lanes) for mr in heights])
         return plan_for(op, site, isa.code_product(op.bits), tile)
 
     def allocate(self) -> None:

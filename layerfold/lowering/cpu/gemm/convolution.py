@@ -113,8 +113,16 @@ class Gemm(Family[Weighted, GemmPlan]):
         ) -> RegisterTile:
             is_windowed = _is_windowed(layer, by_rows)
             pixels = typical(layer.result.shape[2] if is_windowed else layer.places)
-            fields = {"overlap": not is_windowed, "widens": widens}
-            return choose_tile(isa, product, pixels, channels // separate, allows=allows, **fields)
+            return choose_tile(
+                isa,
+                product,
+                pixels,
+                channels // separate,
+                overlap=not is_windowed,
+                widens=widens,
+                allows=allows,
+                choices=site.choices if layer is op else None,
+            )
 
         tile = tile_for(busiest, site.by_rows and busiest is op, lambda t: group % t.nr == 0)
         if busiest is not op:
@@ -145,7 +153,7 @@ class Gemm(Family[Weighted, GemmPlan]):
             separate_groups=separate,
             groups_in_block=together,
         )
-        return plan if site.by_rows else blocked(op, plan)
+        return plan if site.by_rows else blocked(op, plan, site)
 
     def allocate(self) -> None:
         op, plan, dispatch = self.op, self.plan, self.dispatch
@@ -272,9 +280,9 @@ class Gemm(Family[Weighted, GemmPlan]):
         return sums
 
 
-def blocked(op: Weighted, plan: GemmPlan) -> GemmPlan:
+def blocked(op: Weighted, plan: GemmPlan, site: Site) -> GemmPlan:
     """`plan`, with its cache block and its division among workgroups."""
-    lines, blocks = plan.lines, _blocks(op, plan)
+    lines, blocks, choices = plan.lines, _blocks(op, plan), site.choices
     weights = blocks * plan.microkernel.block_size
     # Each cache block reads all the weights. While they fit in a core's L2 cache, that's cheap and
     # a block takes half of L1. Larger ones should be read few times, so it then takes a part of L2.
@@ -292,11 +300,15 @@ def blocked(op: Weighted, plan: GemmPlan) -> GemmPlan:
         fitting = ceil_div(lines.count, ceil_div(lines.count, fitting))
     # Workgroups divide whichever is larger, and each reads all of the other.
     is_heavy = blocks > 1 and weights > typical(lines.count) * typical(lines.size)
-    cache_block = 1 if lines.count == 1 else fitting
+    cache_block = 1 if lines.count == 1 else choices.number("cache_block", fitting, lines.count)
+    splits = ["channels", "pixels"][:: 1 if is_heavy else -1]
+    can_split = blocks > 1 and lines.count != 1 and site.threads > 1
     return replace(
         plan,
         cache_block=cache_block,
-        shares_channels=is_heavy or lines.count == 1,
+        shares_channels=choices.pick("split", splits) == "channels"
+        if can_split
+        else is_heavy or lines.count == 1,
         widens_once=is_halved and typical(cache_block) > _FEW_LINES,
     )
 

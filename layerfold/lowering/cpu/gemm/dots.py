@@ -7,7 +7,7 @@ import numpy as np
 
 from layerfold.dialect import Convolution2d, Op, constant_value
 from layerfold.dialect.types import FLOAT32
-from layerfold.lowering.cpu.family import Family, KernelPlan, Site
+from layerfold.lowering.cpu.family import Family, KernelPlan
 from layerfold.lowering.cpu.gemm.winograd_1d import is_along_a_row
 from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
 from layerfold.lowering.emit.expressions import Expr, as_index, concatenate, constant
@@ -24,10 +24,6 @@ class Dots(Family[Convolution2d, KernelPlan]):
         if not isinstance(op, Convolution2d) or not is_along_a_row(op) or op.taps[1] == 1:
             return False
         return op.result.shape[3] <= isa.lanes // 4 and op.input.shape[3] % isa.lanes == 0
-
-    @classmethod
-    def planned(cls, op: Convolution2d, site: Site) -> KernelPlan:
-        return KernelPlan(isa=site.isa, lanes=site.isa.lanes)
 
     def whole(self) -> None:
         op, lanes, across, store = (

@@ -92,6 +92,7 @@ class DynamicRange(Gemm):
             2 * typical(op.places),
             op.result.shape[-1],
             allows=lambda t: t.mr % 2 == 0,
+            choices=site.choices,
         )
         row = round_up(depth + 4, _STEP)
         lines = Lines(
@@ -109,7 +110,7 @@ class DynamicRange(Gemm):
             lines=lines,
             weight_dtype=INT8,
         )
-        return blocked(op, plan)
+        return blocked(op, plan, site)
 
     def starts(self) -> Array:
         zero, weights = np.iinfo(self.plan.product.activation).min + 128, self.factors.weights

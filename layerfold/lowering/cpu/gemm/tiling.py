@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
 from layerfold.lowering.emit.loops import balanced
 from layerfold.lowering.kernels.isa import Product
+from layerfold.lowering.scheduling import Choices
 from layerfold.support.integers import ceil_div, round_up
 
 # In vectors. A wider tile saves almost no loads, and only makes more code.
@@ -21,6 +22,9 @@ class RegisterTile:
     mr: int
     nr: int
 
+    def __str__(self) -> str:
+        return f"{self.mr}x{self.nr}"
+
 
 def choose_tile(
     isa: InstructionSet,
@@ -31,8 +35,9 @@ def choose_tile(
     overlap: bool = True,
     widens: bool = False,
     allows: Callable[[RegisterTile], bool] = lambda tile: True,
+    choices: Choices | None = None,
 ) -> RegisterTile:
-    """The cheapest tile that `allows` admits, for a line of `pixels`.
+    """The cheapest tile that `allows` admits, for a line of `pixels`, unless it is chosen.
 
     With `overlap`, every tile is whole and the last repeats some pixels; otherwise the line is cut
     into nearly equal tiles. With `widens`, each vector of weights takes an operation to unpack.
@@ -51,7 +56,9 @@ def choose_tile(
         )
         return line * ceil_div(channels, tile.nr)
 
-    return min(filter(allows, _fitting(isa, product, pixels, channels)), key=cost)
+    tiles = filter(allows, _fitting(isa, product, pixels, channels))
+    distinct = (x for x in tiles if overlap or x.mr == balanced(pixels, x.mr)[0].size)
+    return (choices or Choices()).pick("tile", sorted(distinct, key=cost))
 
 
 def _fitting(

@@ -117,14 +117,19 @@ class Winograd(Family[Convolution2d, WinogradPlan]):
             return False
         is_plain = (op.taps, op.stride, op.dilation, op.groups) == ((3, 3), (1, 1), (1, 1), 1)
         is_deep = op.input.shape[3] >= _LEAST_CHANNELS <= 2 * op.result.shape[3]
-        return is_plain and is_deep and _best_size(op, isa, cls.sizes) > 0
+        return is_plain and is_deep
+
+    @classmethod
+    def suits(cls, op: Convolution2d, isa: InstructionSet) -> bool:
+        return _best_size(op, isa, cls.sizes) > 0
 
     @classmethod
     def planned(cls, op: Convolution2d, site: Site) -> WinogradPlan:
-        isa, size = site.isa, _best_size(op, site.isa, cls.sizes)
-        _, batch = _tiling(op, isa, size)
-        tile = choose_tile(isa, isa.floats, batch, op.result.shape[3])
-        batch = round_up(batch, tile.mr)
+        isa, choices = site.isa, site.choices
+        size = choices.pick("winograd", [_best_size(op, isa, cls.sizes) or 2, *cls.sizes])
+        tiles, batch = _tiling(op, isa, size)
+        tile = choose_tile(isa, isa.floats, batch, op.result.shape[3], choices=choices)
+        batch = choices.number("batch", round_up(batch, tile.mr), tiles, tile.mr)
         return WinogradPlan(isa=isa, lanes=isa.lanes, size=size, batch=batch, tile=tile)
 
     def allocate(self) -> None:

@@ -101,8 +101,9 @@ class Winograd1d(Family[Convolution2d, PairsPlan]):
     @classmethod
     def planned(cls, op: Convolution2d, site: Site) -> PairsPlan:
         isa, size = site.isa, len(_terms(op)) * op.input.shape[3] * FLOAT32.itemsize
-        tile = choose_tile(isa, isa.floats, 48, op.result.shape[3])
+        tile = choose_tile(isa, isa.floats, 48, op.result.shape[3], choices=site.choices)
         batch = round_up(max(_BATCH_BYTES // size, 24), tile.mr)
+        batch = site.choices.number("batch", batch, 8 * batch, tile.mr)
         return PairsPlan(isa=isa, lanes=isa.lanes, tile=tile, batch=batch)
 
     def allocate(self) -> None:
