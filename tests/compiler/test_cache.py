@@ -86,6 +86,7 @@ def test_whatever_affects_the_result_is_in_the_key(builds, tmp_path, monkeypatch
 def test_every_option_is_in_the_key():
     others = {"target": "cortex-a53", "threads": 2, "shapes": {"x": (1,)}, "signature": "encode"}
     others |= {"plugins": ["rule.py"], "passes": [], "iree_flags": ["--verify"], "dump": "folder"}
+    others |= {"schedule": {"conv": {"tile": "4x8"}}}
     for option in fields(CompileOptions):
         other = others.get(option.name, not option.default)
         assert CompileOptions(**{option.name: other}).key != CompileOptions().key, option.name
