@@ -24,7 +24,7 @@ from layerfold.dialect.ops.control import refuse_stand_ins
 from layerfold.dialect.seeding import is_random, with_key_input, with_key_state
 from layerfold.dialect.sizing import check_names, constraints_of, has_open_sizes
 from layerfold.errors import InputError, blaming
-from layerfold.lowering.backend import Compiled, Declined
+from layerfold.lowering.backend import Compiled, Declined, Use
 from layerfold.lowering.cpu.backend import CpuBackend
 from layerfold.lowering.emit.weights import Parameter, WeightFile
 from layerfold.lowering.gpu.backend import GpuBackend
@@ -194,8 +194,8 @@ class Build:
             if not is_gpu or key not in self._compiled:
                 try:
                     iree = self._iree(lowered, part, dump)
-                    bare = not self._weights
-                    self._compiled[key] = part.backend.compile(part.module, part.layers, iree, bare)
+                    use = Use(is_bare=not self._weights, is_small=part.is_small)
+                    self._compiled[key] = part.backend.compile(part.module, part.layers, iree, use)
                 except Failure as failure:
                     raise explained(failure, part.layers) from None
             code = (compiled := self._compiled[key]).code

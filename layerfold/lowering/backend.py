@@ -30,6 +30,14 @@ class Compiled:
     clock: bytes = b""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Use:
+    """A module that `is_bare` has no Session around it. One that `is_small` has one thread."""
+
+    is_bare: bool
+    is_small: bool
+
+
 class Backend(ABC, Generic[Kind]):
     """One target, under one set of options. By default, every layer takes the portable lowering.
 
@@ -76,12 +84,9 @@ class Backend(ABC, Generic[Kind]):
 
     @abstractmethod
     def compile(
-        self, module: ir.Module, layers: Collection[str], iree: IreeCompiler, bare: bool
+        self, module: ir.Module, layers: Collection[str], iree: IreeCompiler, use: Use
     ) -> Compiled:
-        """It leaves `module` as it is. It raises `Declined` for layers that must go elsewhere.
-
-        A `bare` module runs with no Session around it.
-        """
+        """It leaves `module` as it is. It raises `Declined` for layers that must go elsewhere."""
 
     @abstractmethod
     def text(self, module: ir.Module, stage: str, elide: bool, iree: IreeCompiler) -> str:

@@ -104,14 +104,14 @@ def cpu_for(part: Part, threads: int) -> OpenDevice:
     """The modules that a part calls would not share its pool."""
     if part.is_small or threads == 1:
         return devices.cpu(1)
-    return devices.cpu(threads, has_pool=not part.imports and _exports(part, ATTACH))
+    return devices.cpu(threads, has_pool=not part.imports and exports(part, ATTACH))
 
 
 def has_state(part: Part) -> bool:
-    return _exports(part, "reset")
+    return exports(part, "reset")
 
 
-def _exports(part: Part, function: str) -> bool:
+def exports(part: Part, function: str) -> bool:
     try:
         module = rt.VmModule.wrap_buffer(devices.instance(), part.module.data)
     except (IndexError, RuntimeError, ValueError) as error:

@@ -13,11 +13,11 @@ from typing import Any
 
 from layerfold.errors import InputError, LayerfoldError, printable
 from layerfold.runtime.model import Dispatched, Model
-from layerfold.runtime.module import parameter_index
+from layerfold.runtime.module import exports, parameter_index
 from layerfold.support.constraints import bound_sizes
 from layerfold.support.dimensions import as_size, substituted, typical
 from layerfold.support.memory import WEIGHTS_SCOPE
-from layerfold.support.probing import PROBE, PROBE_PRODUCTS
+from layerfold.support.probing import PROBE, PROBE_PRODUCTS, UNBATCHED
 from layerfold.support.seeds import first_key
 from layerfold.support.signature import Array, TensorSpec
 
@@ -81,7 +81,8 @@ def profile(
         for y in map(sinks.__getitem__, part.fills):
             flags.append(f"--input=&{_spelled(y.sized(substituted(y.sizes, sizes)))}")
         cpu = "local-sync" if threads == 1 else "local-task"
-        events = _events(folder, f"vulkan://{gpu.path}" if gpu else cpu, "main", flags, calls)
+        main = UNBATCHED if exports(part, UNBATCHED) else "main"
+        events = _events(folder, f"vulkan://{gpu.path}" if gpu else cpu, main, flags, calls)
         peaks = {
             kind: _peak(folder, kind, loads[:1] if model.probe else loads) * threads
             for kind in {

@@ -3,6 +3,7 @@ import pytest
 
 import layerfold as lf
 from layerfold.support.memory import aligned
+from tests.support.networks import Cases
 
 # Large enough for a Session to work on the caller's own memory.
 TYPE = lf.TensorType([40_000])
@@ -78,3 +79,28 @@ def test_state_of_several_types_leaves_the_commands_the_same_for_each_call():
     main = lf.emit(network, "hal").partition("public @main")[2].partition("\n  }")[0]
     assert "execute.indirect" in main
     assert "command_buffer.create" not in main
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_small_streaming_model_runs_in_batches_and_is_profiled_by_layer(threads):
+    cases = Cases(0, "int8")
+    network, x = cases.network, cases.input((1, 1, 1, 30))
+    for index in range(3):
+        same = {"quantization": x.type.quantization}
+        past = network.state(f"past{index}", lf.TensorType((1, 4, 1, 30), "int8", **same))
+        both = network.concat([past, x], 1)
+        network.update(f"past{index}", network.slice(both, (0, 1, 0, 0), (1, 4, 1, 30)))
+        x = network.convolution2d(both, cases.weights((30, 5, 1, 30), 0), name=f"c{index}", **same)
+    cases.output(x)
+    model, state = lf.compile(network, threads=threads, profile=True), {}
+    assert b"batch_" in bytes(model.plan.parts[0].module)
+    session = lf.Session(model, threads)
+    for inputs in ([cases.data(x.shape)] for _ in range(7)):
+        np.testing.assert_array_equal(
+            session.run(inputs), lf.evaluate(network, inputs, state=state)
+        )
+    assert [each.layers for each in lf.profile(network, threads=threads)] == [
+        ("c0",),
+        ("c1",),
+        ("c2",),
+    ]

@@ -10,11 +10,12 @@ from iree.compiler import ir
 
 from layerfold.dialect import Network, Op, Rule, walk
 from layerfold.dialect.types import INT8, UINT8
-from layerfold.lowering.backend import Backend, Compiled, phase_flags
+from layerfold.lowering.backend import Backend, Compiled, Use, phase_flags
 from layerfold.lowering.control import asks_the_time
 from layerfold.lowering.cpu import pool
 from layerfold.lowering.cpu.attention.family import FusedAttention
 from layerfold.lowering.cpu.attention.rotary import Rotary
+from layerfold.lowering.cpu.batching import batch_commands
 from layerfold.lowering.cpu.depth_first import AnyFamily
 from layerfold.lowering.cpu.depthwise import Depthwise
 from layerfold.lowering.cpu.elementwise import Elementwise
@@ -40,6 +41,7 @@ from layerfold.lowering.cpu.reduction import Reduce
 from layerfold.lowering.cpu.resize import Resample
 from layerfold.lowering.cpu.rules import RULES
 from layerfold.lowering.cpu.work import is_too_small_to_share
+from layerfold.lowering.emit import native
 from layerfold.lowering.emit.builder import host_operations, new_context
 from layerfold.lowering.iree import objects
 from layerfold.lowering.iree.compiler import IreeCompiler, NoCache
@@ -130,29 +132,21 @@ class CpuBackend(Backend[Target]):
         return [(x.features, CpuBackend(x, self.options, self.kernels).layers) for x in targets]
 
     def compile(
-        self, module: ir.Module, layers: Collection[str], iree: IreeCompiler, bare: bool
+        self, module: ir.Module, layers: Collection[str], iree: IreeCompiler, use: Use
     ) -> Compiled:
         if not iree.is_watched:
             iree = replace(iree, flags=[*iree.flags, *haste_flags(module)])
-        is_plain, is_straight = not iree.is_watched, _is_straight(module)
-        is_profiled, is_shared = self.options.profile and layers, self.options.threads > 1
-        # Each is another run of IREE, which is worth it for threads and for streams of short calls.
-        edits: dict[str, Callable[[ir.Module], None]] = {}
+        is_profiled = self.options.profile and layers
+        is_pooled = self._is_shared(use) and not use.is_bare and not iree.is_watched
+        edits = {} if iree.is_watched else self._edits(module, use)
         with ExitStack() as additions:
             if is_profiled:
                 additions.enter_context(probing(module, self.isa, arithmetics(module)))
-            if bare and self.target.features:
+            if use.is_bare and self.target.features:
                 additions.enter_context(guarding(module, self.target))
-            if is_shared and is_plain and not bare:
+            if is_pooled:
                 additions.enter_context(pool.attachable(module))
-                edits[pool.PHASE] = partial(pool.add_pool, self.target.architecture)
             program, files, _ = self._linked(module, iree)
-        if (
-            is_plain
-            and is_straight
-            and ((is_shared and bare) or "reset" in ir.SymbolTable(module.operation))
-        ):
-            edits[PHASE] = submit_once
         rows, resumed = list[dict[str, Any]](), list[str]()
         if is_profiled:  # It stops where the dispatches are formed, to read them.
             program = iree.run(program, "--compile-to=flow", "--emit-mlir-bytecode")
@@ -168,6 +162,21 @@ class CpuBackend(Backend[Target]):
             dispatches=rows,
             clock=plain.run(endless_clock()) if is_profiled and asks_the_time(module) else b"",
         )
+
+    def _is_shared(self, use: Use) -> bool:
+        return self.options.threads > 1 and not use.is_small
+
+    def _edits(self, module: ir.Module, use: Use) -> dict[str, Callable[[ir.Module], None]]:
+        """By phase. Each costs a run of IREE, which pays for threads and for streams of calls."""
+        edits: dict[str, Callable[[ir.Module], None]] = {}
+        is_straight, has_state = _is_straight(module), "reset" in ir.SymbolTable(module.operation)
+        if self._is_shared(use) and not use.is_bare:
+            edits[native.PHASE] = partial(pool.add_pool, self.target.architecture)
+        if use.is_small and has_state:
+            edits[native.PHASE] = batch_commands
+        if is_straight and (has_state or (self._is_shared(use) and use.is_bare)):
+            edits[PHASE] = submit_once
+        return edits
 
     def text(self, module: ir.Module, stage: str, elide: bool, iree: IreeCompiler) -> str:
         if stage != "asm":

@@ -16,7 +16,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from iree.compiler import ir
-from iree.compiler.passmanager import PassManager
 
 from layerfold.dialect.types import INT32, INT64
 from layerfold.lowering.emit import native
@@ -29,14 +28,13 @@ from layerfold.lowering.emit.tensors import Tensor, tensor_type
 from layerfold.lowering.iree.linking import children
 from layerfold.support.pool import ATTACH, LINE, Member, Pool
 
-PHASE = "executable-targets"
 _MEMORY, _SHARER = "pool_memory", "pool_sharer"
 _SHARE, _TAKE, _SERVE = "pool_share", "pool_take", "pool_serve"
 _MOST_CHUNKS = 4
 # In microseconds. Linux's shortest time slice is 700, and twice that with two cores.
 _SLICE, _PATIENCE, _WAKEFUL = 700, 50, 400
 # Bytes into IREE's state of a dispatch.
-_COUNTS, _BINDINGS = ((12, np.uint32), (16, np.uint32), (20, np.uint16)), 32
+_COUNTS = (12, np.uint32), (16, np.uint32), (20, np.uint16)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +91,7 @@ def attachable(module: ir.Module) -> Iterator[None]:
 
 
 def add_pool(architecture: str, module: ir.Module) -> None:
-    """To a module at `PHASE`. IREE's earlier passes cannot follow a call through a pointer."""
+    """To a module at `native.PHASE`. Earlier passes cannot follow a call through a pointer."""
     with module.context, ir.Location.unknown():
         for each in (x for x in children(module.operation) if x.name == "hal.executable"):
             *exports, code, _ = children(children(each)[0])
@@ -105,7 +103,7 @@ def add_pool(architecture: str, module: ir.Module) -> None:
                     if name.startswith(ATTACH):
                         functions.erase(functions[name])
                         _pool(_ARCHITECTURES[architecture], name)
-                        PassManager.parse("builtin.module(iree-convert-to-llvm)").run(code)
+                        native.convert(code)
                     elif "workgroup_local_memory" not in export.attributes:  # Workers have none.
                         _wrap(functions[name].operation)
 
@@ -133,7 +131,7 @@ def _pool(cpu: _Instructions, attach: str) -> None:
     for emit in _take, _share, _serve:
         emit(cpu)
     with native.function(attach, 3) as (_, state, _):
-        bindings = Words(Words(as_word(state)).field(_BINDINGS, INT64))
+        bindings = Words(Words(as_word(state))[native.BINDINGS])
         _global(_MEMORY)[0] = Words(bindings[0])[0]
         _global(_SHARER)[0] = as_word(native.symbol(_SHARE))
         Words(bindings[1])[0] = as_word(native.symbol(_SERVE))

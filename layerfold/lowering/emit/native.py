@@ -5,12 +5,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from iree.compiler import ir
+from iree.compiler.passmanager import PassManager
 
 from layerfold.dialect.types import INT64
 from layerfold.lowering.emit.builder import create, inside, segments, value
 from layerfold.lowering.emit.expressions import Expr, constant, element_type, emit
 from layerfold.support.signature import DType
 
+PHASE = "executable-targets"
+"""That of IREE at which executables are in this dialect, and the host's memory is planned."""
+BINDINGS = 4
+"""The word of IREE's state of a dispatch that points to its bindings."""
 _ACQUIRE, _RELEASE, _ACQUIRE_RELEASE = 4, 5, 6
 _ADD = 1
 
@@ -103,6 +108,17 @@ def call(callee: str | ir.Value, arguments: Sequence[ir.Value]) -> ir.Value:
     operands = [*arguments] if named else [callee, *arguments]
     groups = {"operandSegmentSizes": segments(len(operands), 0), "op_bundle_sizes": segments()}
     return value("llvm.call", operands, ir.IntegerType.get_signless(32), **named, **groups)
+
+
+def copy(target: Expr, source: Expr, count: int) -> None:
+    """So many bytes, which do not overlap, with no call and no loop."""
+    operands = [as_pointer(target), as_pointer(source)]
+    create("llvm.intr.memcpy.inline", operands, len=count, isVolatile=ir.BoolAttr.get(False))
+
+
+def convert(code: ir.Operation) -> None:
+    """Lower the arithmetic and the loops of the functions that were added to an executable."""
+    PassManager.parse("builtin.module(iree-convert-to-llvm)").run(code)
 
 
 def assembly(text: str, constraints: str, *operands: Expr) -> Expr:

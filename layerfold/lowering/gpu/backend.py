@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from iree.compiler import ir
 
 from layerfold.dialect import Network, Op, Rule, storage
-from layerfold.lowering.backend import Backend, Compiled, Declined, phase_flags
+from layerfold.lowering.backend import Backend, Compiled, Declined, Use, phase_flags
 from layerfold.lowering.emit.builder import new_context
 from layerfold.lowering.gpu.attention import FusedAttention, Rotary
 from layerfold.lowering.gpu.batched import BatchedGemm
@@ -79,7 +79,7 @@ class GpuBackend(Backend[Gpu]):
         return refusal(self.target, op)
 
     def compile(
-        self, module: ir.Module, layers: Collection[str], iree: IreeCompiler, bare: bool
+        self, module: ir.Module, layers: Collection[str], iree: IreeCompiler, use: Use
     ) -> Compiled:
         checked, needed = self._checked(shaders := _with_shaders(module, self.isa), layers, iree)
         rows = []

@@ -27,7 +27,8 @@ from layerfold.lowering.profiling import layers_at
 from layerfold.support.memory import ALIGNMENT
 from layerfold.targets import Target
 
-_STUBS, _UNNAMED, _HOLDER = "kernels", "layerfold_unnamed", "_holder"
+STUBS = "kernels"
+_UNNAMED, _HOLDER = "layerfold_unnamed", "_holder"
 # Where the assembler has another name than LLVM.
 _EXTENSIONS = {"fullfp16": "fp16"}
 # Under a target that picks its kernels as it loads, each is compiled for just what it uses.
@@ -78,7 +79,7 @@ class Linker:
                 with ir.InsertionPoint.at_block_begin(self._host.regions[0].blocks[0]):
                     _stubs(distinct)
             for each in linked:
-                entry = ir.SymbolRefAttr.get([_STUBS, _stub_name(each.source)])
+                entry = ir.SymbolRefAttr.get([STUBS, _stub_name(each.source)])
                 each.dispatch.attributes["entry_points"] = attribute([entry])
                 each.executable.erase()
         self._host.write_bytecode(buffer := io.BytesIO())
@@ -104,7 +105,7 @@ def _taken_out(
     """Its text has no layer's name in it, so equal code has an equal digest."""
     _, module, _ = children(executable)
     (function,) = children(module)
-    layout = _layout(*map(len, _arguments(function)))
+    layout = pipeline_layout(*map(len, _arguments(function)))
     if target.extensions:
         names = {each.attributes["intrin"].value for each in _intrinsics(function)}
         target = replace(target, features=tuple(_NEEDS[x] for x in _NEEDS if x in names))
@@ -164,7 +165,7 @@ def holding(target: Target, source: KernelSource, assembly: str) -> KernelSource
     extensions = "".join(f"+{_EXTENSIONS.get(each, each)}" for each in target.features)
     with new_context(), ir.Location.unknown():
         kind, lines = _target(target, name, False, ()), [f".arch armv8-a{extensions}", own, ".text"]
-        return replace(source, text=_alone(name, kind, _layout(1, 0), lines, idle).encode())
+        return replace(source, text=_alone(name, kind, pipeline_layout(1, 0), lines, idle).encode())
 
 
 def _arguments(function: ir.Operation) -> tuple[list[ir.Value], list[ir.Value]]:
@@ -174,7 +175,7 @@ def _arguments(function: ir.Operation) -> tuple[list[ir.Value], list[ir.Value]]:
     return [each for each in arguments if each not in sizes], sizes
 
 
-def _layout(buffers: int, sizes: int) -> ir.Attribute:
+def pipeline_layout(buffers: int, sizes: int) -> ir.Attribute:
     """Unless its bindings may be indirect, IREE records its commands anew at each call."""
     bindings = ", ".join(["#hal.pipeline.binding<storage_buffer, Indirect>"] * buffers)
     fields = f"constants = {sizes}, bindings = [{bindings}], flags = Indirect"
@@ -240,7 +241,7 @@ def _bind(function: ir.Operation, layout: ir.Attribute) -> None:
 def _stubs(kernels: Sequence[_Found]) -> None:
     """One executable, each of whose exports passes its call on to an object's function."""
     type = ir.Type.parse("!llvm.func<i32 (ptr, ptr, ptr)>")
-    stubs = create("hal.executable.source", regions=1, sym_name=_STUBS, sym_visibility="private")
+    stubs = create("hal.executable.source", regions=1, sym_name=STUBS, sym_visibility="private")
     with inside(stubs):
         for ordinal, each in enumerate(kernels):
             fields = {"sym_name": _stub_name(each.source), "layout": each.layout}
