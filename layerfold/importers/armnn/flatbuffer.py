@@ -75,6 +75,8 @@ class Graph:
 
 
 def read(content: bytes) -> Graph:
+    if content[4:8] == b"TFL3":
+        raise FileError("it is a TFLite model, so its name must end in .tflite")
     if (position := find_graph(content)) is None:
         raise FileError("not an Arm NN network, or its start is damaged")
     with reporting_damage():

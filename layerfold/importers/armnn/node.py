@@ -9,7 +9,7 @@ import numpy as np
 
 from layerfold.dialect import Network, Op, Quantization, TensorType, Value, require
 from layerfold.dialect.types import CODES, FLOAT32
-from layerfold.importers.armnn.flatbuffer import Layer, Tensor
+from layerfold.importers.armnn.flatbuffer import Layer, Slot, Tensor
 from layerfold.importers.values import reshaped
 from layerfold.support.signature import Array, Shape
 
@@ -131,8 +131,9 @@ class Node:
         return constant(self.network, self.stored(name))
 
     def result(self, index: int = 0) -> Tensor:
-        require(index < len(self.layer.outputs), f"its output {index} is missing")
-        return list(self.layer.outputs.values())[index]
+        slot = Slot(self.layer.index, index)
+        require(slot in self.layer.outputs, f"its output {index} is missing")
+        return self.layer.outputs[slot]
 
     @property
     def result_shape(self) -> Shape | None:

@@ -216,6 +216,12 @@ def test_a_file_cut_short_anywhere(tmp_path):
             lf.load(path)
 
 
+def test_a_misnamed_tflite_model(tmp_path):
+    (path := tmp_path / "model.armnn").write_bytes(b"\x1c\0\0\0TFL3" + bytes(64))
+    with pytest.raises(lf.FileError, match="it is a TFLite model"):
+        lf.load(path)
+
+
 def test_tables_that_are_listed_many_times_are_not_read_for_ever():
     builder, described = flatbuffers.Builder(), schema.graph(schema.LAYERS)
     base = {"inputs": [{"index": 0}] * 3000}
