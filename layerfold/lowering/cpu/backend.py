@@ -40,6 +40,7 @@ from layerfold.lowering.cpu.probe import endless_clock, probing
 from layerfold.lowering.cpu.reduction import Reduce
 from layerfold.lowering.cpu.resize import Resample
 from layerfold.lowering.cpu.rules import RULES
+from layerfold.lowering.cpu.shuffle import Shuffle
 from layerfold.lowering.cpu.work import is_too_small_to_share
 from layerfold.lowering.emit import native
 from layerfold.lowering.emit.builder import host_operations, new_context
@@ -97,7 +98,7 @@ class CpuBackend(Backend[Target]):
             OpenDepthwise,
             BatchedGemm,
         ]
-        others: list[AnyFamily] = [Pool, Resample, Reduce, Exponentials, Elementwise]
+        others: list[AnyFamily] = [Pool, Resample, Reduce, Exponentials, Shuffle, Elementwise]
         return self._theirs + winograd * self.options.winograd + products + _COMPOSITES + others
 
     @property

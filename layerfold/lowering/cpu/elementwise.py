@@ -34,6 +34,12 @@ class Elementwise(Family[Op, KernelPlan]):
         vectors = 4 if all(x.type.dtype in BYTES for x in values) else 1
         return KernelPlan(isa=site.isa, lanes=vectors * site.isa.lanes)
 
+    def allocate(self) -> None:
+        """A picture's mean and deviation would leave all lanes idle but three."""
+        channels = (1, *self.op.result.shape)[-1]
+        if not is_open(channels) and 1 < channels < self.plan.lanes:
+            self.post_ops.repeat_constants(self.plan.lanes)
+
     @property
     def channels(self) -> int:
         return self.op.result.shape[-1]

@@ -15,6 +15,7 @@ from layerfold.dialect.ops.recurrent import GATES
 from layerfold.dialect.types import FLOAT32
 from layerfold.lowering.cpu.depthwise import has_wide_edges
 from layerfold.lowering.cpu.gemm.in_place import multiply_in_place
+from layerfold.lowering.cpu.shuffle import shuffle_as_gather
 from layerfold.lowering.kernels.factors import can_pack
 from layerfold.lowering.kernels.rules import (
     channel_pad_as_concat,
@@ -82,6 +83,7 @@ RULES = (
     channel_pad_as_concat,
     lstm_as_recurrence,
     multiply_in_place,
+    shuffle_as_gather,
     follow_before_squeeze,
     drop_reshapes,
 )

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Mapping
 
+import numpy as np
+
 from layerfold.dialect import Op, Value, constant_value
 from layerfold.lowering.emit.dispatch import Buffer, Dispatch
 from layerfold.lowering.emit.expressions import Expr, Index, concatenate, constant
@@ -27,6 +29,7 @@ class PostOps:
         self.fusion, self.tensors, self.target = fusion, dict(tensors), target
         self.dispatch, self.isa, self._shape = dispatch, isa, fusion.result.shape or (1,)
         self._constants: dict[Value, Pixels] = {}
+        self._repeated: dict[Value, Buffer] = {}
         self._tables = {
             op: dispatch.constant(byte_table(op)) for op in filter(needs_table, fusion.rest)
         }
@@ -35,16 +38,31 @@ class PostOps:
     @property
     def is_flat(self) -> bool:
         """Whether a vector may run on from one pixel's channels into the next one's."""
-        operands = [x for op in self.fusion.rest for x in op.operands if x.type.size != 1]
+        every = (x for op in self.fusion.rest for x in op.operands)
+        operands = [x for x in every if x.type.size != 1 and x not in self._repeated]
         memories = [self.target, *(self.tensors[x] for x in operands if x in self.tensors)]
         is_whole = not any(is_broadcast(self._ranked(x), self._shape) for x in operands)
         return is_whole and all(each.step == self._shape[-1] for each in memories)
+
+    def repeat_constants(self, lanes: int) -> None:
+        """Lay out those along the channels over and over, if vectors of `lanes` are then flat."""
+        channels, every = self._shape[-1], (x for op in self.fusion.rest for x in op.operands)
+        along = [x for x in every if x.type.size == channels and x.shape[-1:] == (channels,)]
+        known = {x: data for x in along if (data := constant_value(x)) is not None}
+        self._repeated = dict.fromkeys(known, self.target.buffer)
+        self._repeated = {
+            x: self.dispatch.constant(np.resize(data, channels + lanes))
+            for x, data in known.items()
+            if self.is_flat
+        }
 
     def load(self, x: Value, pixel: Index, channel: Index, used: int, lanes: int) -> Expr:
         """An operand as it broadcasts to `used` channels of a pixel. Other lanes hold anything."""
         data, shape = constant_value(x), self._ranked(x)
         if data is not None and data.size == 1:
             return constant(data.item(), data.dtype, lanes)
+        if x in self._repeated:
+            return (self._repeated[x] + channel % shape[-1]).load(lanes)
         start = self.memory(x).at(self._own_pixel(pixel, shape))
         if shape[-1] == 1 and is_broadcast(shape, self._shape):
             return start.load(1).padded(lanes)

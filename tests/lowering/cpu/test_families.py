@@ -328,3 +328,39 @@ def test_threads_that_may_be_on_unequal_cores_get_several_pieces(target, pieces,
     assert f"stream.return %c{pieces}," in lf.emit(cases.network, "lowered", target, threads=4)
     if target in ARM_CORES:
         cases.check(run_on_arm(cases.network, cases.inputs, target, tmp_path, threads=4))
+
+
+@seeds
+@everywhere
+@pytest.mark.sampled(2)
+def test_channel_shuffles(seed, target, dtype, tmp_path):
+    cases, shuffles = Cases([seed, *f"{target}{dtype}".encode()], dtype), 0
+    network = cases.network
+    for groups, size in (2, cases.pick(9, 58)), (cases.pick(3, 4), cases.integer(8, 40)):
+        x = cases.input((1, 3, 5, groups * size))
+        mixed = network.transpose(network.reshape(x, (15, groups, size)), (0, 2, 1))
+        cases.output(layers.followed(cases, network.reshape(mixed, x.shape)))
+        picked = network.reshape(x, (3, 5, size, groups))[..., groups - 1 :]
+        cases.output(network.reshape(picked, (1, 3, 5, size)))
+        across = network.transpose(network.reshape(x, (3, 5, groups, size)), (1, 0, 3, 2))
+        cases.output(network.reshape(across, x.shape))
+        shuffles += 2
+    plans = lf.plans(network, target, passes=[]).values()
+    assert sum(each.choices["kernel"] == "channel shuffle" for each in plans) == shuffles
+    cases.check(results(cases, target, tmp_path, passes=[]))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+@pytest.mark.usefixtures("eager")
+def test_constants_along_few_channels(dtype):
+    cases = Cases(0, dtype)
+    network = cases.network
+    for shape in (1, 13, 17, 3), (2, 9, 5), (1, 14, 13, 7):
+        x, same = cases.input(shape), {"quantization": cases.quantization()}
+        for operation in "sub", "mul":
+            each = network.constant(cases.data(shape[-1:]), quantization=cases.quantization())
+            x = network.elementwise_binary(x, each, operation, **same)
+        if shape[-1] == 7:
+            x = network.pooling2d(x, "max", (2, 2), **same)
+        cases.output(x)
+    cases.check(cases.compiled(threads=2, passes=[]))

@@ -11,7 +11,14 @@ from layerfold.dialect import DepthwiseConvolution2d, MultiplyAccumulate, Tensor
 from layerfold.dialect.types import FLOAT32, INT8, INT16, INT32, UINT8
 from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
 from layerfold.lowering.emit.dispatch import Buffer
-from layerfold.lowering.emit.expressions import Expr, constant, intrinsic, shuffle, where
+from layerfold.lowering.emit.expressions import (
+    Expr,
+    concatenate,
+    constant,
+    intrinsic,
+    shuffle,
+    where,
+)
 from layerfold.lowering.emit.functions import near_exp2
 from layerfold.lowering.kernels.factors import can_pack, centered_weights
 from layerfold.lowering.kernels.isa import Product
@@ -171,6 +178,13 @@ class Avx512Vbmi(Avx512Vnni):
     """`vpermi2b` picks bytes from two whole registers."""
 
     features = (*Avx512Vnni.features, "avx512vbmi")
+    vectors_per_load = 2
+
+    def interleave(self, rows: Sequence[Expr], depth: int) -> Expr:
+        count, last = len(rows[0]), len(rows) - 1
+        return concatenate(rows)[
+            [min(row, last) * count + i for i in range(count) for row in range(depth)]
+        ]
 
     def look_up(self, table: Buffer, codes: Expr) -> Expr:
         def half(first: int) -> Expr:
