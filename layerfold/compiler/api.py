@@ -91,7 +91,7 @@ def load(
     validate_shapes: bool = False,
     allow_expanded_dims: bool = False,
 ) -> "Network":
-    """Read a `.tflite`, `.onnx`, NNAPI `.json`, `.mlir` or `.mlirbc` file, or a `.lfm`'s network.
+    """Read a `.tflite`, `.onnx`, `.armnn`, NNAPI `.json`, `.mlir`, `.mlirbc` or `.lfm` file.
 
     In place of a path, it takes a file's bytes or an `onnx.ModelProto`. `shapes` gives inputs their
     shapes, by name, with text for a size that is open; and open sizes a number, by their names.

@@ -38,7 +38,7 @@ def compile(
     skip_op_classes()
     suffix = output.suffix.lower() if output else ""
     if emit:
-        if suffix in (".lfm", ".vmfb", ".tflite", ".onnx", ".json", ".mlirbc"):
+        if suffix in (".lfm", ".vmfb", ".tflite", ".onnx", ".armnn", ".json", ".mlirbc"):
             raise typer.BadParameter(f"--emit writes text, not {suffix}", param_hint="--output")
         source, keywords = how.resumed(model).source(model)
         text = api.emit(source, emit, elide=elides(output, json), **keywords)

@@ -25,7 +25,7 @@ from layerfold.tools.terminal import note, prints_aside, working
 ModelFile = Annotated[
     Path,
     typer.Argument(
-        metavar="MODEL", help="A .tflite, .onnx, NNAPI .json, .mlir, .mlirbc or .lfm file."
+        metavar="MODEL", help="A .tflite, .onnx, .armnn, NNAPI .json, .mlir, .mlirbc or .lfm file."
     ),
 ]
 Threads = Annotated[int, typer.Option(min=1, max=MOST_THREADS, help="Threads to split work over.")]

@@ -9,6 +9,7 @@ from layerfold.dialect import (
     Op,
     Recurrence,
     ScatterNd,
+    SoftSuppression,
     TopK,
     TruePlaces,
     WhileLoop,
@@ -25,6 +26,7 @@ _SEQUENTIAL = {
     LstmCell: "its steps are sequential",
     Recurrence: "its steps are sequential",
     NonMaxSuppression: "suppression is sequential",
+    SoftSuppression: "suppression is sequential",
     ScatterNd: "updates that meet are sequential",
     TopK: "sorting is sequential",
 }
