@@ -34,7 +34,7 @@ def check(cases, **options):
 def test_quantized_layers_fold_back(seed, dtype):
     def kinds(network):
         weighted = (op for op in network.ops if isinstance(op, MultiplyAccumulate))
-        return Counter((op.name, op.input.type, op.weights.type.dtype) for op in weighted)
+        return Counter((op.name, op.input.type.moved(()), op.weights.type.dtype) for op in weighted)
 
     cases = Cases(seed, dtype)
     for layer in layers.dense, layers.pointwise, layers.depthwise, layers.fully_connected:
@@ -92,6 +92,14 @@ def test_transformers(seed):
     start = cases.feed(cases.random.integers(0, 7, cases.pick((), (2,))))
     cases.output(cases.network.cache_update(cache, rows, start, cases.integer(4, 9)))
     check(transformers.add_blockwise_product(transformers.add_blockwise_product(cases)))
+
+
+@pytest.mark.parametrize("zeroed", ["nan", "none"])
+def test_attention_is_recognized_again(zeroed):
+    cases = Cases(0)
+    operands = [cases.input((1, 2, 5, 8)) for _ in "qkv"]
+    cases.output(cases.network.attention(*operands, cases.input((5, 5)), zeroed=zeroed))
+    assert "attention" in [op.mnemonic for op in lf.optimize(check(cases)[1]).ops]
 
 
 def test_blocks_of_4_bits_stay_packed():
@@ -222,6 +230,18 @@ def test_a_dequantized_output_survives_onnx_runtimes_optimizer():
     cases.output(network.reshape(network.dequantize(y), [8]))
     peer = onnxruntime.InferenceSession(exported(network).SerializeToString())
     assert peer.run(None, {"x1": cases.inputs[0]})[0].shape == (8,)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int16"])
+def test_onnx_runtimes_optimizer_does_not_round_inputs_to_8_bits(dtype):
+    cases = Cases(0, dtype)
+    for shape in (64,), (3, 64), (2, 3, 64):
+        operands = cases.input(shape), cases.weights((64, 32), 1, dynamic_range=True)
+        cases.output(
+            cases.network.fully_connected(*operands, None, False, quantization=cases.quantization())
+        )
+    peer = onnxruntime.InferenceSession(exported(cases.network).SerializeToString())
+    cases.check(peer.run(None, dict(zip(cases.network.inputs, cases.inputs, strict=True))), steps=1)
 
 
 def test_branches_loops_and_groups():

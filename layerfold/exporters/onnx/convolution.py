@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from layerfold.dialect import (
     MultiplyAccumulate,
     Pooling,
     Slide,
+    Spatial,
     TransposeConvolution2d,
     Value,
     rule,
@@ -45,10 +45,10 @@ def _geometry(window: Sequence[Slide]) -> dict[str, Any] | None:
     return fields | {"auto_pad": "SAME_UPPER"} if all(map(_is_same, window)) else None
 
 
-def _padded(op: Convolution | TransposeConvolution2d, pairs: Sequence[tuple[int, int]]) -> Value:
+def _padded(op: Spatial, x: Value, pairs: Sequence[tuple[int, int]]) -> Value:
     padding = [(0, 0), *pairs]
     padding.insert(1 if op.channels_first else len(padding), (0, 0))
-    return op.network.pad(op.input, padding)
+    return op.network.pad(x, padding)
 
 
 @rule
@@ -57,7 +57,7 @@ def pad_before_convolution(op: Convolution) -> Value | None:
     if _geometry(op.window):
         return None
     none = [(0, 0)] * len(op.padding)
-    return op.network.rebuild(op, input=_padded(op, op.padding), padding=none).result
+    return op.network.rebuild(op, input=_padded(op, op.input, op.padding), padding=none).result
 
 
 @write.register
@@ -93,7 +93,7 @@ def slice_after_transpose_convolution(op: TransposeConvolution2d) -> Value | Non
     pairs = list(zip(_far_cuts(op), op.stride, strict=True))
     if not is_open(pairs) and all(-cut < stride for cut, stride in pairs):
         return None
-    x = _padded(op, [(0, ceil_div(greatest(-cut, 0), stride)) for cut, stride in pairs])
+    x = _padded(op, op.input, [(0, ceil_div(greatest(-cut, 0), stride)) for cut, stride in pairs])
     whole = op.network.rebuild(op, input=x, padding=[(0, 0)] * 2, output_size=()).result
     corner = op.laid_out((0, *(cut for cut, _ in op.padding), 0))
     return op.network.slice(whole, corner, op.result.shape)
@@ -125,22 +125,41 @@ def _drops_a_window(axis: Slide) -> bool:
     return axis.ceil and not is_open(room) and axis.outputs <= ceil_div(room, axis.stride)
 
 
+def _strays(axis: Slide) -> bool:
+    """Whether a window may lie wholly in the padding, which ONNX Runtime refuses."""
+    return _drops_a_window(axis) or is_at_least(greatest(axis.before, axis.after), axis.size)
+
+
+@rule
+def pool_only_the_image(op: Pooling) -> Value | None:
+    """pooling(x) -> pad(pooling(slice(x))), without the windows that see only padding."""
+    if op.is_open or not any(map(_strays, op.window)):
+        return None
+    network, cuts, padding, zeros = op.network, [], [], []
+    for axis in op.window:
+        first = max((axis.before - axis.size) // axis.stride + 1, 0)
+        stop = min(ceil_div(axis.before + axis.extent, axis.stride), axis.outputs)
+        before = axis.before - first * axis.stride
+        after = max((stop - 1) * axis.stride + axis.size - axis.before - axis.extent, 0)
+        if first >= stop or (op.count_padding and op.function != "max" and after > axis.after):
+            return None
+        cuts.append(max(-before, 0))
+        padding.append((max(before, 0), after))
+        zeros.append((first, axis.outputs - stop))
+    x, corner = op.input, op.laid_out((0, *cuts, 0))
+    x = network.slice(x, corner, [size - cut for size, cut in zip(x.shape, corner, strict=True)])
+    stride = [axis.stride for axis in op.window]
+    y = network.rebuild(op, input=x, stride=stride, padding=padding, ceil=False).result
+    return _padded(op, y, zeros)
+
+
 def _pooled(op: Pooling, x: Edge) -> Edge:
-    window, counts = op.window, op.count_padding and op.function != "max"
-    if any(map(_drops_a_window, window)):
-        afters = [greatest(a.reach - a.before - a.extent, 0) for a in window]
-        pairs = list(zip(window, afters, strict=True))
-        if counts and not all(is_at_least(a.after, after) for a, after in pairs):
-            return _pooled_after_padding(op, x)
-        window = tuple(replace(a, after=after, ceil=False) for a, after in pairs)
-    fields = _geometry(window)
-    # ONNX Runtime refuses a window that may lie wholly in the padding.
-    if not fields or any(n >= k for n, k in zip(fields.get("pads", ()), op.size * 2, strict=False)):
+    if not (fields := _geometry(op.window)) or any(map(_strays, op.window)):
         return _pooled_after_padding(op, x)
-    fields["ceil_mode"] = int(window[0].ceil)
+    fields["ceil_mode"] = int(op.ceil)
     if op.function == "max":
         return x.apply("MaxPool", **fields)
-    return x.apply("AveragePool", count_include_pad=int(counts), **fields)
+    return x.apply("AveragePool", count_include_pad=int(op.count_padding), **fields)
 
 
 def _pooled_after_padding(op: Pooling, x: Edge) -> Edge:
@@ -160,4 +179,4 @@ def _pooled_after_padding(op: Pooling, x: Edge) -> Edge:
     return (shares > 0).where(y, 0)
 
 
-RULES = (pad_before_convolution, slice_after_transpose_convolution)
+RULES = (pad_before_convolution, pool_only_the_image, slice_after_transpose_convolution)

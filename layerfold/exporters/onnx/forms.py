@@ -38,8 +38,9 @@ from layerfold.dialect import (
 from layerfold.dialect.axes import inverse
 from layerfold.dialect.op import is_built_in
 from layerfold.dialect.types import FLOAT32, INT32
-from layerfold.exporters.onnx import convolution, indexing, movement, normalization
+from layerfold.exporters.onnx import convolution, indexing, logic, movement, normalization
 from layerfold.exporters.onnx.layers import write
+from layerfold.exporters.onnx.matrix import rows_for_gemm
 from layerfold.exporters.onnx.quantization import has_packed_form
 from layerfold.passes import fold_constants, fold_reshapes, fold_transposes, layout
 from layerfold.passes.cleanup import cse, dce
@@ -178,7 +179,8 @@ _SPELL_OUT = _rules(
     sparing(matrix.perms_as_transposes, lambda op: not _is_unusual(op)),
     matrix.matrices_last,
     matrix.adjugates_first,
-    *(convolution.RULES + indexing.RULES + movement.RULES),
+    rows_for_gemm,
+    *(convolution.RULES + indexing.RULES + logic.RULES + movement.RULES),
 )
 _FOLD = _rules(
     "fold",

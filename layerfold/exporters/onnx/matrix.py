@@ -1,4 +1,14 @@
-from layerfold.dialect import BatchMatMul, FullyConnected, MultiplyAccumulate
+import math
+
+from layerfold.dialect import (
+    BatchMatMul,
+    Dequantize,
+    FullyConnected,
+    MultiplyAccumulate,
+    Recurrence,
+    Value,
+    rule,
+)
 from layerfold.dialect.types import INT32
 from layerfold.exporters.onnx.graph import Edge, Graph
 from layerfold.exporters.onnx.layers import write
@@ -10,10 +20,26 @@ def zero_points(op: MultiplyAccumulate, graph: Graph) -> list[Edge]:
     return [scale_and_zero_point(graph, x.type)[1] for x in (op.input, op.weights)]
 
 
+@rule
+def rows_for_gemm(op: FullyConnected) -> Value | None:
+    """fully_connected(x, 8-bit weights) -> reshape(fully_connected(x as a matrix)).
+
+    For such weights in a MatMul, ONNX Runtime would round floats or int16 codes to 8 bits.
+    """
+    is_kept = op.gives_sums or isinstance(op.result.sole_user, Recurrence)
+    if op.input.rank == 2 or not op.weights.type.quantization or is_kept:
+        return None
+    *leading, depth = op.input.shape
+    rows = op.network.reshape(op.input, (math.prod(leading), depth))
+    return op.network.reshape(op.network.rebuild(op, input=rows).result, op.result.shape)
+
+
 @write.register
 def fully_connected(op: FullyConnected, graph: Graph, x: Edge, w: Edge, *bias: Edge) -> Edge:
-    if op.input.rank == 2 and bias and not op.gives_sums:
-        return x.apply("Gemm", w, *bias, transB=int(op.transpose_weights))
+    is_narrow = isinstance(op.weights.producer, Dequantize)
+    if op.input.rank == 2 and (bias or is_narrow) and not op.gives_sums:
+        w = permuted(graph, op.weights, (0, 1) if op.transpose_weights else (1, 0))
+        return x.apply("Gemm", w, *bias, transB=1)
     w = permuted(graph, op.weights, (1, 0) if op.transpose_weights else (0, 1))
     if op.gives_sums:
         y = x.apply("MatMulInteger", w, *zero_points(op, graph), dtype=INT32)

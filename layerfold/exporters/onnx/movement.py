@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import numpy as np
 
 from layerfold.dialect import (
@@ -15,6 +17,7 @@ from layerfold.dialect import (
     Value,
     rule,
 )
+from layerfold.errors import OpenSizeError
 from layerfold.exporters.onnx.graph import Edge, Graph
 from layerfold.exporters.onnx.layers import write
 from layerfold.numerics.quantization import filling
@@ -47,23 +50,28 @@ def concat(op: Concat | Append, graph: Graph, *inputs: Edge) -> Edge:
     return graph.joined(inputs, op.axis if isinstance(op, Concat) else 0)
 
 
+def _as_slice(size: int, span: Span) -> tuple[int, int] | None:
+    """Its start and end, unless ONNX's wrapping and clamping of those might change open ones."""
+    start, length, step = span
+    end = start + length * step
+    if length == 0:
+        return 0, 0
+    if end == (size if step > 0 else -1) or (not is_open(end) and end < 0):
+        end = _END if step > 0 else -_END
+    with suppress(OpenSizeError):
+        if not is_open((start, length)) or Span.of(size, slice(start, end, step)) == span:
+            return start, end
+    return None
+
+
 def sliced(x: Edge, shape: Shape, spans: dict[int, Span]) -> Edge:
-    """Along some axes. ONNX counts a negative index from the end, so none may arise."""
-    cuts, turned = [], []
-    for axis, (start, length, step) in spans.items():
-        size = shape[axis]
-        if step < 0 and is_open((start, length)):
-            start, step = size - 1 - start, -step
-            turned.append(axis)
-        end = start + length * step
-        if length == 0:
-            cuts.append((0, 0, axis, 1))
-        elif step < 0:
-            cuts.append((start, end if end >= 0 else -_END, axis, step))
-        elif (start, length) != (0, size) or step != 1:
-            cuts.append((start, _END if end == size else end, axis, step))
-    if count := len(turned):
-        x = x.apply("Slice", [-1] * count, [-_END] * count, turned, [-1] * count)
+    """Along some axes."""
+    cuts = []
+    for axis, span in ((i, each) for i, each in spans.items() if each != Span(0, shape[i])):
+        if ends := _as_slice(shape[axis], span):
+            cuts.append((*ends, axis, span.step))
+        else:
+            x = x.apply("Gather", x.graph.counting(span.length) * span.step + span.start, axis=axis)
     return x.apply("Slice", *zip(*cuts, strict=True)) if cuts else x
 
 

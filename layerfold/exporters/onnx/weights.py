@@ -34,7 +34,7 @@ def _permuted(graph: Graph, x: Value, order: Order) -> Edge:
             return graph.constant(op.value.transpose(order), op.name)
         case Permutation():
             return permuted(graph, op.input, composed(op.order, order))
-        case Dequantize() if constant_value(op.input) is not None:
+        case Dequantize():
             return dequantized(permuted(graph, op.input, order), op.input.type.permuted(order))
         case Cast() if x.type.is_float and constant_value(op.input) is not None:
             return permuted(graph, op.input, order).cast(x.type.dtype)
