@@ -8,7 +8,7 @@ import numpy as np
 from iree.compiler import ir
 from numpy.typing import DTypeLike
 
-from layerfold.dialect import encoding, ports, storage, verifier
+from layerfold.dialect import encoding, ports, slots, storage, verifier
 from layerfold.dialect.builders import Builders
 from layerfold.dialect.building import Draft
 from layerfold.dialect.drawing import draw, picture_of
@@ -323,13 +323,13 @@ class Network(Editable, Builders):
     @classmethod
     def parse(cls, source: str | bytes, allow_expanded_dims: bool = False) -> "Network":
         """Read and verify MLIR text or bytecode."""
-        network = cls(storage.parse(source), allow_expanded_dims)
+        network = cls(slots.without_slots(storage.parse(source)), allow_expanded_dims)
         network.verify()
         return network
 
     def text(self, elide: bool = False) -> str:
         """MLIR text. With `elide`, it leaves out large constants, and cannot be read back."""
-        return storage.text(self.module, elide)
+        return storage.text(slots.with_slots(self.module), elide)
 
     def bytecode(self) -> bytes:
         return storage.bytecode(self.module)

@@ -1,10 +1,8 @@
 """The dialect in IRDL, with which stock `iree-opt` and `mlir-opt` register and verify it."""
 
-from typing import get_args, get_type_hints
-
 from layerfold.dialect.fields import REQUIRED, AttributeField, OperandField
 from layerfold.dialect.op import OPS, Op
-from layerfold.dialect.types import TensorType
+from layerfold.dialect.slots import operand_slots, result_count, result_slots
 
 _TENSOR = '"!builtin.tensor"'
 
@@ -18,9 +16,10 @@ def irdl() -> str:
 def _operation(kind: type[Op]) -> str:
     """IREE's bindings lack the dialect `irdl`, so this is written as text.
 
-    A constraint stands for one type, so each operand and result has its own.
+    A constraint stands for one type, so each operand, result and slot of a list has its own.
     """
-    operands = {field.name: _variadicity(field) for field in kind.operand_fields}
+    fields = zip(kind.operand_fields, operand_slots(kind), strict=True)
+    operands = {name: _variadicity(f) for f, count in fields for name in _numbered(f.name, count)}
     results = _results(kind)
     required = [f for f in kind.fields if isinstance(f, AttributeField) and f.default is REQUIRED]
     regions = [field.name for field in kind.region_fields]
@@ -49,10 +48,10 @@ def _variadicity(field: OperandField) -> str:
 
 
 def _results(kind: type[Op]) -> dict[str, str]:
-    """How many there are follows from the annotation of `infer`."""
-    hint = get_type_hints(kind.infer).get("return")
-    if hint is TensorType:
-        return {"result": ""}
-    if (members := get_args(hint)) and all(member is TensorType for member in members):
-        return {f"result{index}": "" for index in range(len(members))}
-    return {"results": "variadic "}
+    if (count := result_count(kind)) is None:
+        return dict.fromkeys(_numbered("results", result_slots(kind)), "variadic ")
+    return dict.fromkeys(_numbered("result", count), "")
+
+
+def _numbered(name: str, count: int) -> list[str]:
+    return [name] if count == 1 else [f"{name}{index}" for index in range(count)]

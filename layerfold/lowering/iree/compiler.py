@@ -11,6 +11,7 @@ from typing import Protocol
 from iree.compiler import ir, version
 
 from layerfold.dialect import storage
+from layerfold.dialect.slots import with_slots
 from layerfold.errors import FileError, InputError
 from layerfold.lowering.iree.tools import Invocation, run, scratch_folder
 from layerfold.support.files import PathLike, make_folder, replacing
@@ -57,8 +58,9 @@ class Dump:
         return self if self.folder is None else replace(self, folder=Path(self.folder) / name)
 
     def show(self, stage: str, module: ir.Module) -> None:
+        """The module of a Network."""
         if self.folder is not None:
-            self.write(stage, storage.text(module, elide=False).encode())
+            self.write(stage, storage.text(with_slots(module), elide=False).encode())
 
     def write(self, stage: str, text: bytes) -> None:
         path = make_folder(self.folder or ".") / f"{stage}.mlir"
