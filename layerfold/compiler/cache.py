@@ -5,6 +5,7 @@ It is a convenience: a damaged entry is rebuilt, and a read-only folder is no ob
 
 import hashlib
 import os
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -35,27 +36,31 @@ def limit() -> int:
     return setting("LAYERFOLD_CACHE_MEGABYTES") << 20
 
 
-def entries(*kinds: str) -> list[tuple[Path, int]]:
+def entries(*kinds: str) -> list[tuple[str, int]]:
     """With their sizes, from the one last used. No other file in the folder is ours to count."""
-    found = []
-    for path in (x for kind in kinds for x in folder().glob(f"{'[0-9a-f]' * 64}.{kind}")):
-        with suppress(OSError):  # Another process may just have deleted it.
-            found.append((path.stat(), path))
-    return [(path, s.st_size) for s, path in sorted(found, key=lambda each: -each[0].st_mtime_ns)]
+    found = _listed(re.compile(rf"[0-9a-f]{{64}}\.({'|'.join(kinds)})").fullmatch)
+    return [(path, s.st_size) for path, s in sorted(found, key=lambda each: -each[1].st_mtime_ns)]
+
+
+def _listed(is_wanted: Callable[[str], object]) -> Iterator[tuple[str, os.stat_result]]:
+    """Each compilation lists thousands, for which `Path` is slow."""
+    with suppress(OSError), os.scandir(folder()) as listing:
+        for each in (x for x in listing if is_wanted(x.name)):
+            with suppress(OSError):  # Another process may just have deleted it.
+                yield each.path, each.stat()
 
 
 def trim(room: int) -> None:
     """Delete the entries that were used longest ago, until the rest fit."""
-    for path in folder().glob(f"{DRAFT}*"):
-        with suppress(OSError):
-            if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
-                path.unlink()
-    places = _MOST_CODE_ENTRIES
+    drafts, places = _listed(lambda name: name.startswith(DRAFT)), _MOST_CODE_ENTRIES
+    doomed = [path for path, each in drafts if time.time() - each.st_mtime > _ABANDONED_SECONDS]
     for path, size in entries(MODELS, CODE):
-        room, places = room - size, places - (is_code := path.suffix == f".{CODE}")
+        room, places = room - size, places - (is_code := path.endswith(CODE))
         if room < 0 or (is_code and places < 0):
-            with suppress(OSError):
-                path.unlink()
+            doomed.append(path)
+    for path in doomed:
+        with suppress(OSError):
+            Path(path).unlink()
 
 
 @cache

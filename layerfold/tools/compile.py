@@ -33,9 +33,6 @@ def compile(
 
     Example: layerfold compile mobilenet.tflite -o mobilenet.lfm --target cortex-a76
     """
-    from layerfold.lowering.emit.builder import skip_op_classes
-
-    skip_op_classes()
     suffix = output.suffix.lower() if output else ""
     if emit:
         if suffix in (".lfm", ".vmfb", ".tflite", ".onnx", ".armnn", ".json", ".mlirbc"):

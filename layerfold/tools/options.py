@@ -202,6 +202,9 @@ class Compiling(_Switches):
         self, model: "Path | lf.Network", device: str | None = None
     ) -> "tuple[Path | lf.Network, dict[str, Any]]":
         """What to compile, and with which keywords."""
+        from layerfold.lowering.emit.builder import skip_op_classes
+
+        skip_op_classes()
         keywords = self.keywords
         if device is not None:
             names = keywords["target"]
