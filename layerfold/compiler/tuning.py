@@ -9,12 +9,13 @@ timed in turns, bear them out.
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 
 from layerfold.compiler.build import Build
-from layerfold.errors import CompileError, InputError
+from layerfold.errors import CompileError, InputError, ScheduleError
 from layerfold.lowering.scheduling import LayerPlan
 from layerfold.runtime import Model, Session
 from layerfold.runtime.profiling import profile
@@ -29,7 +30,9 @@ _MOST_TRIALS, _MOST_RANKS = 12, 10
 # Of a call's time: a layer that is worth a trial, and claims that are worth checking.
 _LEAST_SHARE, _WORTH_CHECKING = 0.004, 0.02
 # Of a dispatch's time.
-_LEAST_GAIN = 0.03
+_LEAST_GAIN = 0.025
+# Profiles, in turns with the best so far: to give a trial up, and to believe it.
+_FIRST_PAIRS, _PAIRS = 2, 6
 # A fair coin wins so many turns once in a hundred checks. Each Session's memory lies differently.
 _SESSIONS, _TURNS, _WINS, _MOST_RATIO = 3, 8, 18, 0.995
 _TURN_SECONDS, _PROFILE_SECONDS = 0.02, 0.1
@@ -44,18 +47,19 @@ class _Trial:
     label: str
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class _Candidate:
-    """`gains` are in microseconds, against the schedule that the search began with."""
+    """Its `trials` are those that no check has yet borne out. They claim to save `gain` us."""
 
     plans: Mapping[str, LayerPlan]
-    gains: dict[str, float] = field(default_factory=dict)
-    trials: list[_Trial] = field(default_factory=list)
+    model: Model
+    trials: Sequence[_Trial] = ()
+    gain: float = 0.0
 
-    @property
-    def schedule(self) -> Schedule:
-        changed = (each for each in self.plans.values() if each.overrides)
-        return Schedule({each.name: {LAYER: each.layer, **each.overrides} for each in changed})
+
+def _schedule(plans: Mapping[str, LayerPlan]) -> Schedule:
+    changed = (each for each in plans.values() if each.overrides)
+    return Schedule({each.name: {LAYER: each.layer, **each.overrides} for each in changed})
 
 
 class Tuner:
@@ -64,26 +68,25 @@ class Tuner:
             raise InputError(f"seconds must be a number from 0 on, not {seconds!r}")
         self._end, self._build = time.monotonic() + seconds, build
         self._threads, progress = build.options.threads, build.options.scheduled.tuning
-        self._kept = self._best = _Candidate(build.planned().plans)
-        self._start = self._kept_model = build.model(with_source=False)
-        self._inputs = given_or_noise(self._start.inputs, inputs)
+        plans, model = build.planned().plans, build.model(with_source=False)
+        self._kept = self._best = _Candidate(plans, model)
+        self._inputs = given_or_noise(model.inputs, inputs)
         self._tried, self._ratio = _read_progress(progress)
-        self._call_seconds = self._seconds(Session(self._start, self._threads))
-        self._has_profile = bool(self._start.dispatches) and not self._start.plan.carried
+        self._call_seconds = self._seconds(Session(model, self._threads))
+        self._has_profile = bool(model.dispatches) and not model.plan.carried
 
     def run(self, after_round: Callable[[Schedule], object]) -> Schedule:
-        times, checked = self._times(self._start), 0.0
+        times, longest = self._times(self._kept.model), 0.0
         reserve = 2 * _SESSIONS * _TURNS * (_TURN_SECONDS + 2 * self._call_seconds)
-        longest, total = 0.0, sum(each for _, each in times)
         while (began := time.monotonic()) + 1.5 * longest + reserve < self._end:
             if not (trials := self._trials(times)):
                 break
+            earlier = self._best
             self._try(trials)
             longest = max(longest / 2, time.monotonic() - began)
-            is_due = sum(self._best.gains.values()) - checked >= _WORTH_CHECKING * total
-            if is_due and time.monotonic() + 2 * reserve + longest < self._end:
+            is_due = self._best.gain >= _WORTH_CHECKING * sum(each for _, each in times)
+            if is_due and self._best is not earlier and time.monotonic() + 2 * reserve < self._end:
                 self._check()
-                checked = sum(self._best.gains.values())
             after_round(self._result())
         if self._best is not self._kept:
             self._check()
@@ -97,7 +100,7 @@ class Tuner:
         for layer, label in sorted(self._tried - unsettled):
             tried.setdefault(layer, []).append(label)
         return Schedule(
-            self._kept.schedule.layers, {"ratio": round(self._ratio, 4), "tried": tried}
+            _schedule(self._kept.plans).layers, {"ratio": round(self._ratio, 4), "tried": tried}
         )
 
     def _trials(self, times: Times) -> list[_Trial]:
@@ -115,52 +118,45 @@ class Tuner:
                 busy.update(fused)
         return trials[: _MOST_TRIALS if self._has_profile else 1]
 
-    def _with(self, trials: Iterable[_Trial]) -> _Candidate:
+    def _with(self, trials: Sequence[_Trial], gain: float = 0.0) -> _Candidate:
         """The best so far with these. Any other choice that they make illegal is the planner's."""
-        layers = dict(self._best.schedule.layers)
+        best, layers = self._best, dict(_schedule(self._best.plans).layers)
         for each in trials:
             layers[each.layer] = {**layers.get(each.layer, {}), each.choice: each.value}
-        return _Candidate(self._build.rescheduled(Schedule(layers).lenient()).planned().plans)
+        plans = self._build.rescheduled(Schedule(layers).lenient()).planned().plans
+        return _Candidate(plans, self._compiled(plans), [*best.trials, *trials], best.gain + gain)
 
-    def _compiled(self, candidate: _Candidate) -> Model:
-        return self._build.rescheduled(candidate.schedule).model(with_source=False)
+    def _compiled(self, plans: Mapping[str, LayerPlan]) -> Model:
+        return self._build.rescheduled(_schedule(plans)).model(with_source=False)
 
     def _try(self, trials: list[_Trial]) -> None:
-        try:
-            model = self._compiled(self._with(trials))
-        except (CompileError, InputError):  # A GPU has declined a layer, or IREE a kernel.
-            model = None
-        winners, gains = list[_Trial](), dict(self._best.gains)
-        for layers, before, after in self._compared(model, trials) if model else ():
-            inside = [x.name for x in self._best.plans.values() if x.layers[0] in layers]
-            own = [each for each in trials if each.layer in inside]
-            gain = before - after - sum(gains.get(name, 0) for name in inside)
-            if own and gain > _LEAST_GAIN * after:
-                winners += own
-                gains[own[0].layer] = gains.get(own[0].layer, 0) + gain
+        with suppress(CompileError, ScheduleError):  # IREE fails on a kernel, or a GPU declines it.
+            if gains := self._gains(self._with(trials).model, trials):
+                self._best = self._with(list(gains), sum(gains.values()))
         self._tried.update((each.layer, each.label) for each in trials)
-        if winners:
-            self._best = _Candidate(self._with(winners).plans, gains, self._best.trials + winners)
 
-    def _compared(
-        self, model: Model, trials: list[_Trial]
-    ) -> list[tuple[frozenset[str], float, float]]:
-        """The time of each set of layers, before and in `model`. Unchanged ones show the drift."""
-        runs = [self._times(each) for each in (self._start, model, model, self._start)]
-        sets, rows = _joined(layers for run in runs[:2] for layers, _ in run), []
-        changed = {
-            self._best.plans[x].layers[0] for x in (*self._best.gains, *(t.layer for t in trials))
-        }
-        totals = [[sum(t for own, t in run if own & layers) for layers in sets] for run in runs]
-        steady = [i for i, layers in enumerate(sets) if changed.isdisjoint(layers)]
-        speeds = [sum(run[i] for i in steady) for run in totals]
-        if min(speeds) > 0.1 * sum(totals[0]):
-            totals = [
-                [t * min(speeds) / s for t in run] for run, s in zip(totals, speeds, strict=True)
-            ]
-        for layers, a, b, c, d in zip(sets, *totals, strict=True):
-            rows.append((layers, min(a, d), (b + c) / 2))
-        return rows
+    def _gains(self, model: Model, trials: list[_Trial]) -> dict[_Trial, float]:
+        """The microseconds that each saves, if it clearly does. Unchanged layers show the drift."""
+        runs = [(self._times(self._best.model), self._times(model))]
+        sets = _joined(layers for run in runs[0] for layers, _ in run)
+        inside = {x: [t for t in trials if self._best.plans[t.layer].layers[0] in x] for x in sets}
+        ratios = {each: list[float]() for each in sets if inside[each]}
+        for pair in range(_PAIRS):
+            if pair:
+                runs.append((self._times(self._best.model), self._times(model)))
+            old, new = ({x: _total(run, x) for x in sets} for run in runs[-1])
+            least = _LEAST_SHARE / 2 * sum(old.values())
+            steady = [new[x] / old[x] for x in sets if not inside[x] and old[x] > least]
+            drift = statistics.median(steady) if steady[2:] else 1.0
+            for each, own in ratios.items():
+                own.append(new[each] / old[each] / drift)
+            if pair + 1 >= _FIRST_PAIRS:
+                ratios = {x: own for x, own in ratios.items() if statistics.mean(own) < 1}
+            if not ratios:
+                break
+        saved = {x: 1 - statistics.median(own) for x, own in ratios.items() if sorted(own)[-2] < 1}
+        clear = (each for each in saved if saved[each] > _LEAST_GAIN)
+        return {t: saved[x] * old[x] / len(inside[x]) for x in clear for t in inside[x]}
 
     def _times(self, model: Model) -> Times:
         if not self._has_profile or not model.dispatches:
@@ -181,16 +177,15 @@ class Tuner:
 
     def _check(self) -> None:
         """Keep the claims if they stand above the noise, and drop them if they lose."""
-        model, ratios = self._compiled(self._best), []
+        ratios = []
         for _ in range(_SESSIONS):
-            pair = [Session(each, self._threads) for each in (model, self._kept_model)]
+            pair = [Session(each, self._threads) for each in (self._best.model, self._kept.model)]
             for turn in range(_TURNS):
                 seconds = {each: self._seconds(each) for each in pair[:: -1 if turn % 2 else 1]}
                 ratios.append(seconds[pair[0]] / seconds[pair[1]])
         if is_faster(ratios):
             self._ratio *= statistics.median(ratios)
-            self._kept = self._best = _Candidate(self._best.plans, self._best.gains)
-            self._kept_model = model
+            self._kept = self._best = replace(self._best, trials=(), gain=0.0)
         elif statistics.median(ratios) >= 1:
             self._best = self._kept
 
@@ -222,6 +217,10 @@ def _shares(plans: Iterable[LayerPlan], times: Times) -> dict[str, float]:
         for name, weight in weights.items():
             shares[name] += microseconds / total * weight / sum(weights.values())
     return shares
+
+
+def _total(times: Times, layers: frozenset[str]) -> float:
+    return sum(each for own, each in times if own & layers) or math.ulp(1)
 
 
 def _joined(sets: Iterable[frozenset[str]]) -> list[frozenset[str]]:

@@ -49,7 +49,9 @@ def machine(monkeypatch):
     monkeypatch.setattr(
         tuning.Tuner,
         "_compiled",
-        lambda tuner, x: replace(tuner._start, recipe={"schedule": x.schedule.layers}),
+        lambda tuner, x: replace(
+            tuner._kept.model, recipe={"schedule": tuning._schedule(x).layers}
+        ),
     )
     monkeypatch.setattr(tuning, "_MOST_RANKS", 1)
     return factors
