@@ -35,7 +35,7 @@ _LEAST_GAIN = 0.025
 _FIRST_PAIRS, _PAIRS = 2, 6
 # A fair coin wins so many turns once in a hundred checks. Each Session's memory lies differently.
 _SESSIONS, _TURNS, _WINS, _MOST_RATIO = 3, 8, 18, 0.995
-_TURN_SECONDS, _PROFILE_SECONDS = 0.02, 0.1
+_BURST_SECONDS, _TURN_SECONDS, _PROFILE_SECONDS = 0.002, 0.08, 0.06
 _NEVER_FASTER = {("kernel", "portable"), ("post_ops", False)}
 
 
@@ -77,7 +77,7 @@ class Tuner:
 
     def run(self, after_round: Callable[[Schedule], object]) -> Schedule:
         times, longest = self._times(self._kept.model), 0.0
-        reserve = 2 * _SESSIONS * _TURNS * (_TURN_SECONDS + 2 * self._call_seconds)
+        reserve = _SESSIONS * _TURNS * (_TURN_SECONDS + 8 * self._call_seconds)
         while (began := time.monotonic()) + 1.5 * longest + reserve < self._end:
             if not (trials := self._trials(times)):
                 break
@@ -166,8 +166,8 @@ class Tuner:
         steps = profile(model, self._inputs, self._threads, calls=calls, with_peaks=False)
         return [(frozenset(each.layers), each.microseconds) for each in steps]
 
-    def _seconds(self, session: Session, budget: float = _TURN_SECONDS) -> float:
-        """Of a call, as the median of one turn."""
+    def _seconds(self, session: Session, budget: float = _BURST_SECONDS) -> float:
+        """Of a call, as the median of a burst."""
         times, end = list[float](), time.perf_counter() + budget
         while (start := time.perf_counter()) < end or len(times) < 2:
             session.run(self._inputs)
@@ -175,14 +175,20 @@ class Tuner:
             session.reset()
         return statistics.median_low(times)
 
+    def _turn(self, pair: list[Session]) -> float:
+        """The ratio of their times. They alternate quickly, since a machine's speed drifts."""
+        ratios, end = list[float](), time.perf_counter() + _TURN_SECONDS
+        while len(ratios) < 2 or time.perf_counter() < end:
+            seconds = {each: self._seconds(each) for each in pair[:: -1 if len(ratios) % 2 else 1]}
+            ratios.append(seconds[pair[0]] / seconds[pair[1]])
+        return statistics.median(ratios)
+
     def _check(self) -> None:
         """Keep the claims if they stand above the noise, and drop them if they lose."""
         ratios = []
         for _ in range(_SESSIONS):
             pair = [Session(each, self._threads) for each in (self._best.model, self._kept.model)]
-            for turn in range(_TURNS):
-                seconds = {each: self._seconds(each) for each in pair[:: -1 if turn % 2 else 1]}
-                ratios.append(seconds[pair[0]] / seconds[pair[1]])
+            ratios += (self._turn(pair) for _ in range(_TURNS))
         if is_faster(ratios):
             self._ratio *= statistics.median(ratios)
             self._kept = self._best = replace(self._best, trials=(), gain=0.0)

@@ -43,6 +43,7 @@ def machine(monkeypatch):
 
     monkeypatch.setattr(tuning, "profile", profile)
     monkeypatch.setattr(tuning, "Session", FakeSession)
+    monkeypatch.setattr(tuning, "_TURN_SECONDS", 0)
     monkeypatch.setattr(
         tuning.Tuner, "_seconds", lambda _, x: sum(times(x.model, "real").values()) / 1e6
     )
