@@ -20,7 +20,7 @@ import numpy as np
 from layerfold.dialect import Convolution2d, Op, constant_value
 from layerfold.dialect.ops.matrix import multiply_adds
 from layerfold.dialect.types import FLOAT32
-from layerfold.lowering.cpu.family import Family, KernelPlan, Site
+from layerfold.lowering.cpu.family import STACK_BYTES, Family, KernelPlan, Site
 from layerfold.lowering.cpu.gemm.microkernel import Microkernel, Segments
 from layerfold.lowering.cpu.gemm.tiling import RegisterTile, choose_tile
 from layerfold.lowering.cpu.isa.instruction_set import InstructionSet
@@ -50,6 +50,8 @@ _CACHED_BYTES, _FETCHED_BYTES = 640 * 1024, 12
 _MOST_WEIGHT_BYTES = 4 << 20
 # With fewer channels, the transforms cost what the products save.
 _LEAST_CHANNELS = 16
+# Fewer tiles make a poor microkernel.
+_LEAST_BATCH = 6
 
 
 def _transformed_input(d: Sequence[Expr]) -> list[Expr]:
@@ -128,7 +130,12 @@ class Winograd(Family[Convolution2d, WinogradPlan]):
         isa, choices = site.isa, site.choices
         size = choices.pick("winograd", [_best_size(op, isa, cls.sizes) or 2, *cls.sizes])
         tiles, batch = _tiling(op, isa, size)
-        tile = choose_tile(isa, isa.floats, batch, op.result.shape[3], choices=choices)
+        inputs, outputs, places = op.input.shape[3], op.result.shape[3], (size + 2) ** 2
+        if places * inputs * outputs * 4 <= isa.core.l2 // 4:
+            # Such weights are cheap to read again, so a batch stays in L1, and on the stack.
+            fitting = STACK_BYTES * 7 // 8 // (places * (inputs + outputs) * 4)
+            batch = min(batch, fitting) if fitting >= _LEAST_BATCH else batch
+        tile = choose_tile(isa, isa.floats, batch, outputs, choices=choices)
         batch = choices.number("batch", round_up(batch, tile.mr), tiles, tile.mr)
         return WinogradPlan(isa=isa, lanes=isa.lanes, size=size, batch=batch, tile=tile)
 
