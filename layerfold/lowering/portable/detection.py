@@ -11,7 +11,7 @@ from layerfold.lowering.portable.ranking import Tournament, key
 from layerfold.lowering.portable.registry import lower_op
 
 
-def _overlap(boxes: Buffer, first: Expr, second: Expr) -> Expr:
+def overlap_of(boxes: Buffer, first: Expr, second: Expr) -> Expr:
     """Intersection over union. A box with no area overlaps nothing."""
     a, b = ([boxes[index.to(INDEX) * 4 + side] for side in range(4)] for index in (first, second))
     areas = [(box[2] - box[0]) * (box[3] - box[1]) for box in (a, b)]
@@ -42,13 +42,13 @@ def non_max_suppression(op: NonMaxSuppression, boxes: Tensor, scores: Tensor) ->
                 tournament.retire(winner)
                 suppressed = [constant(0, BOOL)]
                 with loop(0, end, carrying=suppressed) as place:
-                    suppressed[0] |= _overlap(corners, winner, kept[place]) > op.iou_threshold
+                    suppressed[0] |= overlap_of(corners, winner, kept[place]) > op.iou_threshold
                 with when(~suppressed[0]):
                     kept[end], filled[0] = winner, filled[0] + 1
     return dispatch.call()[0]
 
 
-def _decay(op: SoftSuppression, overlap: Expr) -> Expr:
+def decay_of(op: SoftSuppression, overlap: Expr) -> Expr:
     if op.decay == "gaussian":
         return (-overlap * overlap / op.sigma).apply("math.exp")
     beyond = 1 - overlap if op.decay == "linear" else 0
@@ -87,7 +87,7 @@ class _Candidates:
 
     def take(self, rows: tuple[Index, Index], winner: Expr) -> None:
         def decayed(place: Expr) -> Expr:
-            score = self.left[place] * _decay(self.op, _overlap(self.boxes, winner, place))
+            score = self.left[place] * decay_of(self.op, overlap_of(self.boxes, winner, place))
             return where(place.equals(winner) | (score < self.op.score_threshold), nan, score)
 
         nan = constant(math.nan, FLOAT32)

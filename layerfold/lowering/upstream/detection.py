@@ -10,7 +10,7 @@ from layerfold.dialect import NonMaxSuppression, SoftSuppression
 from layerfold.dialect.types import FLOAT32, INT32, INT64
 from layerfold.lowering.emit.expressions import Expr, where
 from layerfold.lowering.emit.tensors import Tensor
-from layerfold.lowering.portable.detection import _decay, _overlap
+from layerfold.lowering.portable.detection import decay_of, overlap_of
 from layerfold.lowering.portable.generic import element, elementwise, fold_axes, position
 from layerfold.lowering.portable.ranking import key
 from layerfold.lowering.upstream.nests import elements
@@ -45,7 +45,7 @@ def non_max_suppression(op: NonMaxSuppression, boxes: Tensor, scores: Tensor) ->
         return where(best > _OUT, _place(best), count)
 
     def remaining(rank: Expr, kept: Expr) -> Expr:
-        overlap = _overlap(elements(boxes), own := position(1).to(INT32), kept.minimum(count - 1))
+        overlap = overlap_of(elements(boxes), own := position(1).to(INT32), kept.minimum(count - 1))
         return where(~(own.equals(kept) | (overlap > op.iou_threshold)), rank, _OUT)
 
     ranks = elementwise(
@@ -99,7 +99,7 @@ def soft_suppression(
 
         def decayed(score: Expr, group: Expr) -> Expr:
             places = row * classes + kind, position(0) * classes + position(1)
-            new = score * _decay(op, _overlap(elements(boxes), *places))
+            new = score * decay_of(op, overlap_of(elements(boxes), *places))
             new = where(is_taken() | (new < op.score_threshold), new.like(math.nan), new)
             return where(is_near(group) & position(1).to(INT32).equals(kind), new, score)
 
