@@ -185,7 +185,7 @@ class Tuner:
 
     def _check(self) -> None:
         """Keep the claims if they stand above the noise, and drop them if they lose."""
-        ratios = []
+        ratios = list[float]()
         for _ in range(_SESSIONS):
             pair = [Session(each, self._threads) for each in (self._best.model, self._kept.model)]
             ratios += (self._turn(pair) for _ in range(_TURNS))
