@@ -9,6 +9,7 @@ from tests.support.corpus import sample
 from tests.support.export import exported
 from tests.support.machine import CORPUS
 from tests.support.onnx import imported
+from tests.support.tflite import call, litert
 from tests.test_onnx_corpus import SHAPES
 
 QUICK = "mnist", "mlperf_kws_dscnn_int8", "mnist_lstm_int8"
@@ -44,6 +45,9 @@ def test_it_gives_the_same_answers(path):
         model = exported(each)
         peer = onnxruntime.InferenceSession(model.SerializeToString())
         results = peer.run(None, feed | states), lf.evaluate(imported(model), feed | states)
-        for wanted, theirs, ours in zip(expected, *results, strict=False):
-            assert distance(theirs, wanted) <= (0.08 if rounds else 2e-4)
+        for index, (wanted, theirs, ours) in enumerate(zip(expected, *results, strict=False)):
+            if (gap := distance(theirs, wanted)) > (0.08 if rounds else 2e-4):
+                # Where one step grows from layer to layer, the model's own engine drifts as far.
+                assert (rounds, path.suffix) == (True, ".tflite")
+                assert gap <= distance(call(litert(path), list(feed.values()))[index], wanted)
             assert distance(ours, wanted) <= 2e-4
