@@ -55,10 +55,12 @@ class LoadedModule:
         self._loaded = {name: loaded[-1].lookup_function(name) for name in ("main", "reset")}
         self._loaded["context"] = context
         self._returned, self._shown, self._observe = rt.VmVariantList(0), shown, observe
-        weakref.finalize(self, _unload, self._loaded, freed, device, os.getpid())
         if device.pooled > 1:
             self._loaded[ATTACH] = loaded[-1].lookup_function(ATTACH)
-            self._loaded["workers"] = Workers(device.pooled, partial(self._attach, device.hal))
+            # At exit, a daemon's call may outlast `_unload`, and it needs the pool's memory.
+            self._workers = Workers(device.pooled, partial(self._attach, device.hal))
+            self._loaded["workers"] = self._workers
+        weakref.finalize(self, _unload, self._loaded, freed, device, os.getpid())
 
     def _attach(self, device: rt.HalDevice, address: int) -> int:
         (given := aligned((1,), np.dtype(np.int64)))[0], arguments = address, rt.VmVariantList(1)

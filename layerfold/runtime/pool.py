@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from layerfold.errors import LayerfoldError
 from layerfold.support import cores
 from layerfold.support.memory import aligned
 from layerfold.support.pool import LINE, Member, Pool
@@ -33,14 +34,20 @@ class Workers:
         for member in self._members:
             member[Member.LOCK] = lock = _new_lock()
             _acquire(lock, 1)
-        serve, chosen = (
-            ctypes.CFUNCTYPE(ctypes.c_int)(attach(pool.ctypes.data)),
-            cores.fastest(threads),
-        )
+        serve = ctypes.CFUNCTYPE(ctypes.c_int)(attach(pool.ctypes.data))
         self._threads = [
             threading.Thread(target=serve, name="layerfold-worker", daemon=True)
             for _ in self._members
         ]
+        try:
+            self._start(cores.fastest(threads))
+        except BaseException as error:
+            self.stop()  # Those that did start would outlive their code and this memory.
+            if isinstance(error, OSError | RuntimeError):
+                raise LayerfoldError(f"cannot use {threads} threads: {error}; try fewer") from None
+            raise
+
+    def _start(self, chosen: list[int]) -> None:
         for thread in self._threads:
             thread.start()
             if thread.native_id and chosen != cores.allowed():

@@ -91,6 +91,25 @@ def test_workers_stay_on_the_fastest_cores(cases, model, monkeypatch):
     cases.check(session.run(cases.inputs))
 
 
+@pytest.mark.parametrize(
+    ("failure", "raised"),
+    [(RuntimeError, lf.LayerfoldError), (KeyboardInterrupt, KeyboardInterrupt)],
+)
+@pytest.mark.usefixtures("many_cores")
+def test_no_worker_outlives_a_session_that_fails_to_open(model, failure, raised, monkeypatch):
+    start, earlier = threading.Thread.start, len(workers())
+
+    def start_two(thread):
+        if len(workers()) == earlier + 2:
+            raise failure("can't start new thread")
+        start(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", start_two)
+    with pytest.raises(raised, match="can't start new thread"):
+        lf.Session(model, 4)
+    assert len(workers()) == earlier
+
+
 @pytest.mark.parametrize("target", ["cortex-a53", "armv8-android"])
 def test_it_compiles_for_arm(cases, target):
     assert b"attach_pool" in bytes(lf.compile(cases.network, target, 2).plan.parts[0].module)
