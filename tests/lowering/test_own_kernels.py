@@ -1,8 +1,9 @@
+import numpy as np
 import pytest
 
 import layerfold as lf
-from layerfold.dialect import Activation
-from layerfold.kernels import Family, ShaderFamily, each_vector
+from layerfold.dialect import Activation, FullyConnected
+from layerfold.kernels import Family, ShaderFamily, each_vector, loop, summing
 from tests.support import shaders
 from tests.support.machine import ROOT
 from tests.support.networks import Cases
@@ -21,6 +22,29 @@ def test_the_example_is_fused_scheduled_and_profiled_by_its_name():
     assert [x.kernel for x in lf.profile(network, **options)] == ["my pointwise + depthwise"]
     kernels = lf.plans(network, plugins=EXAMPLE)["mine"].alternatives["kernel"]
     assert kernels == ["my pointwise", "gemm", "portable"]
+
+
+def test_a_product_whose_weights_are_an_embedding_too():
+    channels, depth = 4096, 64
+
+    class Dot(Family):
+        @classmethod
+        def takes(cls, op, isa):
+            return isinstance(op, FullyConnected)
+
+        def whole(self):
+            weights = self.dispatch.constant(self.op.weights.producer.value)
+            with loop(0, channels) as channel:
+                row = weights + channel * depth
+                sums = [self.x.at(0).load(1) * row.load(1)]
+                with summing(1, depth, sums) as k:
+                    sums[0] += (self.x.at(0) + k).load(1) * (row + k).load(1)
+                self.post_ops.store(sums[0], 0, channel)
+
+    cases = Cases(0)
+    table, token = cases.weights((channels, depth), 0), cases.feed(np.array([7], np.int32))
+    cases.output(cases.network.fully_connected(cases.network.gather(table, token, axis=0), table))
+    cases.check(cases.compiled(plugins=Dot))
 
 
 def squares():

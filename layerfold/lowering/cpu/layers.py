@@ -67,10 +67,8 @@ class CpuLayers(KernelLayers[FusedGroup]):
 
     def visit(self, op: Op) -> None:
         if isinstance(op, Gather) and op not in self.claimed and (twin := self._twin(op)):
-            (plan,) = self._plans(twin)
             with ir.Location.name(op.name):
-                indices = self.tensor(op.indices)
-                self.tensors[op.result] = embedding.look_up(op, indices, twin.ops[0], plan)
+                self.tensors[op.result] = embedding.look_up(op, self.tensor(op.indices), *twin)
         elif isinstance(op, Recurrence) and op not in self.claimed:
             self._recur(op)
         elif isinstance(op, Svdf) and svdf.takes(op) and op not in self.claimed:
@@ -80,9 +78,14 @@ class CpuLayers(KernelLayers[FusedGroup]):
         else:
             super().visit(op)
 
-    def _twin(self, op: Gather) -> FusedGroup | None:
-        """The kernel whose weights are the table of this embedding."""
-        return next((group for x, group in self.owners.items() if embedding.shares(op, x)), None)
+    def _twin(self, op: Gather) -> tuple[Op, embedding.PackingPlan] | None:
+        """The product whose weights are this embedding's table, if one of our kernels packs them."""
+        for product, group in self.owners.items():
+            if embedding.shares(op, product):
+                (plan,) = self._plans(group)
+                if isinstance(plan, embedding.PackingPlan):
+                    return product, plan
+        return None
 
     def _plans(self, group: FusedGroup) -> list[KernelPlan]:
         steps = {x: each.step for x, each in self.reads(group).items()}

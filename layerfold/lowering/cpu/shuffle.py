@@ -28,6 +28,8 @@ def shuffle_as_gather(op: Reshape) -> Value | None:
     x, shape = move.input.producer.input, op.result.shape
     if is_open((x.shape, shape)) or x.rank < 2 or x.shape[:-1] != shape[:-1]:
         return None
+    if isinstance(move, Selection) and is_open(move.spans):
+        return None
     if not op.result.type.size or x.type.size > _MOST_TRACED or x.type.axis is not None:
         return None
     places = np.arange(x.type.size, dtype=INT32).reshape(move.input.shape)

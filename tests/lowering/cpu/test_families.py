@@ -10,6 +10,7 @@ import layerfold as lf
 from layerfold.lowering.cpu import depth_first, work
 from layerfold.lowering.emit import dispatch
 from layerfold.lowering.emit.loops import SHORT_SUM
+from layerfold.support.dimensions import parse
 from tests.support import layers, recurrent
 from tests.support.machine import ARM_CORES, needs_cpu, run_on_arm
 from tests.support.networks import DTYPES, Cases
@@ -348,6 +349,16 @@ def test_channel_shuffles(seed, target, dtype, tmp_path):
     plans = lf.plans(network, target, passes=[]).values()
     assert sum(each.choices["kernel"] == "channel shuffle" for each in plans) == shuffles
     cases.check(results(cases, target, tmp_path, passes=[]))
+
+
+def test_a_slice_of_channels_may_start_at_an_open_size():
+    network, start = lf.Network(), parse("start")
+    network.input("counted", lf.TensorType((start,)))
+    groups = network.reshape(network.input("x", lf.TensorType((5, 32))), (5, 4, 8))
+    network.output("y", network.reshape(network.slice(groups, (0, start, 0), (5, 2, 8)), (5, 16)))
+    x = np.arange(160, dtype=np.float32).reshape(5, 32)
+    (y,) = lf.Session(lf.compile(network)).run([np.ones(1, np.float32), x])
+    np.testing.assert_array_equal(y, x[:, 8:24])
 
 
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])

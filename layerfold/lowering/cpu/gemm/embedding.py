@@ -7,7 +7,6 @@ import numpy as np
 
 from layerfold.dialect import BlockwiseFullyConnected, FullyConnected, Gather, Op, constant_value
 from layerfold.dialect.types import FLOAT32, UINT8
-from layerfold.lowering.cpu.family import KernelPlan
 from layerfold.lowering.cpu.gemm.blockwise import BlockwisePlan
 from layerfold.lowering.cpu.gemm.convolution import GemmPlan
 from layerfold.lowering.emit.expressions import INDEX, Expr
@@ -19,6 +18,8 @@ from layerfold.lowering.portable.generic import element, position
 from layerfold.lowering.portable.indexing import gathered
 from layerfold.lowering.portable.quantization import converter
 from layerfold.support.signature import Array
+
+PackingPlan = GemmPlan | BlockwisePlan
 
 
 def _matrices(product: Op) -> list[Array]:
@@ -46,13 +47,12 @@ def shares(op: Gather, product: Op) -> bool:
     return is_plain and any(_is_same(table, each) for each in _matrices(product))
 
 
-def look_up(op: Gather, indices: Tensor, product: Op, plan: KernelPlan) -> Tensor:
+def look_up(op: Gather, indices: Tensor, product: Op, plan: PackingPlan) -> Tensor:
     table = np.asarray(constant_value(op.input))
     if isinstance(plan, BlockwisePlan):
         is_codes = _is_same(table, _matrices(product)[0])
         panels = plan.panels(table, is_codes)
     else:
-        assert isinstance(plan, GemmPlan)
         panels = Panels(matrix=table, dtype=plan.weight_dtype, nr=plan.tile.nr)
     packed, packing = panels.packed()
     (blob := Blob()).add(packed, packing)
