@@ -6,7 +6,7 @@ from iree.compiler import ir
 
 from layerfold.dialect import Network, TensorType, Value
 from layerfold.dialect.encoding import encode_type
-from layerfold.lowering.emit.builder import attribute, create, value
+from layerfold.lowering.emit.builder import attribute, create, index_attribute, value
 from layerfold.lowering.emit.expressions import INDEX, Expr, as_index, element_type
 from layerfold.lowering.emit.tensors import Tensor, open_extents, retyped, tensor_type
 from layerfold.support.dimensions import is_open, names_in, typical
@@ -108,7 +108,7 @@ def take_buffers(function: ir.Operation, places: Sequence[int] | None = None) ->
     places = range(len(type.results)) if places is None else places
     for index in places:
         function.regions[0].blocks[0].add_argument(buffer, ir.Location.current)
-        stored.append({"iree.abi.output": ir.IntegerAttr.get(element_type(INDEX), index)})
+        stored.append({"iree.abi.output": index_attribute(index)})
     arguments = [*type.inputs, *[buffer] * len(places)]
     function.attributes["function_type"] = attribute(ir.FunctionType.get(arguments, type.results))
     function.attributes["arg_attrs"] = attribute(stored)

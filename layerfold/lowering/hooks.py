@@ -14,7 +14,7 @@ from iree.compiler.passmanager import PassManager
 
 from layerfold.dialect import require, storage
 from layerfold.errors import CompileError, InputError, blaming, printable, quoted, running
-from layerfold.lowering.emit.builder import host_operations, new_context
+from layerfold.lowering.emit.builder import children, host_operations, new_context
 from layerfold.lowering.emit.dispatch import KERNEL
 from layerfold.lowering.names import tagged
 from layerfold.lowering.profiling import layers_at
@@ -113,8 +113,8 @@ def _kernels(module: ir.Module) -> list[ir.Operation]:
 
 
 def _contents(kernel: ir.Operation) -> Iterator[ir.Operation]:
-    for each in kernel.regions[0].blocks[0].operations:
-        yield from host_operations(each.operation)
+    for each in children(kernel):
+        yield from host_operations(each)
 
 
 def _interface(module: ir.Module) -> dict[str, tuple[ir.Attribute | None, ...]]:

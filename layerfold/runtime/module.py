@@ -15,11 +15,11 @@ from layerfold.runtime import devices
 from layerfold.runtime.bindings import imported, viewed
 from layerfold.runtime.devices import OpenDevice
 from layerfold.runtime.plan import Part
-from layerfold.runtime.pool import Workers
+from layerfold.runtime.thread_pool import Workers
 from layerfold.support.debugging import Observer, traced
 from layerfold.support.memory import WEIGHTS_SCOPE, aligned
-from layerfold.support.pool import ATTACH
 from layerfold.support.signature import Array
+from layerfold.support.thread_pool import ATTACH
 from layerfold.support.timeouts import HOST_MODULE, IN_TIME, in_time
 
 # A worker lets go within its next time slice.

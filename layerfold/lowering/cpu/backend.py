@@ -12,7 +12,7 @@ from layerfold.dialect import Network, Op, Rule, walk
 from layerfold.dialect.types import INT8, UINT8
 from layerfold.lowering.backend import Backend, Compiled, Use, phase_flags
 from layerfold.lowering.control import asks_the_time
-from layerfold.lowering.cpu import pool
+from layerfold.lowering.cpu import thread_pool
 from layerfold.lowering.cpu.attention.family import FusedAttention
 from layerfold.lowering.cpu.attention.rotary import Rotary
 from layerfold.lowering.cpu.batching import batch_commands
@@ -146,7 +146,7 @@ class CpuBackend(Backend[Target]):
             if use.is_bare and self.target.features:
                 additions.enter_context(guarding(module, self.target))
             if is_pooled:
-                additions.enter_context(pool.attachable(module))
+                additions.enter_context(thread_pool.attachable(module))
             program, files, _ = self._linked(module, iree)
         rows, resumed = list[dict[str, Any]](), list[str]()
         if is_profiled:  # It stops where the dispatches are formed, to read them.
@@ -172,7 +172,7 @@ class CpuBackend(Backend[Target]):
         edits: dict[str, Callable[[ir.Module], None]] = {}
         is_straight, has_state = _is_straight(module), "reset" in ir.SymbolTable(module.operation)
         if self._is_shared(use) and not use.is_bare:
-            edits[native.PHASE] = partial(pool.add_pool, self.target.architecture)
+            edits[native.PHASE] = partial(thread_pool.add_pool, self.target.architecture)
         if use.is_small and has_state:
             edits[native.PHASE] = batch_commands
         if is_straight and (has_state or (self._is_shared(use) and use.is_bare)):

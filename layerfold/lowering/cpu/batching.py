@@ -13,10 +13,18 @@ from iree.compiler import ir
 
 from layerfold.dialect.types import INT32
 from layerfold.lowering.emit import native
-from layerfold.lowering.emit.builder import attribute, create, host_operations, inside, segments
-from layerfold.lowering.emit.expressions import INDEX, as_index, element_type
+from layerfold.lowering.emit.builder import (
+    attribute,
+    children,
+    create,
+    host_operations,
+    index_attribute,
+    inside,
+    segments,
+)
+from layerfold.lowering.emit.expressions import as_index, element_type
 from layerfold.lowering.emit.native import Words, as_pointer, as_word, word
-from layerfold.lowering.iree.linking import STUBS, children, pipeline_layout
+from layerfold.lowering.iree.linking import STUBS, pipeline_layout
 from layerfold.support.probing import UNBATCHED
 
 _FEWEST_COMMANDS, _MOST_COMMANDS, _MOST_BINDINGS, _MOST_COPIED = 3, 256, 32, 4096
@@ -112,8 +120,10 @@ def _batch(run: list[_Command], variant: ir.Operation, body: ir.Operation) -> No
     sizes = {each.resource: each.size for each in operands}
     written = {each.resource for each in operands if each.access != _READ}
     with ir.InsertionPoint(code):
-        ordinal = ir.IntegerAttr.get(element_type(INDEX), len(exports))
-        fields = {"ordinal": ordinal, "layout": pipeline_layout(len(sizes), 0)}
+        fields = {
+            "ordinal": index_attribute(len(exports)),
+            "layout": pipeline_layout(len(sizes), 0),
+        }
         export = create("hal.executable.export", regions=2, sym_name=name, **fields)
         with inside(export, ir.Type.parse("!hal.device")):
             create("hal.return", [as_index(1).mlir] * 3)

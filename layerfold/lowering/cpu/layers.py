@@ -79,7 +79,7 @@ class CpuLayers(KernelLayers[FusedGroup]):
             super().visit(op)
 
     def _twin(self, op: Gather) -> tuple[Op, embedding.PackingPlan] | None:
-        """The product whose weights are this embedding's table, if one of our kernels packs them."""
+        """The product whose weights are this embedding's table, unless its kernel is a user's."""
         for product, group in self.owners.items():
             if embedding.shares(op, product):
                 (plan,) = self._plans(group)

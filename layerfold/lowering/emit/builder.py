@@ -48,6 +48,10 @@ def attribute(value: Any) -> ir.Attribute:
     return ir.TypeAttr.get(value) if isinstance(value, ir.Type) else value
 
 
+def index_attribute(number: int) -> ir.Attribute:
+    return ir.IntegerAttr.get(ir.IndexType.get(), number)
+
+
 def segments(*sizes: int) -> ir.Attribute:
     """The `operandSegmentSizes` of an operation with several groups of operands."""
     return ir.DenseI32ArrayAttr.get(list(sizes))
@@ -88,6 +92,10 @@ def current_module() -> ir.Block:
     while operation.parent is not None:
         operation = operation.parent
     return operation.regions[0].blocks[0]
+
+
+def children(operation: ir.Operation) -> list[ir.Operation]:
+    return [each.operation for each in operation.regions[0].blocks[0].operations]
 
 
 def host_operations(operation: ir.Operation) -> Iterator[ir.Operation]:

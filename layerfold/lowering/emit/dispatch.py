@@ -14,6 +14,7 @@ from layerfold.lowering.emit.builder import (
     attribute,
     create,
     current_module,
+    index_attribute,
     inside,
     segments,
     value,
@@ -158,7 +159,8 @@ class Dispatch:
                 with inside(function, *[self._binding] * len(self._inputs)) as bindings:
                     self._entry = function.regions[0].blocks[0]
                     # Views go just before this mark, after the constants that they use.
-                    self._start = create("arith.constant", [], [element_type(INDEX)], value=_zero())
+                    zero = index_attribute(0)
+                    self._start = create("arith.constant", [], [zero.type], value=zero)
                     sizes = SizeValues(self._named_size, lambda: ir.InsertionPoint(self._start))
                     with pooling_constants(self._entry), knowing_sizes(sizes):
                         pairs = zip(bindings, inputs, strict=False)
@@ -275,7 +277,7 @@ class Dispatch:
         return 0 if self._groups == 1 else self.workgroup(0)
 
     def workgroup(self, axis: int) -> Expr:
-        dimension = ir.IntegerAttr.get(element_type(INDEX), axis)
+        dimension = index_attribute(axis)
         with ir.InsertionPoint(self._start):
             return emit("stream.dispatch.workgroup.id", [], INDEX, None, dimension=dimension)
 
@@ -291,13 +293,9 @@ class Dispatch:
             [tensor_type(*result) for result in self._results],
             entry_points=[ir.SymbolRefAttr.get([self._symbol, self._symbol])],
             operandSegmentSizes=segments(len(workload), len(operands), len(read), len(written)),
-            tied_operands=[ir.IntegerAttr.get(element_type(INDEX), each) for each in self._ties],
+            tied_operands=[index_attribute(each) for each in self._ties],
         )
         return [Tensor(y, *type) for y, type in zip(dispatch.results, self._results, strict=True)]
-
-
-def _zero() -> ir.Attribute:
-    return ir.IntegerAttr.get(element_type(INDEX), 0)
 
 
 def _operand(given: Tensor | Blob | Callable[[], Expr]) -> Tensor | Expr:

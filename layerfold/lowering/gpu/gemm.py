@@ -44,6 +44,7 @@ from layerfold.support.integers import ceil_div, round_up
 from layerfold.support.signature import Array, DType
 
 Weighted = Convolution2d | FullyConnected
+_Starts = Sequence[tuple[Words, Expr | None]]
 # The bytes in the widest load.
 _LOAD = 16
 
@@ -237,7 +238,7 @@ class Gemm(Family[Weighted, GemmPlan]):
                 cells.append((or_else(inside, as_index(cell), 0), inside))
             yield tap, cells
 
-    def _float_step(self, sums: list[Expr], starts: "_Starts", weights: Words, count: int) -> None:
+    def _float_step(self, sums: list[Expr], starts: _Starts, weights: Words, count: int) -> None:
         nr, dtype = self.plan.tile.nr, self.plan.product.accumulator
         inputs = [[or_else(inside, x, 0) for x in start.vectors(count)] for start, inside in starts]
         for k in range(count):
@@ -247,7 +248,7 @@ class Gemm(Family[Weighted, GemmPlan]):
                     place = row * nr // 4 + column
                     sums[place] = fma(sums[place], factor, each.to(dtype))
 
-    def _dot_step(self, sums: list[Expr], starts: "_Starts", weights: Words, count: int) -> None:
+    def _dot_step(self, sums: list[Expr], starts: _Starts, weights: Words, count: int) -> None:
         nr, factors, every = self.plan.tile.nr, self.factors, 0x01010101
         flip, zero = 0x80 * every * factors.flips, factors.zero % 256 * every
         inputs = [[or_else(ok, x ^ flip, zero) for x in start.words(count)] for start, ok in starts]
@@ -259,6 +260,3 @@ class Gemm(Family[Weighted, GemmPlan]):
                 for row, codes in enumerate(inputs):
                     place, dtype = row * len(columns) + column, self.plan.product.activation
                     sums[place] = self.isa.dot(sums[place], codes[k // 4], each, dtype)
-
-
-_Starts = Sequence[tuple[Words, Expr | None]]

@@ -8,7 +8,7 @@ from enum import IntEnum
 import numpy as np
 from iree.compiler import ir
 
-from layerfold.lowering.emit.builder import host_operations
+from layerfold.lowering.emit.builder import children, host_operations
 from layerfold.support.signature import Array
 
 _MAGIC, _HEADER_WORDS = 0x07230203, 5
@@ -81,8 +81,7 @@ def mend(binary: ir.Operation) -> None:
 def binaries(module: ir.Module) -> list[ir.Operation]:
     """Of a module at the phase `hal`."""
     executables = (x for x in host_operations(module.operation) if x.name == "hal.executable")
-    inner = (x.operation for each in executables for x in each.regions[0].blocks[0].operations)
-    return [each for each in inner if "data" in each.attributes]
+    return [x for each in executables for x in children(each) if "data" in x.attributes]
 
 
 def _words(binary: ir.Operation) -> Array:

@@ -11,15 +11,17 @@ from layerfold.dialect.types import INT32
 from layerfold.lowering.emit import native
 from layerfold.lowering.emit.builder import (
     attribute,
+    children,
     create,
     host_operations,
+    index_attribute,
     inside,
     new_context,
     segments,
     value,
 )
 from layerfold.lowering.emit.dispatch import KERNEL, SCALAR
-from layerfold.lowering.emit.expressions import INDEX, element_type
+from layerfold.lowering.emit.expressions import element_type
 from layerfold.lowering.iree.elf import calls_another
 from layerfold.lowering.iree.flags import cpu_features
 from layerfold.lowering.iree.objects import KernelSource
@@ -86,17 +88,9 @@ class Linker:
         return buffer.getvalue(), {x.source.file: objects[x.source.symbol] for x in distinct}
 
 
-def children(operation: ir.Operation) -> list[ir.Operation]:
-    return [each.operation for each in operation.regions[0].blocks[0].operations]
-
-
 def _stub_name(source: KernelSource) -> str:
     """It is what a profile calls the kernel."""
     return source.symbol.removesuffix("_code")
-
-
-def _index(number: int) -> ir.Attribute:
-    return ir.IntegerAttr.get(element_type(INDEX), number)
 
 
 def _taken_out(
@@ -142,7 +136,13 @@ def _alone(
         alone = create("hal.executable", regions=1, **public)
     with inside(alone):
         with inside(create("hal.executable.variant", regions=1, target=kind, **public)):
-            create("hal.executable.export", regions=2, layout=layout, ordinal=_index(0), **public)
+            create(
+                "hal.executable.export",
+                regions=2,
+                layout=layout,
+                ordinal=index_attribute(0),
+                **public,
+            )
             with inside(create("builtin.module", regions=1, **{"llvm.module_asm": assembly})):
                 fill()
             create("hal.executable.variant_end")
@@ -207,7 +207,7 @@ def _bind(function: ir.Operation, layout: ir.Attribute) -> None:
     entry, (bindings, sizes) = function.regions[0].blocks[0], _arguments(function)
     for ordinal, size in enumerate(sizes):
         with ir.InsertionPoint.at_block_begin(entry):
-            fields = {"layout": layout, "ordinal": _index(ordinal)}
+            fields = {"layout": layout, "ordinal": index_attribute(ordinal)}
             size.replace_all_uses_with(
                 value("hal.interface.constant.load", [], size.type, **fields)
             )
@@ -219,8 +219,8 @@ def _bind(function: ir.Operation, layout: ir.Attribute) -> None:
                 [offset],
                 use.result.type,
                 layout=layout,
-                binding=_index(bindings.index(binding)),
-                alignment=_index(ALIGNMENT),
+                binding=index_attribute(bindings.index(binding)),
+                alignment=index_attribute(ALIGNMENT),
                 operandSegmentSizes=segments(1, 0),
             )
         use.result.replace_all_uses_with(memory)
@@ -245,7 +245,9 @@ def _stubs(kernels: Sequence[_Found]) -> None:
     with inside(stubs):
         for ordinal, each in enumerate(kernels):
             fields = {"sym_name": _stub_name(each.source), "layout": each.layout}
-            export = create("hal.executable.export", regions=2, ordinal=_index(ordinal), **fields)
+            export = create(
+                "hal.executable.export", regions=2, ordinal=index_attribute(ordinal), **fields
+            )
             *_, end = children(children(each.executable)[0])
             with inside(export, ir.Type.parse("!hal.device")):
                 create("hal.return", [x.owner.clone().result for x in end.operands])

@@ -1,7 +1,7 @@
 """The end of every kernel: its post-ops, which are the fused elementwise layers, and the store."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import numpy as np
 
@@ -38,8 +38,11 @@ class PostOps:
     @property
     def is_flat(self) -> bool:
         """Whether a vector may run on from one pixel's channels into the next one's."""
+        return self._is_flat_with(self._repeated)
+
+    def _is_flat_with(self, repeated: Container[Value]) -> bool:
         every = (x for op in self.fusion.rest for x in op.operands)
-        operands = [x for x in every if x.type.size != 1 and x not in self._repeated]
+        operands = [x for x in every if x.type.size != 1 and x not in repeated]
         memories = [self.target, *(self.tensors[x] for x in operands if x in self.tensors)]
         is_whole = not any(is_broadcast(self._ranked(x), self._shape) for x in operands)
         return is_whole and all(each.step == self._shape[-1] for each in memories)
@@ -49,12 +52,9 @@ class PostOps:
         channels, every = self._shape[-1], (x for op in self.fusion.rest for x in op.operands)
         along = [x for x in every if x.type.size == channels and x.shape[-1:] == (channels,)]
         known = {x: data for x in along if (data := constant_value(x)) is not None}
-        self._repeated = dict.fromkeys(known, self.target.buffer)
-        self._repeated = {
-            x: self.dispatch.constant(np.resize(data, channels + lanes))
-            for x, data in known.items()
-            if self.is_flat
-        }
+        if self._is_flat_with(known):
+            for x, data in known.items():
+                self._repeated[x] = self.dispatch.constant(np.resize(data, channels + lanes))
 
     def load(self, x: Value, pixel: Index, channel: Index, used: int, lanes: int) -> Expr:
         """An operand as it broadcasts to `used` channels of a pixel. Other lanes hold anything."""

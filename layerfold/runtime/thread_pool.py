@@ -10,7 +10,7 @@ import numpy as np
 from layerfold.errors import LayerfoldError
 from layerfold.support import cores
 from layerfold.support.memory import aligned
-from layerfold.support.pool import LINE, Member, Pool
+from layerfold.support.thread_pool import LINE, Member, Shared
 
 _new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
 _free_lock, _release = (
@@ -26,11 +26,11 @@ class Workers:
     """With the caller, they are `threads` in all. `attach` calls the module's function for that."""
 
     def __init__(self, threads: int, attach: Callable[[int], int]) -> None:
-        self._pool = pool = aligned((Pool.MEMBERS + threads * LINE,), np.dtype(np.uint64))
-        pool[:], self._members = 0, pool[Pool.MEMBERS :].reshape(threads, LINE)[1:]
-        pool[Pool.ACQUIRE], pool[Pool.RELEASE] = _address(_acquire), _address(_release)
-        pool[Pool.YIELD] = _address(ctypes.CDLL(None).sched_yield) if os.name == "posix" else 0
-        pool[Pool.THREADS] = threads
+        self._pool = pool = aligned((Shared.MEMBERS + threads * LINE,), np.dtype(np.uint64))
+        pool[:], self._members = 0, pool[Shared.MEMBERS :].reshape(threads, LINE)[1:]
+        pool[Shared.ACQUIRE], pool[Shared.RELEASE] = _address(_acquire), _address(_release)
+        pool[Shared.YIELD] = _address(ctypes.CDLL(None).sched_yield) if os.name == "posix" else 0
+        pool[Shared.THREADS] = threads
         for member in self._members:
             member[Member.LOCK] = lock = _new_lock()
             _acquire(lock, 1)
@@ -55,7 +55,7 @@ class Workers:
 
     def stop(self) -> None:
         """They have left the module's code when this returns. A call under way goes on alone."""
-        self._pool[Pool.STOP] = 1
+        self._pool[Shared.STOP] = 1
         for thread in self._threads:
             while thread.is_alive():
                 for member in (each for each in self._members if each[Member.ASLEEP]):

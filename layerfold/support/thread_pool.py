@@ -11,7 +11,7 @@ LINE = 16
 """Words that different threads write are this far apart, to be in different cache lines."""
 
 
-class Pool(IntEnum):
+class Shared(IntEnum):
     # The Session sets these. Three are C functions, of which `YIELD` may be null.
     THREADS = 0
     ACQUIRE = 1

@@ -9,7 +9,7 @@ import pytest
 
 import layerfold as lf
 from layerfold.support import cores
-from layerfold.support.pool import Pool
+from layerfold.support.thread_pool import Shared
 from tests.support.networks import Cases
 
 
@@ -60,8 +60,8 @@ def test_the_last_dispatch_went_through_the_pool(cases, model):
     session = lf.Session(model, 2)
     session.run(cases.inputs)
     pool = session._runner._module._loaded["workers"]._pool
-    assert pool[Pool.WORKGROUPS] > 3
-    assert pool[Pool.FINISHED] == pool[Pool.TAKERS] * pool[Pool.CHUNKS]
+    assert pool[Shared.WORKGROUPS] > 3
+    assert pool[Shared.FINISHED] == pool[Shared.TAKERS] * pool[Shared.CHUNKS]
 
 
 @pytest.mark.usefixtures("many_cores")

@@ -19,14 +19,21 @@ from iree.compiler import ir
 
 from layerfold.dialect.types import INT32, INT64
 from layerfold.lowering.emit import native
-from layerfold.lowering.emit.builder import attribute, create, inside, segments, temporarily, value
+from layerfold.lowering.emit.builder import (
+    attribute,
+    children,
+    create,
+    inside,
+    segments,
+    temporarily,
+    value,
+)
 from layerfold.lowering.emit.dispatch import Dispatch
 from layerfold.lowering.emit.expressions import INDEX, Expr, as_index
 from layerfold.lowering.emit.loops import branch, loop, when
 from layerfold.lowering.emit.native import Words, as_long_as, as_pointer, as_word, word
 from layerfold.lowering.emit.tensors import Tensor, tensor_type
-from layerfold.lowering.iree.linking import children
-from layerfold.support.pool import ATTACH, LINE, Member, Pool
+from layerfold.support.thread_pool import ATTACH, LINE, Member, Shared
 
 _MEMORY, _SHARER = "pool_memory", "pool_sharer"
 _SHARE, _TAKE, _SERVE = "pool_share", "pool_take", "pool_serve"
@@ -143,7 +150,7 @@ def _global(name: str) -> Words:
 
 
 def _member(pool: Words, number: Expr) -> Words:
-    return pool + (number * LINE + int(Pool.MEMBERS))
+    return pool + (number * LINE + int(Shared.MEMBERS))
 
 
 def _return(status: Expr | int = 0) -> None:
@@ -157,8 +164,8 @@ def _call_c(function: Expr, first: Expr | int = 0, second: Expr | int = 0) -> No
 
 
 def _yield(pool: Words) -> None:
-    with when(pool[Pool.YIELD] > 0):
-        _call_c(pool[Pool.YIELD])
+    with when(pool[Shared.YIELD] > 0):
+        _call_c(pool[Shared.YIELD])
 
 
 def _ticks(cpu: _Instructions, microseconds: int) -> Expr:
@@ -178,7 +185,7 @@ def _take(cpu: _Instructions) -> None:
         pool, group, held = Words(_global(_MEMORY)[0]), Words.on_stack(8), Words.on_stack(1)
         for index in range(8):
             group[index] = 0
-        with loop(0, (threads := pool[Pool.THREADS]).to(INDEX)) as turn:
+        with loop(0, (threads := pool[Shared.THREADS]).to(INDEX)) as turn:
             owner = (as_word(number) + as_index(turn).to(INT64)) % threads
             member = _member(pool, owner)
 
@@ -189,23 +196,23 @@ def _take(cpu: _Instructions) -> None:
                 return held[0] > 0
 
             with as_long_as(claims):
-                cpu(cpu.set_float_mode, (pool + Pool.FLOAT_MODE).address)
-                _run_chunk(pool, group, (owner + 1) * pool[Pool.CHUNKS] - held[0])
-                pool.add(Pool.FINISHED, 1)
+                cpu(cpu.set_float_mode, (pool + Shared.FLOAT_MODE).address)
+                _run_chunk(pool, group, (owner + 1) * pool[Shared.CHUNKS] - held[0])
+                pool.add(Shared.FINISHED, 1)
         _return()
 
 
 def _run_chunk(pool: Words, group: Words, chunk: Expr) -> None:
-    total, chunks = pool[Pool.WORKGROUPS], pool[Pool.TAKERS] * pool[Pool.CHUNKS]
-    across, down, _ = _counts(Words(pool[Pool.STATE]))
+    total, chunks = pool[Shared.WORKGROUPS], pool[Shared.TAKERS] * pool[Shared.CHUNKS]
+    across, down, _ = _counts(Words(pool[Shared.STATE]))
     start, stop = ((each * total // chunks).to(INDEX) for each in (chunk, chunk + 1))
     with loop(start, stop) as index:
         flat = as_index(index).to(INT64)
         group[0], group[1] = flat % across | (flat // across % down << 32), flat // across // down
-        arguments = map(as_pointer, (pool[Pool.ENVIRONMENT], pool[Pool.STATE], group.address))
-        status = Expr(native.call(as_pointer(pool[Pool.KERNEL]), list(arguments)), INT32)
+        arguments = map(as_pointer, (pool[Shared.ENVIRONMENT], pool[Shared.STATE], group.address))
+        status = Expr(native.call(as_pointer(pool[Shared.KERNEL]), list(arguments)), INT32)
         with when(~status.equals(0)):
-            pool[Pool.STATUS] = status.to(INT64)
+            pool[Shared.STATUS] = status.to(INT64)
 
 
 def _share(cpu: _Instructions) -> None:
@@ -220,31 +227,35 @@ def _share(cpu: _Instructions) -> None:
 
         def together() -> None:
             with when((own[0] | own.field(8, np.dtype(np.uint16))).equals(0)):
-                given = {Pool.KERNEL: kernel, Pool.ENVIRONMENT: environment, Pool.STATE: state}
+                given = {
+                    Shared.KERNEL: kernel,
+                    Shared.ENVIRONMENT: environment,
+                    Shared.STATE: state,
+                }
                 for place, pointer in given.items():
                     pool[place] = as_word(pointer)
                 _lead(cpu, pool, total, status + 1)
-                status[0] = pool[Pool.STATUS]
+                status[0] = pool[Shared.STATUS]
 
         branch(total.equals(1), alone, together)
         _return(status[0])
 
 
 def _lead(cpu: _Instructions, pool: Words, total: Expr, since: Words) -> None:
-    takers = total.minimum(pool[Pool.THREADS])
+    takers = total.minimum(pool[Shared.THREADS])
     chunks = ((total + takers - 1) // takers).minimum(_MOST_CHUNKS)
-    pool[Pool.WORKGROUPS], pool[Pool.TAKERS], pool[Pool.CHUNKS] = total, takers, chunks
-    cpu(cpu.get_float_mode, (pool + Pool.FLOAT_MODE).address)
-    pool[Pool.FINISHED] = pool[Pool.STATUS] = 0
+    pool[Shared.WORKGROUPS], pool[Shared.TAKERS], pool[Shared.CHUNKS] = total, takers, chunks
+    cpu(cpu.get_float_mode, (pool + Shared.FLOAT_MODE).address)
+    pool[Shared.FINISHED] = pool[Shared.STATUS] = 0
     with loop(0, takers.to(INDEX)) as number:
         member = _member(pool, as_index(number).to(INT64))
         member[Member.UNCLAIMED] = chunks
         with when(member[Member.ASLEEP] > 0):
             member[Member.ASLEEP] = 0
-            _call_c(pool[Pool.RELEASE], member[Member.LOCK])
+            _call_c(pool[Shared.RELEASE], member[Member.LOCK])
     native.call(_TAKE, [as_pointer(word(0))])
     since[0] = cpu(cpu.clock)
-    with as_long_as(lambda: pool[Pool.FINISHED] < takers * chunks):
+    with as_long_as(lambda: pool[Shared.FINISHED] < takers * chunks):
         cpu(cpu.pause)
         with when(cpu(cpu.clock) - since[0] > _ticks(cpu, _PATIENCE)):
             _yield(pool)  # A worker may be waiting for this core.
@@ -255,7 +266,7 @@ def _serve(cpu: _Instructions) -> None:
     """A worker's life. Work that comes just as it falls asleep is left to the others."""
     with native.function(_SERVE, 0, CConv=ir.Attribute.parse(f"#llvm.cconv<{cpu.entry}>")):
         pool, worked, rested, rests = Words(_global(_MEMORY)[0]), *map(Words.on_stack, [1] * 3)
-        member = _member(pool, number := pool.add(Pool.STARTED, 1) + 1)
+        member = _member(pool, number := pool.add(Shared.STARTED, 1) + 1)
         worked[0] = rested[0] = cpu(cpu.clock)
         rests[0], patience, slice = 0, _ticks(cpu, _PATIENCE), _ticks(cpu, _SLICE)
 
@@ -265,12 +276,12 @@ def _serve(cpu: _Instructions) -> None:
 
         def sleep() -> None:
             member[Member.ASLEEP], rests[0] = 1, 0
-            _call_c(pool[Pool.ACQUIRE], member[Member.LOCK], 1)
+            _call_c(pool[Shared.ACQUIRE], member[Member.LOCK], 1)
 
         def pause() -> None:
             cpu(cpu.pause)
 
-        with as_long_as(lambda: pool[Pool.STOP].equals(0)):
+        with as_long_as(lambda: pool[Shared.STOP].equals(0)):
             branch(member[Member.UNCLAIMED] > 0, work, pause)
             now = cpu(cpu.clock)
             with when((now - worked[0] > patience) | (now - rested[0] > slice)):
