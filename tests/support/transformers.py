@@ -4,6 +4,7 @@ import numpy as np
 
 from layerfold.dialect.axes import composed, inverse
 from layerfold.numerics.codes import packed_codes
+from layerfold.support.integers import ceil_div
 
 _PERMS = (0, 1, 2, 3), (0, 2, 1, 3), (0, 2, 1, 3), (1, 2, 0, 3), (0, 1, 3, 2)
 _LOWEST = np.finfo(np.float32).min
@@ -66,7 +67,7 @@ def add_rotary_embedding(cases):
 
 def blockwise_weights(cases, channels, depth, bits, size):
     """The codes, the scales and the zero points, as constants."""
-    shape, constant = (channels, -(-depth // size)), cases.network.constant
+    shape, constant = (channels, ceil_div(depth, size)), cases.network.constant
     codes = cases.random.integers(0, 1 << bits, (channels, depth))
     scales = cases.data(shape) / (2**bits * depth**0.5)
     scales = scales.astype(cases.pick("float32", "float16", "bfloat16")).astype(np.float32)

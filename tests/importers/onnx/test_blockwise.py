@@ -6,6 +6,7 @@ import onnx
 import pytest
 
 import layerfold as lf
+from layerfold.support.integers import ceil_div
 from tests.support.networks import assert_close
 from tests.support.onnx import Graph, imported, layers
 
@@ -31,7 +32,10 @@ def product(graph, bits=4, depth=80, points=None, scales=None, **fields):
 @pytest.mark.parametrize("points", [None, "packed", "floats"])
 def test_mat_mul_n_bits(bits, points):
     graph = Graph()
-    forms = {"packed": codes(graph, "uint8", 6, -(-3 * bits // 8)), "floats": graph.noise(6, 3) + 2}
+    forms = {
+        "packed": codes(graph, "uint8", 6, ceil_div(3 * bits, 8)),
+        "floats": graph.noise(6, 3) + 2,
+    }
     y = product(graph, 4 if points == "floats" else bits, points=forms.get(points))
     (op,) = (x for x in graph.check(y).ops if x.mnemonic != "constant")
     assert (op.mnemonic, op.quantizes_input) == ("blockwise_fully_connected", False)
@@ -95,7 +99,7 @@ def test_blocks_that_are_dequantized_for_a_product_or_a_lookup(dtype, has_points
 def test_gather_block_quantized(dtype, bits, has_points):
     graph, each = Graph(21), 2 if (dtype, bits) == ("uint8", 4) else 1
     operands = codes(graph, dtype, 7, 48 // each), graph.input(data=np.int64([[6, 0, -2]]))
-    operands += graph.noise(7, 3), *[codes(graph, dtype, 7, -(-3 // each))] * has_points
+    operands += graph.noise(7, 3), *[codes(graph, dtype, 7, ceil_div(3, each))] * has_points
     y = graph.GatherBlockQuantized(*operands, bits=bits, block_size=16, **MICROSOFT)
     assert layers(graph.check(y))[-1] == "blockwise_dequantize"
 
