@@ -50,6 +50,9 @@ def test_a_tool_that_cannot_be_limited_is_watched(monkeypatch):
 
 
 RK3588 = "cpu_capacity", [414] * 4 + [1024, 1024, 1002, 1002]
+# As reported from an RK3588S board (ubuntu-rockchip's tracker), and a phone (cpuinfo's records).
+ORANGE_PI_5 = "cpufreq/cpuinfo_max_freq", [1800000] * 4 + [2256000] * 4
+GALAXY_S9 = "cpufreq/cpuinfo_max_freq", [1766400] * 4 + [2803200] * 4
 SNAPDRAGON_888 = "cpufreq/cpuinfo_max_freq", [1804800] * 4 + [2419200] * 3 + [2841600]
 
 
@@ -61,6 +64,9 @@ SNAPDRAGON_888 = "cpufreq/cpuinfo_max_freq", [1804800] * 4 + [2419200] * 3 + [28
         (RK3588, range(8), 5, list(range(8))),
         (RK3588, range(4), 2, [0, 1, 2, 3]),
         (RK3588, [0, 1, 5, 6], 2, [5, 6]),
+        (ORANGE_PI_5, range(8), 4, [4, 5, 6, 7]),
+        (GALAXY_S9, range(8), 2, [4, 5, 6, 7]),
+        (GALAXY_S9, range(6), 3, list(range(6))),
         (SNAPDRAGON_888, range(8), 2, [4, 5, 6, 7]),
         (SNAPDRAGON_888, range(8), 64, list(range(8))),
         (("unknown", [1] * 8), range(8), 2, list(range(8))),
