@@ -62,6 +62,9 @@ class Workers:
                     member[Member.ASLEEP] = 0
                     _release(int(member[Member.LOCK]))
                 thread.join(0.001)
+
+    def __del__(self) -> None:
+        """Not in `stop`: at exit, a daemon's call may be about to release one."""
         for member in self._members:
             _free_lock(int(member[Member.LOCK]))
 

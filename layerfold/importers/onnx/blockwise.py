@@ -131,8 +131,8 @@ def dequantized_weights(node: Node) -> Value | None:
     return reshaped(_along(scales, codes, points, bits, axis, codes.shape[axis]), given)
 
 
-def _axis(node: Node, name: str, data: Array, default: int = 1) -> int:
-    axis = int(node.attribute(name, default))
+def _axis(node: Node, name: str, data: Array) -> int:
+    axis = int(node.attribute(name, 1))
     require(-data.ndim <= axis < data.ndim, f"there is no axis {axis} in the shape {data.shape}")
     return axis % data.ndim
 

@@ -53,9 +53,9 @@ def labelled(x: Value, quantization: Quantization) -> Value:
     return x if same else x.network.cast(x, quantization=quantization)
 
 
-def dequantized(node: Node, index: int, axis: int = 1, first: int | None = None) -> Value:
-    """An input in float32. Its scale and zero point follow it, or the input `first` on."""
-    x, first = node.stored(index), index + 1 if first is None else first
+def dequantized(node: Node, index: int, axis: int = 1) -> Value:
+    """An input in float32. Its scale and zero point follow it."""
+    x, first = node.stored(index), index + 1
     if quantization := _quantization(node, x, first, axis):
         return node.network.dequantize(labelled(x, quantization))
     scale, zero = (_spread(node, x, each, axis) for each in (first, first + 1))
