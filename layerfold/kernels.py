@@ -17,7 +17,7 @@ from layerfold.lowering.emit.expressions import (
 from layerfold.lowering.emit.loops import balanced, blocks, branch, chunks, loop, summing, when
 from layerfold.lowering.gpu.family import Family as ShaderFamily, each_vector
 from layerfold.lowering.kernels.epilogue import Accumulators, Epilogue
-from layerfold.lowering.kernels.factors import Factors
+from layerfold.lowering.kernels.factors import Factors, can_pack
 from layerfold.lowering.kernels.pixels import Pixels
 from layerfold.lowering.kernels.post_ops import PostOps
 from layerfold.lowering.scheduling import Choices
@@ -42,6 +42,7 @@ __all__ = [
     "balanced",
     "blocks",
     "branch",
+    "can_pack",
     "chunks",
     "concatenate",
     "constant",

@@ -30,6 +30,7 @@ def test_each_has_a_test():
         *PRINTED,
         "rule.py",
         "kernel.py",
+        "kernel_int8.py",
         *WHOLE_JOBS,
     }
 

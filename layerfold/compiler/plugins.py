@@ -1,6 +1,7 @@
 """Users' rules, passes, ops, lowerings, kernels and hooks, from a Python file or one by one."""
 
 import hashlib
+import inspect
 import os
 import sys
 import warnings
@@ -12,9 +13,12 @@ from typing import Any, TypeGuard
 
 from layerfold.dialect import OPS, Network, Rule, walk
 from layerfold.dialect.op import is_built_in
-from layerfold.errors import InputError, running
+from layerfold.errors import InputError, PluginError, running
 from layerfold.lowering import Lowering
+from layerfold.lowering.cpu.family import Family
+from layerfold.lowering.gpu.family import Family as ShaderFamily
 from layerfold.lowering.hooks import Hook, Hooks, as_hooks
+from layerfold.lowering.kernels.followers import PORTABLE
 from layerfold.lowering.kernels.planner import Planner
 from layerfold.passes import Pass, RuleSet, pipelines
 from layerfold.passes.manager import Step
@@ -35,6 +39,11 @@ class Plugin:
     source: bytes = field(default=b"", repr=False)
     origins: tuple[str, ...] = ()
     kernels: tuple[type[Planner], ...] = ()
+
+    def __post_init__(self) -> None:
+        for kernel in self.kernels:
+            if fault := _fault_in(kernel):
+                raise PluginError(f"kernel {kernel.__name__}: {fault}")
 
     @property
     def names(self) -> set[str]:
@@ -129,6 +138,25 @@ def _gathered(module: ModuleType, source: bytes = b"") -> Plugin:
 
 def _is_kernel(given: object) -> TypeGuard[type[Planner]]:
     return isinstance(given, type) and issubclass(given, Planner) and not is_built_in(given)
+
+
+def _fault_in(kernel: type[Planner]) -> str | None:
+    """Why it could not plan or emit any layer."""
+    base, emitters = (Family, "whole row") if issubclass(kernel, Family) else (ShaderFamily, "emit")
+    for methods in ["takes"], emitters.split():
+        if all(_method(kernel, each) is _method(base, each) for each in methods):
+            needed = " or ".join(f"`{each}`" for each in methods)
+            return f"it needs a method {needed}; if it is only a base class, begin its name with _"
+    for each in "takes", "suits", "planned":
+        if inspect.isfunction(_method(kernel, each)):
+            return f"its `{each}` must be a @classmethod"
+    if not isinstance(kernel.name, str) or kernel.name in ("", PORTABLE):
+        return f"its name must be some text other than {PORTABLE!r}, not {kernel.name!r}"
+    return None
+
+
+def _method(kind: type, name: str) -> object:
+    return inspect.getattr_static(kind, name, None)
 
 
 def combined(plugins: Plugins, hooks: Hooks = ()) -> Plugin:

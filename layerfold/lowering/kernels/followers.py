@@ -17,6 +17,7 @@ from layerfold.dialect import (
     Value,
     constant_value,
 )
+from layerfold.dialect.op import is_built_in
 from layerfold.errors import OpenSizeError
 from layerfold.lowering.emit.quantization import fits_int32
 from layerfold.lowering.halves import widens_halves
@@ -98,6 +99,8 @@ def fusions(
                 fusion = fuse(op, taken, isa)
                 if fusion.ops[1:] and not choices.pick("post_ops", [True, False]):
                     fusion = fuse(op, taken.union(fusion.ops), isa)
+                if not is_built_in(family):  # Its code takes the place of the layer's formula.
+                    fusion.rest = [each for each in fusion.rest if each is not op]
                 yield family, fusion
             taken.update(ops := fusion.ops if fusion else [op])
             choices.ops = ops

@@ -23,6 +23,7 @@ from layerfold.dialect import (
     Span,
     Value,
 )
+from layerfold.errors import PluginError
 from layerfold.lowering.emit.dispatch import Dispatch
 from layerfold.lowering.emit.nests import View, box, current_nests
 from layerfold.lowering.emit.tensors import Tensor
@@ -205,6 +206,8 @@ class KernelLayers(Layers, Generic[Own]):
 
                 tensors = {x: pixels(x, place) for x, place in reads.items()}
                 emit(dispatch, tensors, pixels(kernel.result, home))
+                if not any(buffers[home.whole].mlir.uses):
+                    raise PluginError(f"kernel {kernel.name} on {first}: it stores no result")
         with kernel_location(kernel.ops, kernel.name):
             self.tensors[home.whole] = dispatch.call()[0]
 
