@@ -6,6 +6,7 @@ layers before leave them. Those gains are only claims: they enter the result whe
 timed in turns, bear them out.
 """
 
+import hashlib
 import math
 import statistics
 import time
@@ -15,7 +16,7 @@ from dataclasses import dataclass, replace
 from itertools import zip_longest
 
 from layerfold.compiler.build import Build
-from layerfold.errors import CompileError, InputError, ScheduleError
+from layerfold.errors import CompileError, InputError, ScheduleError, printable
 from layerfold.lowering.scheduling import LayerPlan
 from layerfold.runtime import Model, Session
 from layerfold.runtime.profiling import profile
@@ -68,6 +69,12 @@ class Tuner:
             raise InputError(f"seconds must be a number from 0 on, not {seconds!r}")
         self._end, self._build = time.monotonic() + seconds, build
         self._threads, progress = build.options.threads, build.options.scheduled.tuning
+        self._subject = _subject(build)
+        if (earlier := progress.get("for", self._subject)) != self._subject:
+            raise ScheduleError(
+                f"the schedule was tuned for {printable(str(earlier))}, and this is "
+                f'{self._subject}; use another file, or delete its "tuning" to start from it'
+            )
         plans, model = build.planned().plans, build.model(with_source=False)
         self._kept = self._best = _Candidate(plans, model)
         self._inputs = given_or_noise(model.inputs, inputs)
@@ -76,12 +83,14 @@ class Tuner:
         self._has_profile = bool(model.dispatches) and not model.plan.carried
 
     def run(self, after_round: Callable[[Schedule], object]) -> Schedule:
+        """It makes one round however short the time is, so that each call gets further."""
         times, longest = self._times(self._kept.model), 0.0
+        is_first = True
         reserve = _SESSIONS * _TURNS * (_TURN_SECONDS + 8 * self._call_seconds)
-        while (began := time.monotonic()) + 1.5 * longest + reserve < self._end:
+        while (began := time.monotonic()) + 1.5 * longest + reserve < self._end or is_first:
             if not (trials := self._trials(times)):
                 break
-            earlier = self._best
+            earlier, is_first = self._best, False
             self._try(trials)
             longest = max(longest / 2, time.monotonic() - began)
             is_due = self._best.gain >= _WORTH_CHECKING * sum(each for _, each in times)
@@ -99,9 +108,8 @@ class Tuner:
         tried: dict[str, list[str]] = {}
         for layer, label in sorted(self._tried - unsettled):
             tried.setdefault(layer, []).append(label)
-        return Schedule(
-            _schedule(self._kept.plans).layers, {"ratio": round(self._ratio, 4), "tried": tried}
-        )
+        progress = {"for": self._subject, "ratio": round(self._ratio, 4), "tried": tried}
+        return Schedule(_schedule(self._kept.plans).layers, progress)
 
     def _trials(self, times: Times) -> list[_Trial]:
         """At most one in each dispatch. A layer's turn comes less often, the more it has had."""
@@ -236,6 +244,14 @@ def _joined(sets: Iterable[frozenset[str]]) -> list[frozenset[str]]:
         union = each.union(*(homes.get(name, ()) for name in each))
         homes |= dict.fromkeys(union, union)
     return list(dict.fromkeys(homes.values()))
+
+
+def _subject(build: Build) -> str:
+    """What is measured. A model that is only retrained is the same."""
+    layers = [(op.name, op.mnemonic, [str(y.shape) for y in op.results]) for op in build.network]
+    digest, options = hashlib.sha256(ascii(layers).encode()).hexdigest()[:8], build.options
+    targets = ",".join(each.name for each in options.targets) + " in float16" * options.float16
+    return f"model {digest} on {targets} with {options.threads} thread(s)"
 
 
 def _read_progress(stored: Mapping[str, object]) -> tuple[set[tuple[str, str]], float]:

@@ -67,6 +67,22 @@ def test_only_what_the_whole_model_bears_out_is_kept(network, machine):
     assert lf.plans(network, schedule=schedule)["first"].overrides
 
 
+def test_each_call_gets_further_however_short_its_time(network, machine, monkeypatch):
+    monkeypatch.setattr(tuning, "_MOST_RANKS", 2)
+    first = lf.tune(network, seconds=0)
+    second = lf.tune(network, seconds=0, schedule=first)
+    assert 0 < len(first.tuning["tried"]["first"]) < len(second.tuning["tried"]["first"])
+
+
+def test_a_search_is_not_resumed_for_another_model_or_other_threads(network, machine):
+    earlier = lf.tune(network, seconds=0)
+    with pytest.raises(lf.ScheduleError, match=r"tuned for .* 1 thread.* this is .* 2 thread"):
+        lf.tune(network, threads=2, schedule=earlier)
+    network.insert_after(network.outputs["y0"], network.softmax)
+    with pytest.raises(lf.ScheduleError, match="tuned for model"):
+        lf.tune(network, schedule=earlier)
+
+
 def test_noise_is_seldom_taken_for_a_gain():
     random = np.random.default_rng(0)
     noise = np.exp(random.normal(0, 0.05, (2000, tuning._SESSIONS * tuning._TURNS)))
