@@ -140,6 +140,8 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> str:
     known = list(known)
     if close := get_close_matches(str(name), known, n=1, cutoff=0.75):
         return f"unknown {kind} {quoted(name)}; did you mean {quoted(close[0])}?"
+    if kind == "layer":  # A converter's names are long, and people type a part of one.
+        known = [each for each in known if str(name) in each] or known
     choices = ", ".join(known[:_MOST_CHOICES]) + ", ..." * (len(known) > _MOST_CHOICES)
     return f"unknown {kind} {quoted(name)}; choose from {printable(choices)}"
 

@@ -7,7 +7,7 @@ import numpy as np
 from layerfold.compiler.build import Build
 from layerfold.compiler.parts import Planned
 from layerfold.compiler.sources import as_source
-from layerfold.dialect import Constant, Network, Op, walk
+from layerfold.dialect import Constant, Network, Op, Verbatim, walk
 from layerfold.errors import InputError, quoted, unknown
 from layerfold.importers.options import ImportOptions
 from layerfold.runtime.profiling import Step, profile
@@ -24,7 +24,8 @@ def timed_alone(build: Build, layer: str) -> Step:
     part, ops, scheduled = _found(planned, layer)
     if sizes := sorted(names_in([x.shape for op in ops for x in (*op.operands, *op.results)])):
         raise InputError(
-            f"layer {quoted(layer)} has open sizes; give a number for {', '.join(sizes)}"
+            f"layer {quoted(layer)} has open sizes; give a number for {', '.join(sizes)}, "
+            f"as in --shape {sizes[0]}=N or shapes="
         )
     options = replace(
         build.options,
@@ -54,14 +55,18 @@ def timed_alone(build: Build, layer: str) -> Step:
 
 
 def _found(planned: Planned, layer: str) -> tuple[Network, list[Op], str]:
-    """Its part, the layers of its kernel or else just itself, and its name in a schedule."""
+    """Its part, the layers of its kernel or else all that it became, and its name in a schedule."""
     homes = {op: x for x in planned.backends for op in walk(x) if not isinstance(op, Constant)}
-    choices = planned.scheduling.choices
-    hosts = (name for name, plan in planned.plans.items() if layer in plan.layers)
-    if name := layer if layer in choices else next(hosts, ""):
-        return homes[choices[name].ops[0]], list(choices[name].ops), name
-    for op in (each for each in homes if each.name == layer):
-        return homes[op], [op], ""
-    raise InputError(
-        f"after the optimizer, it has an {unknown('layer', layer, (x.name for x in homes))}"
-    )
+    choices, named = planned.scheduling.choices, [op for op in homes if op.name == layer]
+    # The conversions and transposes around a layer have its name too.
+    own = [op for op in named if not isinstance(op, Verbatim)] or named
+    hosts = [name for name, each in choices.items() if own and own[0] in each.ops]
+    if layer in choices and (not own or choices[layer].ops[0] in own):
+        hosts = [layer]
+    if hosts:
+        ops = list(choices[hosts[0]].ops)
+        return homes[ops[0]], ops, hosts[0]
+    if own:
+        return homes[own[0]], [op for op in own if op.network is own[0].network], ""
+    names = dict.fromkeys([*choices, *(op.name for op in homes)])
+    raise InputError(f"after the optimizer, it has an {unknown('layer', layer, names)}")

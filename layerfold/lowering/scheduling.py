@@ -10,7 +10,7 @@ from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar, cast
 
-from layerfold.dialect import Op
+from layerfold.dialect import Op, Verbatim
 from layerfold.dialect.ops.matrix import multiply_adds
 from layerfold.errors import ScheduleError, printable, quoted, unknown
 from layerfold.support.dimensions import is_open, typical
@@ -61,6 +61,8 @@ class Choices:
         named: dict[Choice, Option] = {}
         for each in options:
             named.setdefault(each if isinstance(each, int) else _spelled(each), each)
+        if not named:
+            raise ValueError(f"the choice {quoted(name)} has no values to pick from")
         chosen = self._given.get(name, first := next(iter(named)))
         is_alike = isinstance(chosen, bool) == isinstance(first, bool)
         if not is_alike or not (chosen in named or (isinstance(chosen, int) and chosen in legal)):
@@ -109,8 +111,13 @@ class Scheduling:
         self._choices: dict[Op, Choices] = {}
 
     def enrol(self, ops: Iterable[Op]) -> None:
-        """Name those that a kernel could begin with, so that no choice changes a name."""
-        for op in (each for each in ops if each not in self._names):
+        """Name those that a kernel could begin with, so that no choice changes a name.
+
+        A conversion or a transpose that has the name of a layer leaves the plain name to that.
+        """
+        new = [each for each in ops if each not in self._names]
+        self._names |= dict.fromkeys(new, "")
+        for op in sorted(new, key=lambda each: isinstance(each, Verbatim)):
             name = op.name
             while self._named[name]:
                 self._named[op.name] += 1

@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 from typing import Any, Self
 
 from layerfold.errors import FileError, ScheduleError, blaming, quoted
@@ -78,11 +79,17 @@ def _entry(layer: object, choices: object) -> dict[str, Choice]:
 
 
 def _plain(name: object, value: object) -> Choice:
-    if isinstance(value, list | tuple) and all(type(each) is int for each in value):
+    if isinstance(value, list | tuple) and all(map(_is_whole, value)):
         return "x".join(map(str, value))
-    if not isinstance(value, str | int):
+    if isinstance(value, Integral) and _is_whole(value):
+        return int(value)
+    if not isinstance(value, str | bool):
         raise ScheduleError(f"{quoted(name)} must be a word, a whole number, true or false")
     return value
+
+
+def _is_whole(value: object) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -66,7 +66,8 @@ def bench(
     """
     if layer:
         if feed.inputs or trace:
-            raise typer.BadParameter("it is timed on noise, with no trace", param_hint="--layer")
+            reason = "it takes no -i or --trace; give any open sizes with --shape"
+            raise typer.BadParameter(reason, param_hint="--layer")
         source, keywords = how.resumed(model).source(model, device)
         with working("compiling"):
             listing, rows = described([lf.time_layer(source, name, **keywords) for name in layer])

@@ -36,9 +36,10 @@ def schedule(
         raise typer.BadParameter("a schedule is a .json file", param_hint="--output")
     source, keywords = how.resumed(model).source(model)
     plans = lf.plans(source, **keywords)
-    for name in (each for each in layer or () if each not in plans):
-        raise InputError(unknown("layer", name, plans))
-    shown = [plans[name] for name in layer or plans]
+    hosts = {name: plan for plan in plans.values() for name in plan.layers} | plans
+    for name in (each for each in layer or () if each not in hosts):
+        raise InputError(f"among those with kernels, it has an {unknown('layer', name, plans)}")
+    shown = [hosts[name] for name in layer or plans]
     if output:  # With every choice fixed, a change to one could make the later ones illegal.
         entries = {
             x.name: {LAYER: x.layer, "kernel": x.choices["kernel"], **x.overrides} for x in shown

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import layerfold as lf
+from layerfold.compiler import timing
 from layerfold.lowering.cpu import work
 from layerfold.lowering.emit import dispatch
 from tests.support import layers, open as opened, shaders, transformers
@@ -201,6 +202,47 @@ def test_a_layer_is_timed_with_its_weights_and_its_kernel(network):
     assert step.microseconds > 0
     with pytest.raises(lf.InputError, match='unknown layer "rulu"; did you mean "relu"'):
         lf.time_layer(network, "rulu")
+
+
+def test_a_conversion_leaves_a_layer_its_name():
+    cases = Cases(0)
+    x, weights = cases.input((1, 12, 12, 8)), cases.weights((8, 1, 1, 8), 0)
+    cases.output(cases.network.convolution2d(x, weights, name="conv"))
+    plans = lf.plans(cases.network, "mali-g610", float16=True)
+    assert [(name, x.choices["kernel"]) for name, x in plans.items()] == [
+        ("conv#2", "elementwise"),
+        ("conv", "gemm"),
+    ]
+
+
+def test_a_layer_with_no_kernel_is_timed_whole(monkeypatch):
+    cases = Cases(0)
+    x = cases.input((1, 5))
+    cases.output(cases.network.l2_normalization(x, name="norm"))
+    timed = []
+    monkeypatch.setattr(
+        timing, "profile", lambda model, *_, **__: timed.extend(lf.Session(model).run(cases.inputs))
+    )
+    with pytest.raises(lf.InputError, match="no dispatch"):
+        lf.time_layer(cases.network, "norm")
+    cases.check(timed)
+
+
+def test_a_part_of_a_name_finds_the_layers_that_have_it():
+    cases = Cases(0)
+    x = cases.input((3, 16))
+    for name in "model/dense/MatMul;model/dense/BiasAdd", "model/head/MatMul;model/head/BiasAdd":
+        x = cases.network.fully_connected(x, cases.weights((16, 16), 0), name=name)
+    cases.output(x)
+    with pytest.raises(lf.InputError, match=f"choose from {name}$"):
+        lf.time_layer(cases.network, "head")
+
+
+def test_numpy_integers_are_whole_numbers():
+    given = {"conv": {"tile": tuple(np.array([6, 32])), "batch": np.int64(4), "fuse": True}}
+    assert json.dumps(lf.Schedule(given).layers["conv"]) == (
+        '{"tile": "6x32", "batch": 4, "fuse": true}'
+    )
 
 
 def test_layers_are_extracted_with_or_without_their_constants(network):
