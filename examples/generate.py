@@ -6,7 +6,7 @@
     python examples/generate.py smollm2 "What is the capital of France?"
 """
 
-import sys
+import argparse
 from collections.abc import Iterator
 from itertools import islice, takewhile
 from pathlib import Path
@@ -35,13 +35,19 @@ def greedy(session: lf.Session, prompt: list[int]) -> Iterator[int]:
         yield new[0]
 
 
-def main(folder: str, question: str) -> None:
+def main(folder: str, question: str, compiled: str | None, threads: int) -> None:
     tokenizer = Tokenizer.from_file(str(Path(folder, "tokenizer.json"))).compile()
-    session = lf.Session(lf.compile(Path(folder, "model.onnx"), feedback=True))
+    model = compiled or lf.compile(Path(folder, "model.onnx"), threads=threads, feedback=True)
+    session = lf.Session(model, threads)
     end = tokenizer.token_to_id("<|im_end|>")
     tokens = greedy(session, tokenizer.encode(CHAT.format(question)).ids)
     print(tokenizer.decode(list(takewhile(end.__ne__, islice(tokens, MOST_TOKENS)))))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:]) if len(sys.argv) == 3 else sys.exit(__doc__)
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("folder")
+    parser.add_argument("question")
+    parser.add_argument("--compiled", help="a .lfm, from `layerfold compile --feedback`")
+    parser.add_argument("--threads", type=int, default=1)
+    main(**vars(parser.parse_args()))
