@@ -68,8 +68,8 @@ def clamped_squares():
 
 def test_an_elementwise_layer_gets_what_the_kernel_computes_and_not_its_own_formula():
     def compute(family, x):
-        (memory := family.dispatch.scratch(4, x.dtype)).store(x + constant(1, x.dtype, 4))
-        return intrinsic("llvm.fabs", [memory.load(4)], x.dtype, 4)
+        (memory := family.dispatch.scratch(4, "float32")).store(x + constant(1, "float32", 4))
+        return intrinsic("llvm.fabs", [memory.load(4)], "float32", 4)
 
     class Shader(Squaring, ShaderFamily):
         def emit(self):
@@ -86,6 +86,9 @@ def test_an_elementwise_layer_gets_what_the_kernel_computes_and_not_its_own_form
     ("compute", "message"),
     [
         (lambda _, x: None, "it stores no result"),
+        (lambda _, x: x.to("float16"), "memory of float32 cannot hold 4 lanes of float16"),
+        (lambda _, x: x * x.to("int32"), "4 lanes of float32 and 4 lanes of int32 differ"),
+        (lambda _, x: x.sum(), "a scalar float32 is no vector"),
     ],
 )
 def test_mistakes_in_its_code(compute, message):
@@ -106,3 +109,21 @@ def test_mistakes_in_its_code(compute, message):
 def test_mistakes_in_its_class(bases, members, message):
     with pytest.raises(lf.PluginError, match=f"kernel Mine: {message}"):
         lf.plans(clamped_squares().network, plugins=type("Mine", bases, members))
+
+
+def test_a_quantized_product_cannot_leave_out_its_clamp_and_its_add():
+    class Mine(Family):
+        takes = classmethod(lambda cls, op, isa: op.name == "mine")
+
+        def whole(self):
+            self.post_ops.store(self.x.at(0).load(4), 0, 0)
+
+    with pytest.raises(lf.PluginError, match="stores through an Epilogue"):
+        lf.compile(pointwise_codes("int8").network, plugins=Mine)
+
+
+def test_a_plan_is_a_kernel_plan():
+    family = storing(lambda _, x: x)
+    family.planned = classmethod(lambda cls, op, site: None)
+    with pytest.raises(lf.PluginError, match="must return a KernelPlan, not None"):
+        lf.compile(clamped_squares().network, plugins=family)

@@ -130,7 +130,9 @@ class FusedGroup:
                 choices=member.choices,
             )
             with blaming_users(member.family, op):
-                plans.append(member.family.planned(op, site))
+                plans.append(plan := member.family.planned(op, site))
+                if not isinstance(plan, KernelPlan):
+                    raise TypeError(f"`planned` must return a KernelPlan, not {plan!r}")
         return plans
 
     def emit(

@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 from iree.compiler import ir
+from numpy.typing import DTypeLike
 
 from layerfold.dialect.types import INT8, INT32
 from layerfold.lowering.emit.builder import (
@@ -87,7 +88,7 @@ class Buffer:
         return emit("memref.load", operands, self.dtype, None)
 
     def __setitem__(self, index: Index, scalar: Expr) -> None:
-        assert scalar.dtype == self.dtype
+        self._check_holds(scalar)
         create("memref.store", [scalar.mlir, self.mlir, as_index(self.offset + index).mlir])
 
     def gather(self, indices: Expr) -> Expr:
@@ -101,11 +102,15 @@ class Buffer:
 
     def store(self, vector: Expr) -> None:
         """In pieces that are powers of two: LLVM may store any other length lane by lane."""
-        assert vector.dtype == self.dtype
+        self._check_holds(vector)
         whole = 1 << (len(vector).bit_length() - 1)
         create("vector.store", [vector[:whole].mlir, self.mlir, as_index(self.offset).mlir])
         if whole < len(vector):
             (self + whole).store(vector[whole:])
+
+    def _check_holds(self, x: Expr) -> None:
+        if x.dtype != self.dtype:
+            raise TypeError(f"memory of {self.dtype} cannot hold {x}; convert with `to`")
 
     def or_else(self, condition: Expr, other: "Buffer") -> "Buffer":
         """This buffer where `condition` holds, and otherwise `other`."""
@@ -248,11 +253,12 @@ class Dispatch:
         self._results.append((self._inputs[index].shape, self._inputs[index].dtype))
         self._ties.append(index)
 
-    def scratch(self, size: int, dtype: DType) -> Buffer:
+    def scratch(self, size: int, dtype: DTypeLike) -> Buffer:
         """Memory of this workgroup's own. As an unread result, IREE plans it with the tensors.
 
         On the stack, it stays in one core's cache from layer to layer.
         """
+        dtype = np.dtype(dtype)
         if (
             not is_open(size)
             and (room := round_up(size * dtype.itemsize, ALIGNMENT)) <= self._stack

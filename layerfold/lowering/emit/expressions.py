@@ -111,13 +111,18 @@ class Expr:
         predicate = {"f": real, "u": unsigned}.get(self.dtype.kind, signed)
         return emit(name, [self, self.like(other)], BOOL, self.lanes, predicate=int(predicate))
 
+    def __repr__(self) -> str:
+        element = "index" if self.dtype == INDEX else self.dtype.name
+        return f"a scalar {element}" if self.lanes is None else f"{self.lanes} lanes of {element}"
+
     def __bool__(self) -> bool:
         raise TypeError("an Expr has no value until the code runs; use `where`")
 
     def like(self, other: "Number") -> "Expr":
         if not isinstance(other, Expr):
             return constant(other, self.dtype, self.lanes)
-        assert (other.dtype, other.lanes) == (self.dtype, self.lanes), (self, other)
+        if (other.dtype, other.lanes) != (self.dtype, self.lanes):
+            raise TypeError(f"{self} and {other} differ; convert one with `to` or `splat`")
         return other
 
     def apply(self, name: str, *others: "Number") -> "Expr":
@@ -157,7 +162,8 @@ class Expr:
         return emit("vector.bitcast", [self], dtype, lanes)
 
     def __len__(self) -> int:
-        assert self.lanes is not None
+        if self.lanes is None:
+            raise TypeError(f"{self} is no vector; `splat` makes one of it")
         return self.lanes
 
     def __getitem__(self, lanes: slice | Sequence[int]) -> "Expr":
@@ -226,7 +232,8 @@ def knowing_sizes(value_of: Callable[[Dim], Expr]) -> Iterator[None]:
         _SIZES.reset(token)
 
 
-def constant(number: int | float, dtype: DType, lanes: int | None = None) -> Expr:
+def constant(number: int | float, dtype: DTypeLike, lanes: int | None = None) -> Expr:
+    dtype = np.dtype(dtype)
     if isinstance(number, Dim):
         size = _SIZES.get()(number)
         size = size.to(np.int32).to(dtype) if dtype.kind == "f" else size.to(dtype)
@@ -288,7 +295,7 @@ def concatenate(vectors: Sequence[Expr]) -> Expr:
     return shuffle(first.padded(size), second.padded(size), lanes)
 
 
-def intrinsic(name: str, operands: Sequence[Expr], dtype: DType, lanes: int) -> Expr:
+def intrinsic(name: str, operands: Sequence[Expr], dtype: DTypeLike, lanes: int) -> Expr:
     """A call to one of LLVM's intrinsics, which IREE passes through."""
     groups = {"operandSegmentSizes": segments(len(operands), 0), "op_bundle_sizes": segments()}
-    return emit("llvm.call_intrinsic", operands, dtype, lanes, intrin=name, **groups)
+    return emit("llvm.call_intrinsic", operands, np.dtype(dtype), lanes, intrin=name, **groups)

@@ -91,7 +91,7 @@ class Words(Buffer):
 
     def __setitem__(self, index: Index, scalar: Expr) -> None:
         """Other invocations may be writing the rest of its word."""
-        assert scalar.dtype == self.dtype
+        self._check_holds(scalar)
         word, shift = (self + index)._place()
         memory = self.viewer(self.mlir, self._unit, 1)
         if self._packed == 1:
@@ -102,7 +102,7 @@ class Words(Buffer):
             value("memref.atomic_rmw", [bits.mlir, memory, word.mlir], bits.mlir.type, kind=kind)
 
     def store(self, vector: Expr) -> None:
-        assert vector.dtype == self.dtype
+        self._check_holds(vector)
         whole = len(vector) // self._packed * self._is_aligned
         if whole:
             units = vector if self._packed == 1 else _packed(vector[: whole * self._packed])

@@ -97,6 +97,10 @@ class PostOps:
 
     def store(self, head: Expr, pixel: Index, channel: Index, used: int | None = None) -> None:
         """`head` is the first layer's result for `used` channels, or for as many as it has."""
+        if len(self.fusion.rest) < len(self.fusion.ops) - 1:
+            raise TypeError(
+                "a quantized product stores through an Epilogue, for its clamps and add"
+            )
         known = {self.fusion.ops[0].result: head}
         self.compute(known, pixel, channel, used or len(head), len(head))
 
