@@ -66,6 +66,8 @@ _COMPOSITES: list[AnyFamily] = [
     BlockwiseIntegers,
     BlockwiseFloats,
 ]
+# With fewer, a small model's call has too little overhead to be worth a longer compilation.
+_MANY_KERNELS = 4
 
 
 class CpuBackend(Backend[Target]):
@@ -168,14 +170,15 @@ class CpuBackend(Backend[Target]):
         return self.options.threads > 1 and not use.is_small
 
     def _edits(self, module: ir.Module, use: Use) -> dict[str, Callable[[ir.Module], None]]:
-        """By phase. Each costs a run of IREE, which pays for threads and for streams of calls."""
+        """By phase. Each costs a run of IREE, which pays for threads and for very short calls."""
         edits: dict[str, Callable[[ir.Module], None]] = {}
         is_straight, has_state = _is_straight(module), "reset" in ir.SymbolTable(module.operation)
         if self._is_shared(use) and not use.is_bare:
             edits[native.PHASE] = partial(thread_pool.add_pool, self.target.architecture)
-        if use.is_small and has_state:
+        is_trimmed = has_state or (use.is_small and _kernel_calls(module) >= _MANY_KERNELS)
+        if use.is_small and is_trimmed:
             edits[native.PHASE] = batch_commands
-        if is_straight and (has_state or (self._is_shared(use) and use.is_bare)):
+        if is_straight and (is_trimmed or (self._is_shared(use) and use.is_bare)):
             edits[PHASE] = submit_once
         return edits
 
@@ -208,6 +211,10 @@ class CpuBackend(Backend[Target]):
             return None
         schedule, holder = partial(scheduled, pipeline=pipeline), partial(holding, self.target)
         return objects.Scheduler(name=recipe(pipeline), schedule=schedule, holding=holder)
+
+
+def _kernel_calls(module: ir.Module) -> int:
+    return sum(each.name == "flow.dispatch" for each in host_operations(module.operation))
 
 
 def _is_straight(module: ir.Module) -> bool:

@@ -1,7 +1,7 @@
 """Running many small commands as one dispatch.
 
 IREE's runtime takes about 0.15 microseconds over each kernel or copy, which is most of a call to a
-small streaming model. Once IREE has planned the memory, a run of them becomes one function that
+small model. Once IREE has planned the memory, a run of them becomes one function that
 calls the kernels at those offsets. The module keeps the commands apart in a twin, for profiles.
 """
 

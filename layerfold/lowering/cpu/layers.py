@@ -6,7 +6,7 @@ from functools import partial
 from iree.compiler import ir
 
 from layerfold.dialect import Gather, Network, Op, Recurrence, Svdf, Value, constant_value
-from layerfold.lowering.cpu import svdf
+from layerfold.lowering.cpu import lookup, svdf
 from layerfold.lowering.cpu.depth_first import AnyFamily, FusedGroup, find_groups
 from layerfold.lowering.cpu.family import STACK_BYTES, KernelPlan
 from layerfold.lowering.cpu.gemm import embedding
@@ -66,12 +66,18 @@ class CpuLayers(KernelLayers[FusedGroup]):
         return Dispatch(name, workgroups, STACK_BYTES)
 
     def visit(self, op: Op) -> None:
-        if isinstance(op, Gather) and op not in self.claimed and (twin := self._twin(op)):
+        if op in self.claimed or op in self.owners:
+            super().visit(op)
+        elif isinstance(op, Gather) and (twin := self._twin(op)):
             with ir.Location.name(op.name):
                 self.tensors[op.result] = embedding.look_up(op, self.tensor(op.indices), *twin)
-        elif isinstance(op, Recurrence) and op not in self.claimed:
+        elif isinstance(op, Gather) and lookup.takes(op):
+            with ir.Location.name(op.name):
+                table, indices = map(self.tensor, op.operands)
+                self.tensors[op.result] = lookup.run(op, table, indices, self.context.threads)
+        elif isinstance(op, Recurrence):
             self._recur(op)
-        elif isinstance(op, Svdf) and svdf.takes(op) and op not in self.claimed:
+        elif isinstance(op, Svdf) and svdf.takes(op):
             with ir.Location.name(op.name):
                 results = svdf.run(op, *map(self.tensor, op.operands))
             self.tensors.update(zip(op.results, results, strict=True))

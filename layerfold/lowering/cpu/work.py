@@ -8,6 +8,8 @@ from layerfold.support.dimensions import typical
 _ELEMENT, _BYTES_TO_A_FLOAT = 12, 4
 # For each lane of a vector: about 30 microseconds. A worker that sleeps takes longer to come.
 _WORTH_THREADS = 150_000
+# Handing out a layer and waiting for it takes about a microsecond.
+_LAYERS_IN_THAT_TIME = 30
 
 
 def work_of(op: Op) -> int:
@@ -23,5 +25,7 @@ def work_of(op: Op) -> int:
 def is_too_small_to_share(network: Network, lanes: int) -> bool:
     """How long a loop takes is not known."""
     ops = list(walk(network))
-    loops = any(isinstance(op, WhileLoop) for op in ops)
-    return not loops and sum(map(work_of, ops)) < _WORTH_THREADS * lanes
+    if any(isinstance(op, WhileLoop) for op in ops):
+        return False
+    work = list(map(work_of, ops))
+    return min(sum(work), _LAYERS_IN_THAT_TIME * max(work, default=0)) < _WORTH_THREADS * lanes

@@ -10,7 +10,9 @@ import layerfold as lf
 from layerfold.lowering.cpu import depth_first, work
 from layerfold.lowering.emit import dispatch
 from layerfold.lowering.emit.loops import SHORT_SUM
+from layerfold.runtime.module import exports
 from layerfold.support.dimensions import parse
+from layerfold.support.probing import UNBATCHED
 from tests.support import layers, recurrent
 from tests.support.machine import ARM_CORES, needs_cpu, run_on_arm
 from tests.support.networks import DTYPES, Cases
@@ -162,6 +164,37 @@ def test_a_small_model_stays_on_one_thread():
         x, weights = cases.input((1, side, side, 32)), cases.weights((32, 1, 1, 32), 0)
         cases.output(cases.network.convolution2d(x, weights))
         assert lf.compile(cases.network, threads=2).plan.parts[0].is_small == is_small
+
+
+def test_many_tiny_layers_stay_on_one_thread_and_share_dispatches():
+    cases = Cases(0, "float32")
+    x = cases.input((1, 128))
+    for _ in range(200):
+        x = cases.network.activation(
+            cases.network.fully_connected(x, cases.weights((128, 128), 0)), "tanh"
+        )
+    cases.output(x)
+    model = lf.compile(cases.network, threads=2)
+    (part,) = model.plan.parts
+    assert part.is_small
+    assert exports(part, UNBATCHED)
+    cases.check(lf.Session(model, threads=2).run(cases.inputs))
+
+
+@seeds
+@everywhere
+@pytest.mark.usefixtures("eager")
+@pytest.mark.sampled(2)
+def test_rows_are_looked_up_as_vectors(seed, target, dtype, tmp_path):
+    cases = Cases([seed, *f"{target}{dtype}".encode()], dtype)
+    for shape, axis in ((50, 16), 0), ((3, 9, cases.integer(8, 200)), 1), ((2, 7, 3, 5), -3):
+        table, extent = cases.input(shape), shape[axis]
+        for bounds, reach in ("from_end", extent), ("lenient", 2 * extent):
+            places = cases.random.integers(-reach, reach, (2, cases.integer(1, 40)), np.int32)
+            y = cases.network.gather(table, cases.feed(places, None), axis=axis, bounds=bounds)
+            cases.output(y)
+    assert lf.emit(cases.network, "lowered").count("flow.dispatch @gather") == 6
+    cases.check(results(cases, target, tmp_path, threads=2))
 
 
 @seeds
