@@ -29,6 +29,7 @@ from layerfold.support.probing import UNBATCHED
 
 _FEWEST_COMMANDS, _MOST_COMMANDS, _MOST_BINDINGS, _MOST_COPIED = 3, 256, 32, 4096
 _READ, _WRITE = 1, 2
+_STAGING = "!stream.resource<staging>"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,7 +96,8 @@ def _command(operation: ir.Operation) -> _Command | None:
     for resource, size, start, access in zip(
         columns[0], columns[1], columns[2], accesses, strict=True
     ):
-        if (offset := _number(start)) is None:
+        # What the host is to read is staged, and no kernel may bind it.
+        if (offset := _number(start)) is None or str(resource.type) == _STAGING:
             return None
         operands.append(_Operand(resource=resource, size=size, offset=offset, access=access))
     return _Command(operation=operation, operands=operands, kernel=kernel, bytes=length)

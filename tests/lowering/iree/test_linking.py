@@ -10,11 +10,11 @@ from tests.support.networks import Cases, small_classifier
 
 @pytest.fixture
 def hosts(monkeypatch):
-    """Each program that `iree-compile` is given, as it is after the phase `hal`."""
+    """Each program that `iree-compile` finishes, as it is after the phase `hal`."""
     found, real = [], tools.run_tool
 
     def spy(name, flags, sources, *limits):
-        if name == "iree-compile":
+        if name == "iree-compile" and not any(x.startswith("--compile-to") for x in flags):
             (done,) = real(name, [*flags, "--compile-to=hal"], sources, *limits)
             found.append(done.stdout.decode())
         return real(name, flags, sources, *limits)
