@@ -10,12 +10,13 @@ from tests.support.networks import Cases, small_classifier
 
 @pytest.fixture
 def hosts(monkeypatch):
-    """Each program that `iree-compile` finishes, as it is after the phase `hal`."""
+    """Each program that `iree-compile` begins, as it is after the phase `hal`."""
     found, real = [], tools.run_tool
 
     def spy(name, flags, sources, *limits):
-        if name == "iree-compile" and not any(x.startswith("--compile-to") for x in flags):
-            (done,) = real(name, [*flags, "--compile-to=hal"], sources, *limits)
+        if name == "iree-compile" and not any(x.startswith("--compile-from") for x in flags):
+            whole = [x for x in flags if not x.startswith(("--compile-to", "--emit-mlir"))]
+            (done,) = real(name, [*whole, "--compile-to=hal"], sources, *limits)
             found.append(done.stdout.decode())
         return real(name, flags, sources, *limits)
 
