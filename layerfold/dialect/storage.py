@@ -42,6 +42,7 @@ _NAMED = re.compile(r' loc\("[^"\n]*"\)')
 _NOT_CODE = re.compile(r'"(?:[^"\\\n]++|\\.)*+"|//.*|->|>=')
 _ESCAPE = re.compile(rb"\\\\|\\([0-9A-F]{2})")
 _DEEPEST_BRACKETS = 256
+_ODD_ELEMENTS = re.compile(r"\barray<(?!(?:i1|i8|i16|i32|i64|f32|f64)\b)(\w+)|\bdense<\[*\(")
 _PROPERTIES = re.compile(r'^\s*(?:%\S+ = )?"(nn\.\w+)"\([^()]*\) <', re.MULTILINE)
 
 # For every op that they hand out, the bindings search the disk for this module, until it is found.
@@ -174,8 +175,10 @@ def _check_readable(printed: str) -> None:
         raw = _ESCAPE.sub(lambda found: unhexlify(found[1] or b"5C"), string.encode())
         if raw.decode(errors="ignore").encode() != raw:
             raise FileError(f"the name {printable(string[:80])} is not UTF-8")
-    if re.search(r"[=,[] ?loc\(", _NOT_CODE.sub("", printed)):
+    if re.search(r"[=,[] ?loc\(", code := _NOT_CODE.sub("", printed)):
         raise FileError("an attribute holds a location")
+    if found := _ODD_ELEMENTS.search(code):
+        raise FileError(f"an attribute holds {found[1] or 'complex'} numbers, which no layer takes")
     # They hide the properties of an unregistered op, which would read as defaults.
     if found := _PROPERTIES.search(printed):
         raise FileError(f"{found[1]} has properties, <{{...}}>; write them as attributes, {{...}}")

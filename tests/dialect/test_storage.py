@@ -70,6 +70,12 @@ def test_truncated_bytecode_is_refused():
         (r'"nn.\C3"(%x) : (tensor<f32>) -> tensor<f32>', "is not UTF-8"),
         (r'"nn.floor"(%x) {"\80" = 1} : (tensor<f32>) -> tensor<f32>', "is not UTF-8"),
         ('"nn.softmax"(%x) {axis = loc("a")} : (tensor<f32>) -> tensor<f32>', "holds a location"),
+        ('"nn.floor"(%x) {a = [array<i0: 0>]} : (tensor<f32>) -> tensor<f32>', "holds i0 numbers"),
+        ('"nn.mean"(%x) {axes = array<ui8>} : (tensor<f32>) -> tensor<f32>', "holds ui8 numbers"),
+        (
+            '"nn.constant"() {value = dense<(1.0,2.0)> : tensor<complex<f32>>} : () -> tensor<f32>',
+            "holds complex numbers",
+        ),
     ],
 )
 def test_what_would_abort_the_bindings_is_refused(layer, message):
