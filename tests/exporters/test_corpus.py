@@ -5,11 +5,10 @@ import onnxruntime
 import pytest
 
 import layerfold as lf
-from tests.support.corpus import sample
+from tests.support.corpus import Layers, sample
 from tests.support.export import exported
 from tests.support.machine import CORPUS
 from tests.support.onnx import imported
-from tests.support.tflite import call, litert
 from tests.test_onnx_corpus import SHAPES
 
 QUICK = "mnist", "mlperf_kws_dscnn_int8", "mnist_lstm_int8"
@@ -27,8 +26,19 @@ def distance(ours, theirs):
     return np.linalg.norm(gap) / max(np.linalg.norm(scale), 1e-3)
 
 
+def assert_each_layer_agrees(source, inputs, path):
+    """In some models, one step grows from layer to layer, also between LiteRT's own kernels."""
+    (arrays,) = Layers(source, [inputs], path).feeds
+    network = lf.load(path)
+    feed = dict(zip(network.inputs, arrays, strict=True))
+    found = onnxruntime.InferenceSession(exported(network).SerializeToString()).run(None, feed)
+    for theirs, wanted in zip(found, lf.evaluate(network, feed), strict=True):
+        steps = int(wanted.dtype.kind in "iu" and wanted.itemsize <= 2)
+        np.testing.assert_allclose(theirs.astype(float), wanted, 1e-5, steps or 1e-6)
+
+
 @pytest.mark.parametrize("path", MODELS)
-def test_it_gives_the_same_answers(path):
+def test_it_gives_the_same_answers(path, tmp_path):
     """The reference, which other tests hold to each model's own engine, says what they are."""
     network = lf.load(path)
     feed = {
@@ -41,13 +51,17 @@ def test_it_gives_the_same_answers(path):
     rounds = any(
         y.type.quantization or y.type.dtype == "float16" for op in network for y in op.results
     )
+    tolerance = 0.08 if rounds else 2e-4
     for each in network, lf.optimize(network):
         model = exported(each)
         peer = onnxruntime.InferenceSession(model.SerializeToString())
         results = peer.run(None, feed | states), lf.evaluate(imported(model), feed | states)
-        for index, (wanted, theirs, ours) in enumerate(zip(expected, *results, strict=False)):
-            if (gap := distance(theirs, wanted)) > (0.08 if rounds else 2e-4):
-                # Where one step grows from layer to layer, the model's own engine drifts as far.
-                assert (rounds, path.suffix) == (True, ".tflite")
-                assert gap <= distance(call(litert(path), list(feed.values()))[index], wanted)
-            assert distance(ours, wanted) <= 2e-4
+        assert max(map(distance, results[1], expected)) <= 2e-4
+        if max(map(distance, results[0], expected)) <= tolerance:
+            continue
+        if path.suffix == ".onnx":  # ONNX Runtime may round that much in the original too.
+            original = onnxruntime.InferenceSession(path).run(None, feed)
+            assert max(map(distance, results[0], original)) <= tolerance
+        else:
+            assert rounds
+            assert_each_layer_agrees(path, list(feed.values()), tmp_path / "layers.tflite")
