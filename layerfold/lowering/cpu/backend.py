@@ -175,10 +175,12 @@ class CpuBackend(Backend[Target]):
         is_straight, has_state = _is_straight(module), "reset" in ir.SymbolTable(module.operation)
         if self._is_shared(use) and not use.is_bare:
             edits[native.PHASE] = partial(thread_pool.add_pool, self.target.architecture)
-        is_trimmed = has_state or (use.is_small and _kernel_calls(module) >= _MANY_KERNELS)
-        if use.is_small and is_trimmed:
+        is_batched = use.is_small and (has_state or _kernel_calls(module) >= _MANY_KERNELS)
+        if is_batched:
             edits[native.PHASE] = batch_commands
-        if is_straight and (is_trimmed or (self._is_shared(use) and use.is_bare)):
+        # Calls must take turns on kept intermediates. A Session sees to that; a bare module's
+        # callers may not, so only IREE's threads, which need them most, get them there.
+        if is_straight and (has_state or (self._is_shared(use) if use.is_bare else is_batched)):
             edits[PHASE] = submit_once
         return edits
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import layerfold as lf
+from layerfold.lowering.cpu import backend
 from layerfold.lowering.iree import tools
 from tests.support.networks import Cases, small_classifier
 
@@ -29,6 +30,15 @@ def test_commands_are_recorded_once_and_not_in_each_call(hosts):
     (host,) = hosts
     assert re.search(r"util.global private @__main_memoize_result", host)
     assert "memoize_apply" not in host.partition("util.func public @main")[2]
+
+
+def test_a_small_bare_module_keeps_nothing_from_call_to_call(tmp_path, monkeypatch):
+    kept, real = [], backend.submit_once
+    monkeypatch.setattr(backend, "submit_once", lambda module: kept.append(real(module)))
+    lf.export(small_classifier().network, tmp_path / "model.vmfb", cache=False)
+    assert not kept
+    lf.compile(small_classifier().network, cache=False)
+    assert kept
 
 
 @pytest.mark.parametrize(("target", "linked"), [("x86-64-v3", True), ("x86-64", False)])
